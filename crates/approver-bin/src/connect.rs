@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use approver_aws::Region;
+use approver_core::internal::api::SILENCE_LIMIT;
 use approver_core::internal::causes;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
@@ -37,6 +38,14 @@ impl ClusterArgs {
     pub(crate) async fn client(&self) -> Result<Client> {
         client(self.config().await?)
     }
+
+    /// A client that repeats no call by itself. A verdict that was throttled must be judged again
+    /// before it is sent again.
+    pub(crate) async fn deciding_client(&self) -> Result<Client> {
+        let mut config = self.config().await?;
+        config.default_retry = false;
+        client(config)
+    }
 }
 
 pub(crate) async fn kubeconfig(path: &Path) -> Result<Config> {
@@ -48,7 +57,9 @@ pub(crate) async fn kubeconfig(path: &Path) -> Result<Config> {
     })
 }
 
-pub(crate) fn client(config: Config) -> Result<Client> {
+pub(crate) fn client(mut config: Config) -> Result<Client> {
+    // Or each idle connection that has died in silence would cost a call its deadline.
+    (config.read_timeout, config.reset_reader_on_write) = (Some(SILENCE_LIMIT), true);
     Client::try_from(config).map_err(|error| bad_input(format!("the kubeconfig cannot be used: {}", causes(&error))))
 }
 

@@ -11,7 +11,8 @@ use crate::csr::{self, CertificateSigningRequest, State};
 use crate::request::Limits;
 use crate::text::quote;
 use crate::{
-    Answer, Check, Context, Decision, Kind, Nodes, Objection, Pattern, Reason, Request, Unavailable, Verdict, Verifier,
+    Answer, Check, Context, Decision, Kind, Look, Nodes, Objection, Pattern, Reason, Request, Unavailable, Verdict,
+    Verifier,
 };
 
 /// A backstop for a verifier or check that has no deadline of its own.
@@ -97,13 +98,22 @@ impl Approver {
     ///
     /// With no `nodes` the Node rule is left out, so never act on such an approval.
     pub async fn review(&self, csr: &CertificateSigningRequest, nodes: Option<&dyn Nodes>) -> Decision {
+        self.look_at(csr, nodes, Look::First).await
+    }
+
+    pub(crate) async fn look_at(
+        &self,
+        csr: &CertificateSigningRequest,
+        nodes: Option<&dyn Nodes>,
+        look: Look,
+    ) -> Decision {
         let kind = Kind::of(csr);
         let mut decision = match self.parse(csr, kind) {
             Ok(request) => {
-                let answer = self.judge(&request, &Context { now: self.now(), nodes }).await;
+                let answer = self.judge(&request, &Context { now: self.now(), look, nodes }).await;
                 Decision::new(answer, kind, Some(request.node().clone()))
             }
-            Err(objection) => Decision::new(objection.into(), kind, csr::node_name(csr)),
+            Err(objection) => Decision::new(objection.lasting().into(), kind, csr::node_name(csr)),
         };
         if self.no_deny && decision.verdict == Verdict::Deny {
             decision.verdict = Verdict::Hold;
@@ -135,7 +145,7 @@ impl Approver {
     }
 
     async fn judge(&self, request: &Request, context: &Context<'_>) -> Answer {
-        let mut objections = match check_node_credential(request) {
+        let mut objections = match check_node_credential(request).map(Objection::lasting) {
             Some(denial) if denial.is_denial() => return denial.into(),
             hold => Vec::from_iter(hold),
         };

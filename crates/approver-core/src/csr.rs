@@ -1,13 +1,14 @@
 //! The CertificateSigningRequest object: its state, and the one place that writes a verdict to it.
 
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
 pub use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestCondition, CertificateSigningRequestSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, Resource, ResourceExt};
 use serde_json::json;
 
 use crate::internal::api;
@@ -23,6 +24,9 @@ pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
 pub(crate) const ANNOTATION_PREFIX: &str = "kube-approver.io/";
 /// Opens every message that we write. Our reason, `AutoApproved`, is the built-in approver's too.
 const SIGNATURE: &str = "kube-approver: ";
+/// Short, because a client with `default_retry` sends a throttled write again until then, while the
+/// facts behind it get older.
+const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 
 /// How far a CSR has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,8 +169,7 @@ async fn conclude(
         "metadata": {"uid": uid, "resourceVersion": version},
         "status": {"conditions": conditions},
     }));
-    let csrs = Api::<CertificateSigningRequest>::all(client.clone());
-    // Boxed, or each of the hundreds of tasks that may come to write would carry this large future.
-    api::call(ACTION, Box::pin(csrs.patch_approval(&judged.name_any(), &PatchParams::default(), &patch))).await?;
-    Ok(())
+    let csrs = kube::core::Request::new(CertificateSigningRequest::url_path(&(), None));
+    let request = csrs.patch_subresource("approval", &judged.name_any(), &PatchParams::default(), &patch);
+    api::send(client, WRITE_DEADLINE, ACTION, request).await
 }

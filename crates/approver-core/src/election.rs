@@ -3,8 +3,12 @@
 //! Every write carries the resourceVersion that was read, and leadership is a deadline on the
 //! local clock that only a successful renewal moves. So a leader that is cut off or frozen stops
 //! by itself before anyone may take over, and no two machines' clocks are ever compared.
+//!
+//! The Lease can work while a watch does not. So a replica whose controllers are not synced does not
+//! take it, and a leader that stays so hands it over.
 
 use std::convert::Infallible;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,12 +16,13 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use crate::ApiError;
 use crate::internal::api;
+use crate::{ApiError, Readiness};
 
 /// How long a standby must see the Lease unchanged before it takes over.
 const LEASE_SECONDS: i32 = 15;
@@ -27,12 +32,18 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_secs(1);
 /// Short enough for a few attempts within one term.
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(3);
+/// Enough for the list that follows a passing fault of a watch.
+const BLIND_GRACE: Duration = Duration::from_secs(6);
+
+/// The views of the controllers that run under one election.
+type Views = Arc<Mutex<Vec<Weak<Readiness>>>>;
 
 /// Whether this replica may decide right now. The default always may.
 #[derive(Clone, Debug, Default)]
 pub struct Leadership {
     /// When this replica's term ends, if it has one. `None` where there is no election.
     term_end: Option<watch::Receiver<Option<Instant>>>,
+    views: Views,
 }
 
 impl Leadership {
@@ -50,6 +61,13 @@ impl Leadership {
             std::future::pending::<()>().await;
         }
     }
+
+    /// Makes leading depend on `readiness`, for as long as the returned value lives.
+    pub(crate) fn require(&self, readiness: Readiness) -> Arc<Readiness> {
+        let required = Arc::new(readiness);
+        self.views.lock().push(Arc::downgrade(&required));
+        required
+    }
 }
 
 fn is_current(term_end: Option<Instant>) -> bool {
@@ -65,6 +83,7 @@ pub struct Election {
     term_end: watch::Sender<Option<Instant>>,
     /// The Lease as last read, and since when it has looked like that.
     observed: Option<(LeaseSpec, Instant)>,
+    views: Views,
 }
 
 impl Election {
@@ -77,12 +96,13 @@ impl Election {
             identity: format!("{replica}_{:016x}", fastrand::u64(..)),
             term_end: watch::Sender::new(None),
             observed: None,
+            views: Views::default(),
         }
     }
 
     /// The handle to give to a controller.
     pub fn leadership(&self) -> Leadership {
-        Leadership { term_end: Some(self.term_end.subscribe()) }
+        Leadership { term_end: Some(self.term_end.subscribe()), views: self.views.clone() }
     }
 
     /// Campaigns for as long as `work` runs, and then hands the Lease over.
@@ -91,17 +111,34 @@ impl Election {
             output = work => output,
             never = self.campaign() => match never {},
         };
+        self.step_down().await;
+        output
+    }
+
+    async fn step_down(&self) {
         self.term_end.send_replace(None);
         if let Err(cause) = attempt(self.release()).await {
             warn!(lease = self.name, "the Lease was not handed over and will expire instead: {cause}");
         }
-        output
+    }
+
+    fn can_see(&self) -> bool {
+        let mut views = self.views.lock();
+        views.retain(|view| view.strong_count() > 0);
+        views.iter().filter_map(Weak::upgrade).all(|view| view.is_ready())
     }
 
     async fn campaign(&mut self) -> Infallible {
         let mut was_leading = false;
         let mut last_failure = None;
+        let mut last_saw = Instant::now();
         loop {
+            if self.can_see() {
+                last_saw = Instant::now();
+            } else if was_leading && last_saw.elapsed() > BLIND_GRACE {
+                warn!(lease = self.name, "stepping down, as a watch is not synced");
+                self.step_down().await;
+            }
             let started = Instant::now();
             match attempt(self.claim()).await {
                 Ok(holds) => {
@@ -132,10 +169,13 @@ impl Election {
         let mut lease = stored.clone().unwrap_or_default();
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
-        if spec.holder_identity.as_ref() != Some(&self.identity) {
-            if !self.is_vacant(stored.is_some().then_some(spec)) {
-                return Ok(false);
-            }
+        let is_ours = spec.holder_identity.as_ref() == Some(&self.identity);
+        // A replica that cannot see still follows the Lease, so that it need not wait again once it can.
+        let is_free = is_ours || self.is_vacant(stored.is_some().then_some(spec));
+        if !is_free || !(self.can_see() || is_current(*self.term_end.borrow())) {
+            return Ok(false);
+        }
+        if !is_ours {
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));

@@ -3,7 +3,7 @@
 //! ```text
 //! watch ─► queue ─► parse + shape ─► verifier, checks ─► decision ─► one conditional write
 //!            ▲                                              │
-//!            └────────────────── backoff ◄───────── hold ───┘
+//!            └─────────────────── rounds ◄───────── hold ───┘
 //! ```
 //!
 //! An [`Approver`] is built from one [`Verifier`], which proves who is asking, and any number of
@@ -63,4 +63,4 @@ pub use nodes::{NodeState, Nodes};
 pub use pattern::Pattern;
 pub use request::{Kind, Request, Requester, San};
 pub use verdict::{Answer, Decision, Machine, Objection, Reason, Unavailable, Verdict};
-pub use verifier::{Check, Context, Verifier};
+pub use verifier::{Check, Context, Look, Verifier};

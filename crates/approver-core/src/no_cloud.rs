@@ -44,7 +44,9 @@ impl Verifier for NoCloud {
             return Ok(Objection::hold(Reason::REQUESTER_NOT_PROVEN, "only a cloud can prove a client request").into());
         }
         let objection = Objection::strongest(request.sans().iter().filter_map(|san| self.check_name(node, san)));
-        Ok(objection.map_or_else(|| Answer::proven(format!("{node}, on its node credential")), Answer::from))
+        Ok(objection
+            .map(Objection::lasting)
+            .map_or_else(|| Answer::proven(format!("{node}, on its node credential")), Answer::from))
     }
 
     fn judges_clients(&self) -> bool {

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
-use kube::Api;
+use k8s_openapi::api::core::v1::Node;
 
-use crate::internal::api;
+use crate::internal::slim::SlimNode;
 use crate::{NodeName, Unavailable};
 
 /// A Node's Ready condition. A node writes the rest of its own object, so that proves nothing.
@@ -21,23 +20,23 @@ pub struct NodeState {
 }
 
 impl NodeState {
+    /// A Node that cannot be read counts as Ready, so that nobody can take its place.
+    pub(crate) const UNREADABLE: Self = Self { ready: true, last_heartbeat: None };
+
     /// A state from its parts.
     pub fn new(ready: bool, last_heartbeat: Option<Timestamp>) -> Self {
         Self { ready, last_heartbeat }
-    }
-
-    pub(crate) fn from_conditions(conditions: Option<&[NodeCondition]>) -> Self {
-        let ready = conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
-        Self {
-            ready: ready.is_some_and(|condition| condition.status == "True"),
-            last_heartbeat: ready.and_then(|condition| Some(condition.last_heartbeat_time.as_ref()?.0)),
-        }
     }
 }
 
 impl From<&Node> for NodeState {
     fn from(node: &Node) -> Self {
-        Self::from_conditions(node.status.as_ref().and_then(|status| status.conditions.as_deref()))
+        let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let ready = conditions.find(|condition| condition.type_ == "Ready");
+        Self {
+            ready: ready.is_some_and(|condition| condition.status == "True"),
+            last_heartbeat: ready.and_then(|condition| Some(condition.last_heartbeat_time.as_ref()?.0)),
+        }
     }
 }
 
@@ -58,8 +57,7 @@ impl Nodes for HashMap<String, NodeState> {
 #[async_trait]
 impl Nodes for kube::Client {
     async fn get(&self, name: &NodeName) -> Result<Option<NodeState>, Unavailable> {
-        let nodes = Api::<Node>::all(self.clone());
-        let node = api::call("read a Node", nodes.get_opt(name.as_str())).await?;
-        Ok(node.as_ref().map(NodeState::from))
+        let node = SlimNode::all(self).get(name.as_str()).await?;
+        Ok(node.map(|read| SlimNode::from_read(read).into_entry().1))
     }
 }

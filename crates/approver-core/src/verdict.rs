@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::text::printable;
-use crate::{Kind, NodeName, San};
+use crate::{Kind, NodeName, NodeState, San};
 
 /// Leaves room for a prefix within the 1 KiB that an Event's message may hold.
 const MESSAGE_LIMIT: usize = 900;
@@ -112,12 +112,24 @@ impl fmt::Display for Reason {
     }
 }
 
+/// What could end a hold, and so when it is worth another look.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Lift {
+    /// A new fact at the source of identity, which nothing tells us of.
+    Facts,
+    /// A change to this Node, which was seen in this state.
+    Node(NodeName, Option<NodeState>),
+    /// Only another request or another policy.
+    Nothing,
+}
+
 /// Why a request is not approved. Its message is escaped and bounded for you.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Objection {
     verdict: Verdict,
     reason: Reason,
     message: String,
+    lift: Lift,
 }
 
 impl Objection {
@@ -136,7 +148,18 @@ impl Objection {
     }
 
     fn new(verdict: Verdict, reason: Reason, message: &str) -> Self {
-        Self { verdict, reason, message: printable(message, MESSAGE_LIMIT) }
+        Self { verdict, reason, message: printable(message, MESSAGE_LIMIT), lift: Lift::Facts }
+    }
+
+    /// Says that no new fact can lift this hold. It is then looked at every 3 minutes, and not in
+    /// every round.
+    #[must_use]
+    pub fn lasting(self) -> Self {
+        Self { lift: Lift::Nothing, ..self }
+    }
+
+    pub(crate) fn until_change_of(self, node: &NodeName, seen: Option<NodeState>) -> Self {
+        Self { lift: Lift::Node(node.clone(), seen), ..self }
     }
 
     /// Whether this is a denial rather than a hold.
@@ -239,15 +262,16 @@ pub struct Decision {
     pub instance: Option<String>,
     /// That machine's group.
     pub group: Option<String>,
+    pub(crate) lift: Lift,
 }
 
 impl Decision {
     pub(crate) fn new(answer: Answer, kind: Option<Kind>, node: Option<NodeName>) -> Self {
-        let (verdict, reason, message) = match answer.outcome {
-            Ok(how) => (Verdict::Approve, Reason::AUTO_APPROVED, how),
-            Err(Objection { verdict, reason, message }) => (verdict, reason, message),
+        let (verdict, reason, message, lift) = match answer.outcome {
+            Ok(how) => (Verdict::Approve, Reason::AUTO_APPROVED, how, Lift::Nothing),
+            Err(Objection { verdict, reason, message, lift }) => (verdict, reason, message, lift),
         };
         let Machine { instance, group, .. } = answer.machine;
-        Self { verdict, reason, message, kind, node, instance, group }
+        Self { verdict, reason, message, kind, node, instance, group, lift }
     }
 }

@@ -49,9 +49,19 @@ impl<C: Check + ?Sized> Check for Arc<C> {
     }
 }
 
+/// Whether a request is new, or has been held before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Look {
+    /// Nothing is known of it yet. This goes ahead of any round.
+    First,
+    /// It is one of a round of held requests, which should share calls and leave room for first looks.
+    Again,
+}
+
 /// The time and the cluster's Nodes, as one judgement sees them.
 pub struct Context<'a> {
     pub(crate) now: Timestamp,
+    pub(crate) look: Look,
     /// `None` switches the Node rule off, for requests that are judged after the fact.
     pub(crate) nodes: Option<&'a dyn Nodes>,
 }
@@ -66,6 +76,11 @@ impl Context<'_> {
     /// The time of the judgement.
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    /// Which look at the request this is, for a verifier whose source has a rate limit.
+    pub fn look(&self) -> Look {
+        self.look
     }
 
     /// Holds a bootstrap while a Ready Node has any of `names`, and a renewal with no Node.
@@ -110,7 +125,7 @@ async fn check_vacant(
         } else {
             continue;
         };
-        return Ok(Some(Objection::hold(Reason::NODE_EXISTS, message)));
+        return Ok(Some(Objection::hold(Reason::NODE_EXISTS, message).until_change_of(name, Some(node))));
     }
     Ok(None)
 }
@@ -118,6 +133,6 @@ async fn check_vacant(
 async fn check_registered(nodes: &dyn Nodes, name: &NodeName) -> Result<Option<Objection>, Unavailable> {
     Ok(nodes.get(name).await?.is_none().then(|| {
         let message = format!("there is no Node {name} to renew for; restart its kubelet to register it");
-        Objection::hold(Reason::NODE_MISSING, message)
+        Objection::hold(Reason::NODE_MISSING, message).until_change_of(name, None)
     }))
 }

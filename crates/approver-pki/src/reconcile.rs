@@ -1,12 +1,12 @@
 //! The loop that both custom resources share: watch, queue, reconcile, and write the status.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use approver_core::internal::api::{self, Watch};
+use approver_core::internal::api::{self, Objects, Watch};
 use approver_core::queue::{Queue, Work};
 use approver_core::{ApiError, Leadership};
 use futures::{StreamExt, stream};
@@ -15,10 +15,9 @@ use k8s_openapi::api::core::v1::{Event, EventSource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::PostParams;
 use kube::core::object::HasStatus;
-use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -70,6 +69,22 @@ pub(crate) trait Reconcile {
     fn forget(&self, _name: &str) {}
 }
 
+/// What the watch reads of an object. Our own status writes must not cut a backoff short, so only
+/// these count as a change.
+#[derive(Deserialize)]
+struct Watched {
+    metadata: Intent,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Intent {
+    name: String,
+    uid: String,
+    generation: i64,
+    annotations: BTreeMap<String, String>,
+}
+
 pub(crate) struct Runner<'a, R: Reconcile> {
     pub(crate) reconciler: &'a R,
     pub(crate) client: &'a Client,
@@ -94,22 +109,23 @@ impl<R: Reconcile> Runner<'_, R> {
     }
 
     async fn watch(&self, queue: &Queue<String>) -> Infallible {
-        // Our own status writes must not cut a backoff short, so only these count as a change.
-        let intent = |object: &R::Object| (object.uid(), object.meta().generation, object.annotations().clone());
-        let mut watch = Watch::new(self.objects.clone(), "");
+        let mut watch = Watch::new(Objects::of(self.objects.clone()));
         let mut seen = HashMap::new();
         loop {
             match watch.next().await {
-                Ok(watcher::Event::Init) => {}
-                Ok(watcher::Event::InitDone) => self.synced.store(true, Ordering::Relaxed),
-                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
-                    if seen.insert(object.name_any(), intent(&object)) != Some(intent(&object)) {
-                        queue.add(object.name_any(), 0);
+                Ok(api::Event::Listing | api::Event::ListEnded) => {}
+                Ok(api::Event::CurrentUntil(_)) => self.synced.store(true, Ordering::Relaxed),
+                Ok(api::Event::Listed(read) | api::Event::Changed(read)) => match read {
+                    Ok(Watched { metadata: intent }) => {
+                        if seen.insert(intent.name.clone(), intent.clone()).as_ref() != Some(&intent) {
+                            queue.add(intent.name, 0);
+                        }
                     }
-                }
-                Ok(watcher::Event::Delete(object)) => {
-                    seen.remove(&object.name_any());
-                    queue.add(object.name_any(), 0);
+                    Err(unreadable) => warn!("{unreadable}"),
+                },
+                Ok(api::Event::Deleted(gone)) => {
+                    seen.remove(&gone.name);
+                    queue.add(gone.name, 0);
                 }
                 Err(error) => {
                     warn!("{error}");

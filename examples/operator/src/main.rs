@@ -10,7 +10,7 @@ use approver_aws::{Allow, AwsVerifier, Policy, SdkInventory};
 use approver_core::{Approver, Controller};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
-use kube::{Api, Client};
+use kube::{Api, Client, Config};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -19,7 +19,11 @@ use tokio_util::sync::CancellationToken;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let client = Client::try_default().await?;
+    let mut config = Config::infer().await?;
+    // As the controller's documentation advises.
+    (config.default_retry, config.read_timeout) = (false, Some(Duration::from_secs(35)));
+    config.reset_reader_on_write = true;
+    let client = Client::try_from(config)?;
     let (mut registry, shutdown) = (Registry::default(), CancellationToken::new());
     let namespaces = Gauge::default();
     registry.register("operator_namespaces", "Namespaces in the cluster", namespaces.clone());

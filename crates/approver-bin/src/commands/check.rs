@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use approver_aws::{Allow, CliOutput, StaticInventory};
 use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::internal::api;
+use approver_core::internal::api::Read;
+use approver_core::internal::slim::{SlimCsr, SlimNode};
 use approver_core::text::list;
-use approver_core::{Approver, Decision, Kind, NodeState, Nodes, Verdict};
-use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, ResourceExt};
+use approver_core::{ApiError, Approver, Decision, Kind, NodeState, Nodes, Reason, Verdict};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::{Client, ResourceExt};
 use serde::Serialize;
 
 use crate::config::Cloud;
@@ -66,26 +66,42 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         policy.approver_on(read_inventory(&args.inventory, &policy)?)?
     };
     let (csrs, nodes) = match from_files {
-        Some(Objects { csrs, nodes, .. }) => (csrs, Some(nodes).filter(|nodes| !nodes.is_empty())),
-        None => read_cluster(args.policy.cluster.client().await?, &approver).await?,
+        Some(Objects { csrs, nodes, .. }) => {
+            let csrs = stream::iter(csrs).map(|csr| Ok(Ok(SlimCsr(csr))));
+            (csrs.left_stream(), Some(nodes).filter(|nodes| !nodes.is_empty()))
+        }
+        None => {
+            let client = args.policy.cluster.client().await?;
+            let nodes = if approver.judges_clients() { Some(read_nodes(&client).await?) } else { None };
+            (SlimCsr::all(&client).list().right_stream(), nodes)
+        }
     };
 
-    let judged = stream::iter(&csrs).map(|csr| judge(&approver, csr, nodes.as_ref()));
-    let decisions: Vec<Decision> = judged.buffered(CONCURRENCY).collect().await;
-    let all_pass = decisions.iter().all(|decision| matches!(decision.verdict, Verdict::Approve | Verdict::Ignore));
-    let rows: Vec<Row> = (csrs.iter().zip(decisions))
-        .map(|(csr, Decision { verdict, reason, message, .. })| Row {
-            name: csr.name_any(),
-            verdict: verdict.as_str(),
-            reason: reason.code(),
-            message,
-            state: State::of(csr).to_string(),
-        })
-        .collect();
+    let judged = csrs.map_ok(async |csr| Ok::<_, ApiError>(row(&approver, csr, nodes.as_ref()).await));
+    let rows: Vec<Row> = judged.try_buffered(CONCURRENCY).try_collect().await?;
+    let all_pass =
+        rows.iter().all(|row| [Verdict::Approve, Verdict::Ignore].map(Verdict::as_str).contains(&row.verdict));
     args.output.print(&rows, ["NAME", "STATE", "VERDICT", "REASON", "MESSAGE"], |row| {
         vec![[&row.name, &row.state, row.verdict, row.reason, &row.message]]
     })?;
     Ok(if all_pass { Outcome::Yes } else { Outcome::No })
+}
+
+async fn row(approver: &Approver, csr: Read<SlimCsr>, nodes: Option<&HashMap<String, NodeState>>) -> Row {
+    match csr {
+        Ok(SlimCsr(csr)) => {
+            let Decision { verdict, reason, message, .. } = judge(approver, &csr, nodes).await;
+            let state = State::of(&csr).to_string();
+            Row { name: csr.name_any(), verdict: verdict.as_str(), reason: reason.code(), message, state }
+        }
+        Err(unreadable) => Row {
+            message: unreadable.to_string(),
+            name: unreadable.identity.name,
+            verdict: Verdict::Hold.as_str(),
+            reason: Reason::UNAVAILABLE.code(),
+            state: "Unknown".to_owned(),
+        },
+    }
 }
 
 async fn judge(
@@ -127,16 +143,8 @@ fn read_files(paths: &[PathBuf]) -> Result<Objects> {
     Ok(objects)
 }
 
-async fn read_cluster(
-    client: Client,
-    approver: &Approver,
-) -> Result<(Vec<CertificateSigningRequest>, Option<HashMap<String, NodeState>>)> {
-    let csrs = api::list(&Api::all(client.clone()), |csr| csr).await?;
-    if !approver.judges_clients() {
-        return Ok((csrs, None));
-    }
-    let nodes = api::list(&Api::<Node>::all(client), |node| (node.name_any(), NodeState::from(&node))).await?;
-    Ok((csrs, Some(nodes.into_iter().collect())))
+async fn read_nodes(client: &Client) -> Result<HashMap<String, NodeState>, ApiError> {
+    SlimNode::all(client).list().map_ok(|read| SlimNode::from_read(read).into_entry()).try_collect().await
 }
 
 fn read_inventory(paths: &[PathBuf], policy: &Policy) -> Result<StaticInventory> {

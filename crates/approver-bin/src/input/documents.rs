@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 use approver_core::NodeState;
 use approver_core::csr::CertificateSigningRequest;
+use approver_core::internal::slim::{SlimCsr, SlimNode};
 use approver_core::text::quote;
-use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -97,16 +96,13 @@ impl Objects {
     fn add_one(&mut self, document: &Document<'_>, kind: &str) -> Result<()> {
         match kind {
             "CertificateSigningRequest" => {
-                let csr: CertificateSigningRequest = document.parse()?;
+                let SlimCsr(csr) = document.parse()?;
                 if csr.spec.signer_name.is_empty() || csr.spec.request.0.is_empty() {
                     return Err(document.error("spec.signerName or spec.request is missing"));
                 }
                 self.csrs.push(csr);
             }
-            "Node" => {
-                let node: Node = document.parse()?;
-                self.nodes.insert(node.name_any(), NodeState::from(&node));
-            }
+            "Node" => self.nodes.extend([document.parse::<SlimNode>()?.into_entry()]),
             "" => return Err(document.error("it is not a Kubernetes object; save it with `kubectl get csr -o yaml`")),
             _ => {}
         }

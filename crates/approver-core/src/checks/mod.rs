@@ -52,7 +52,7 @@ impl Check for NodeNamePattern {
     async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
         Ok((!self.anchored.is_match(request.node().as_str())).then(|| {
             let message = format!("{} does not match --node-name-pattern {}", request.node(), quote(&self.written));
-            Objection::hold(Reason::NODE_NAME_NOT_ALLOWED, message)
+            Objection::hold(Reason::NODE_NAME_NOT_ALLOWED, message).lasting()
         }))
     }
 }
@@ -108,6 +108,7 @@ impl Check for IpPrefixes {
         let outside = request.sans().iter().find(|san| matches!(san, San::Ip(ip) if !self.contains(*ip)));
         Ok(outside.map(|ip| {
             Objection::hold(Reason::IP_NOT_ALLOWED, format!("{ip} is outside --ip-prefixes ({})", list(&self.0)))
+                .lasting()
         }))
     }
 }

@@ -1,273 +1,303 @@
-//! The CSRs that still need something from us, and the queue over them.
+//! The CSRs that still need something from us, in bounded memory, with the agenda over them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
-use kube::api::ObjectMeta;
 use tokio::time::Instant;
+use tracing::warn;
 
-use crate::csr::{ANNOTATION_PREFIX, CertificateSigningRequest};
-use crate::queue::{self, Queue};
-use crate::request::pkcs10::MAX_PEM_BYTES;
-use crate::{Decision, Reason, Verdict};
+use super::agenda::{Agenda, Key};
+use super::entry::{Entry, Name, Notes, Task};
+use super::rounds::{RESYNC, WANTED};
+use crate::{Look, NodeName};
 
-/// How often a recovery may cut short the backoff of everything that was unavailable.
-const RECOVERY_EVERY: Duration = Duration::from_secs(5);
+/// About 20,000 requests of the usual size.
+pub(super) const MAX_BYTES: usize = 48 << 20;
+/// More than an attested request takes, or one for hundreds of addresses.
+const HEAVY_BYTES: usize = 16 << 10;
 
-/// Keyed by uid, so that a CSR re-created under an old name shares nothing with the old one.
-pub(super) type Uid = Arc<str>;
-pub(super) type Work = queue::Work<Uid>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Task {
-    /// Pending: judge it and write the verdict.
-    Decide,
-    /// Approved by someone else: judge it and report.
-    Audit,
-    /// Not ours, or our verdict is written. It is kept until the watch shows how it ends.
-    Wait,
-}
-
-pub(super) struct Entry {
-    csr: Arc<CertificateSigningRequest>,
+/// The right to work on one entry, until it is given to [`Backlog::finish`].
+pub(super) struct Turn {
+    pub(super) key: Key,
+    pub(super) look: Look,
     pub(super) task: Task,
-    /// The reasons that have had their log line.
-    pub(super) logged: HashSet<Reason>,
-    /// The reasons that have had their Event.
-    pub(super) announced: HashSet<Reason>,
-    /// The message of the approval that we sent, which tells it from someone else's.
-    pub(super) sent: Option<String>,
-    /// Whether its latest judgement could not be finished.
-    unavailable: bool,
-    /// The Node whose state holds this CSR. Mirrored in `Inner::by_node`.
-    awaits_node: Option<String>,
-    /// False from the start of a list until that list shows the CSR.
-    listed: bool,
+    pub(super) signer: &'static str,
+    version: String,
 }
 
+/// How a turn ended.
+pub(super) enum Next {
+    /// Look again in this round.
+    At(Instant),
+    /// The same, or as soon as this Node changes.
+    AtOrOnChange(Instant, NodeName),
+    /// The entry rests with a task that needs no turn.
+    Rest(Task),
+    Forget,
+}
+
+#[derive(Default)]
 pub(super) struct Summary {
     pub(super) pending: usize,
     pub(super) oldest: Option<Timestamp>,
-    pub(super) queue_depth: usize,
+    pub(super) due: usize,
+    pub(super) ignored: usize,
+    pub(super) unreadable: usize,
+    pub(super) waiting_nodes: usize,
+}
+
+/// What is known of one signer's last list.
+#[derive(Default)]
+struct Listing {
+    ended: Option<Instant>,
+    /// Whether anything has been dropped for want of memory since it began.
+    is_incomplete: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    inner: Mutex<Inner>,
-    queue: Queue<Uid>,
-}
-
-#[derive(Default)]
-struct Inner {
-    entries: HashMap<Uid, Entry>,
-    by_node: BTreeSet<(String, Uid)>,
-    last_recovery: Option<Instant>,
+    entries: HashMap<Key, Entry>,
+    agenda: Agenda,
+    /// The sum of the entries' `Task::bytes`.
+    bytes: usize,
+    /// Exactly the entries that have a `blocker`.
+    blocked: BTreeSet<(NodeName, Key)>,
+    /// When each node's newest approved request was filed. Nobody waits for one from before that.
+    approved: HashMap<(Name, &'static str), Timestamp>,
+    listings: HashMap<&'static str, Listing>,
 }
 
 impl Backlog {
-    pub(super) async fn next(&self) -> Work {
-        self.queue.next().await
+    /// Stores a CSR, and asks for a look if it is new or has changed. Returns whether it is either.
+    pub(super) fn put(&mut self, key: Key, entry: Entry) -> bool {
+        if let Some(known) = self.entries.get_mut(&key) {
+            known.listed = true;
+            if known.version == entry.version {
+                return false;
+            }
+        }
+        match entry.task {
+            Task::Decide(_) | Task::Audit(_) | Task::Announce(_) => {
+                self.agenda.add(key.clone(), entry.requester, entry.created.as_second());
+            }
+            Task::Concluded | Task::Ignored | Task::Unreadable => self.agenda.remove(&key),
+        }
+        self.bytes += entry.task.bytes();
+        if let Some(known) = self.entries.get_mut(&key) {
+            self.bytes -= known.task.bytes();
+            known.update(entry);
+        } else {
+            self.entries.insert(key, entry);
+        }
+        if self.bytes > MAX_BYTES {
+            self.shed();
+        }
+        true
     }
 
-    /// Stores the latest version of a CSR and queues it.
-    pub(super) fn put(&self, csr: CertificateSigningRequest, task: Task) {
-        let uid = uid(&csr);
-        let csr = Arc::new(trim(csr));
-        let mut inner = self.lock();
-        let entry = inner.entries.entry(uid.clone()).or_insert_with(|| Entry {
-            csr: csr.clone(),
-            task,
-            logged: HashSet::new(),
-            announced: HashSet::new(),
-            sent: None,
-            unavailable: false,
-            awaits_node: None,
-            listed: true,
+    pub(super) fn get(&self, key: &str) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    pub(super) fn notes(&mut self, key: &str) -> Option<&mut Notes> {
+        self.entries.get_mut(key).map(|entry| &mut entry.notes)
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) {
+        self.set_blocker(key, None);
+        self.agenda.remove(key);
+        self.bytes -= self.entries.remove(key).map_or(0, |entry| entry.task.bytes());
+    }
+
+    /// The next turn of a lane, or else when the next round is.
+    pub(super) fn start(&mut self, look: Look) -> Result<Turn, Option<Instant>> {
+        let next_round = self.agenda.advance(Instant::now());
+        let key = self.agenda.start(look).ok_or(next_round)?;
+        let entry = self.entries.get(&key).ok_or(next_round)?;
+        Ok(Turn { look, task: entry.task.clone(), signer: entry.signer, version: entry.version.clone(), key })
+    }
+
+    pub(super) fn finish(&mut self, Turn { key, version, .. }: Turn, next: Next) {
+        self.set_blocker(&key, None);
+        let again_at = match (next, self.entries.get_mut(&key).filter(|entry| entry.version == version)) {
+            // It is gone, or has changed and gets a first look again.
+            (_, None) => None,
+            (Next::At(round), _) => Some(round),
+            (Next::AtOrOnChange(round, node), _) => {
+                self.set_blocker(&key, Some(node));
+                Some(round)
+            }
+            (Next::Rest(task), Some(entry)) => {
+                self.bytes = self.bytes + task.bytes() - entry.task.bytes();
+                entry.task = task;
+                None
+            }
+            (Next::Forget, _) => {
+                self.remove(&key);
+                None
+            }
+        };
+        self.agenda.finish(key, again_at);
+    }
+
+    /// Wakes what this Node holds.
+    pub(super) fn wake_blocked_by(&mut self, node: &NodeName) {
+        let held = self.blocked.range((node.clone(), Key::default())..).take_while(|(name, _)| name == node);
+        held.for_each(|(_, key)| self.agenda.wake(key));
+    }
+
+    /// Wakes what any Node holds.
+    pub(super) fn wake_blocked(&mut self) {
+        self.blocked.iter().for_each(|(_, key)| self.agenda.wake(key));
+    }
+
+    fn set_blocker(&mut self, key: &Key, node: Option<NodeName>) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        if let Some(previous) = std::mem::replace(&mut entry.blocker, node.clone()) {
+            self.blocked.remove(&(previous, key.clone()));
+        }
+        self.blocked.extend(node.map(|node| (node, key.clone())));
+    }
+
+    pub(super) fn note_approval(&mut self, node: &NodeName, signer: &'static str, created: Timestamp) {
+        let newest = self.approved.entry((node.into(), signer)).or_insert(created);
+        *newest = created.max(*newest);
+    }
+
+    pub(super) fn begin_list(&mut self, signer: &'static str) {
+        self.listings.insert(signer, Listing::default());
+        self.entries.values_mut().filter(|entry| entry.signer == signer).for_each(|entry| entry.listed = false);
+    }
+
+    /// Drops what was deleted while the watch was down.
+    pub(super) fn end_list(&mut self, signer: &'static str) {
+        self.listings.entry(signer).or_default().ended = Some(Instant::now());
+        let is_gone = |entry: &Entry| !entry.listed && entry.signer == signer && !entry.task.outlives_its_csr();
+        let gone: Vec<Key> = self.entries.iter().filter(|(_, it)| is_gone(it)).map(|(key, _)| key.clone()).collect();
+        gone.iter().for_each(|key| self.remove(key));
+    }
+
+    /// Whether it is time to list again for what was shed: as soon as there is room, or at the resync.
+    pub(super) fn wants_list(&self, signer: &str) -> bool {
+        let incomplete = self.listings.get(signer).filter(|listing| listing.is_incomplete);
+        let ended = incomplete.and_then(|listing| listing.ended);
+        ended.is_some_and(|at| self.bytes < MAX_BYTES / 2 || at.elapsed() >= RESYNC)
+    }
+
+    /// Frees an eighth of the memory, at the cost of whoever has the most. Of each requester's
+    /// entries it keeps the light before the heavy, then those that have had no look, then the newest.
+    fn shed(&mut self) {
+        let mut entries: Vec<(usize, &Key, &Entry)> = self.entries.iter().map(|(key, it)| (0, key, it)).collect();
+        entries.sort_by_cached_key(|(_, _, it)| {
+            (it.requester, it.task.bytes() > HEAVY_BYTES, !it.notes.logged.is_empty(), Reverse(it.created))
         });
-        if task == Task::Audit {
-            // The retries that it had while pending are not the audit's.
-            self.queue.remove(&uid);
+        for own in entries.chunk_by_mut(|(_, _, one), (_, _, other)| one.requester == other.requester) {
+            let mut share = 0;
+            for (share_with_it, _, entry) in own {
+                share += entry.task.bytes();
+                *share_with_it = share;
+            }
         }
-        self.queue.add(uid, rank(&csr));
-        entry.csr = csr;
-        entry.task = task;
-        entry.listed = true;
-    }
+        entries.sort_unstable_by_key(|(share, ..)| Reverse(*share));
 
-    pub(super) fn get(&self, uid: &str) -> Option<(Arc<CertificateSigningRequest>, Task)> {
-        self.update(uid, |entry| (entry.csr.clone(), entry.task))
-    }
-
-    pub(super) fn update<T>(&self, uid: &str, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        self.lock().entries.get_mut(uid).map(change)
-    }
-
-    pub(super) fn remove(&self, uid: &Uid) {
-        let mut inner = self.lock();
-        inner.await_node(uid, None);
-        inner.entries.remove(uid);
-        self.queue.remove(uid);
-    }
-
-    /// Notes what a pending CSR is waiting for, so that it need not sit out its backoff.
-    pub(super) fn note(&self, uid: &Uid, decision: &Decision) {
-        let mut inner = self.lock();
-        let on_node =
-            decision.verdict == Verdict::Hold && matches!(decision.reason, Reason::NODE_EXISTS | Reason::NODE_MISSING);
-        inner.await_node(uid, decision.node.as_ref().filter(|_| on_node).map(ToString::to_string));
-
-        let unavailable = decision.reason == Reason::UNAVAILABLE;
-        let Some(entry) = inner.entries.get_mut(uid) else { return };
-        let recovered = std::mem::replace(&mut entry.unavailable, unavailable) && !unavailable;
-        // After an outage the retry bucket alone would let only ten nodes in a second.
-        if recovered && inner.last_recovery.is_none_or(|at| at.elapsed() >= RECOVERY_EVERY) {
-            inner.last_recovery = Some(Instant::now());
-            self.revisit(inner.entries.iter().filter(|(_, entry)| entry.unavailable));
+        let (mut left, mut shed) = (self.bytes, Vec::new());
+        for (_, key, entry) in entries {
+            if left <= MAX_BYTES / 8 * 7 {
+                break;
+            }
+            left -= entry.task.bytes();
+            self.listings.entry(entry.signer).or_default().is_incomplete = true;
+            shed.push(key.clone());
         }
+        shed.iter().for_each(|key| self.remove(key));
+        warn!(
+            "pending CSRs take over {} MiB, so {} of the requesters with the most are put off until the next list",
+            MAX_BYTES >> 20,
+            shed.len()
+        );
     }
 
-    pub(super) fn revisit_all(&self) {
-        self.revisit(self.lock().entries.iter());
-    }
-
-    pub(super) fn revisit_held_by(&self, node: &str) {
-        let inner = self.lock();
-        let held = inner.by_node.range((node.to_owned(), Uid::default())..).take_while(|(name, _)| name == node);
-        self.revisit(held.filter_map(|(_, uid)| inner.entries.get_key_value(uid)));
-    }
-
-    fn revisit<'a>(&self, entries: impl Iterator<Item = (&'a Uid, &'a Entry)>) {
-        for (uid, entry) in entries.filter(|(_, entry)| entry.task == Task::Decide) {
-            self.queue.revisit(uid.clone(), rank(&entry.csr));
+    pub(super) fn summarize(&mut self, now: Timestamp) -> Summary {
+        self.agenda.advance(Instant::now());
+        self.approved.retain(|_, created| is_wanted(*created, now));
+        let (mut summary, mut waiting) = (Summary { due: self.agenda.due(), ..Default::default() }, HashSet::new());
+        for entry in self.entries.values() {
+            match entry.task {
+                Task::Decide(_) => {
+                    summary.pending += 1;
+                    summary.oldest = summary.oldest.into_iter().chain([entry.created]).min();
+                    let is_newest =
+                        |name: &Name| self.approved.get(&(*name, entry.signer)).is_none_or(|at| *at < entry.created);
+                    waiting.extend(entry.notes.held_for.filter(|name| entry.age() < WANTED && is_newest(name)));
+                }
+                Task::Ignored => summary.ignored += 1,
+                Task::Unreadable => summary.unreadable += 1,
+                Task::Audit(_) | Task::Announce(_) | Task::Concluded => {}
+            }
         }
-    }
-
-    pub(super) fn begin_list(&self, signer: &str) {
-        for entry in self.lock().entries.values_mut().filter(|entry| entry.csr.spec.signer_name == signer) {
-            entry.listed = false;
-        }
-    }
-
-    /// Drops what was deleted while the watch was down. An audit outlives its CSR.
-    pub(super) fn end_list(&self, signer: &str) {
-        let is_gone =
-            |entry: &Entry| !entry.listed && entry.task != Task::Audit && entry.csr.spec.signer_name == signer;
-        let gone: Vec<Uid> =
-            self.lock().entries.iter().filter(|(_, entry)| is_gone(entry)).map(|(uid, _)| uid.clone()).collect();
-        for uid in &gone {
-            self.remove(uid);
-        }
-    }
-
-    pub(super) fn summary(&self) -> Summary {
-        let inner = self.lock();
-        let pending = || inner.entries.values().filter(|entry| entry.task == Task::Decide);
-        Summary {
-            pending: pending().count(),
-            oldest: pending().map(|entry| created(&entry.csr)).min(),
-            queue_depth: self.queue.depth(),
-        }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+        Summary { waiting_nodes: waiting.len(), ..summary }
     }
 }
 
-impl Inner {
-    fn await_node(&mut self, uid: &Uid, node: Option<String>) {
-        let Some(entry) = self.entries.get_mut(uid) else { return };
-        if let Some(previous) = std::mem::replace(&mut entry.awaits_node, node.clone()) {
-            self.by_node.remove(&(previous, uid.clone()));
-        }
-        self.by_node.extend(node.map(|node| (node, uid.clone())));
-    }
-}
-
-pub(super) fn uid(csr: &CertificateSigningRequest) -> Uid {
-    csr.metadata.uid.as_deref().unwrap_or_default().into()
-}
-
-pub(super) fn created(csr: &CertificateSigningRequest) -> Timestamp {
-    csr.creation_timestamp().map(|time| time.0).unwrap_or_default()
-}
-
-fn rank(csr: &CertificateSigningRequest) -> i64 {
-    created(csr).as_second()
-}
-
-/// Keeps what the rules and the write need. An oversized request stays just oversized.
-fn trim(mut csr: CertificateSigningRequest) -> CertificateSigningRequest {
-    let ObjectMeta { name, uid, resource_version, creation_timestamp, mut annotations, .. } = csr.metadata;
-    if let Some(annotations) = &mut annotations {
-        annotations.retain(|key, _| key.starts_with(ANNOTATION_PREFIX));
-    }
-    csr.metadata = ObjectMeta { name, uid, resource_version, creation_timestamp, annotations, ..Default::default() };
-    csr.spec.request.0.truncate(MAX_PEM_BYTES + 1);
-    csr.spec.request.0.shrink_to_fit();
-    csr
+/// Whether a kubelet could still be waiting for a request that was filed then.
+pub(super) fn is_wanted(created: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(created).as_secs_f64() < WANTED.as_secs_f64()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
     use super::*;
     use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
     use crate::testing::Csr;
-    use crate::{Answer, Objection};
 
-    fn put(backlog: &Backlog, name: &str, csr: Csr) -> Uid {
-        let mut csr = csr.build();
-        csr.metadata.uid = Some(name.to_owned());
-        backlog.put(csr, Task::Decide);
-        name.into()
+    fn put(backlog: &mut Backlog, key: &str, csr: Csr, signer: &'static str) -> Key {
+        let csr = Arc::new(csr.build());
+        backlog.put(key.into(), Entry::about(&csr, Task::Decide(csr.clone()), signer, Duration::ZERO));
+        key.into()
     }
 
-    fn hold(reason: Reason) -> Decision {
-        Decision::new(Answer::from(Objection::hold(reason, "")), None, "a".parse().ok())
-    }
+    #[test]
+    fn nothing_is_kept_of_a_removed_request() {
+        let mut backlog = Backlog::default();
+        let key = put(&mut backlog, "1", Csr::bootstrap("a"), CLIENT_SIGNER);
+        let turn = backlog.start(Look::First).unwrap();
+        backlog.finish(turn, Next::AtOrOnChange(Instant::now() + RESYNC, "a".parse().unwrap()));
 
-    #[tokio::test(start_paused = true)]
-    async fn nothing_is_kept_of_a_removed_request() {
-        let backlog = Backlog::default();
-        let uid = put(&backlog, "1", Csr::bootstrap("a"));
-        backlog.next().await.retry();
-        backlog.note(&uid, &hold(Reason::NODE_EXISTS));
+        backlog.remove(&key);
 
-        backlog.remove(&uid);
-
-        assert!(backlog.lock().entries.is_empty() && backlog.lock().by_node.is_empty() && backlog.queue.is_idle());
+        assert!(backlog.entries.is_empty() && backlog.blocked.is_empty() && backlog.agenda.is_empty());
+        assert_eq!(backlog.bytes, 0);
     }
 
     #[test]
     fn a_list_drops_only_its_own_signers_missing_requests() {
-        let backlog = Backlog::default();
-        let gone = put(&backlog, "gone", Csr::bootstrap("a"));
-        let serving = put(&backlog, "serving", Csr::serving("a", ["a"]));
-        put(&backlog, "kept", Csr::bootstrap("b"));
+        let mut backlog = Backlog::default();
+        let gone = put(&mut backlog, "gone", Csr::bootstrap("a"), CLIENT_SIGNER);
+        let serving = put(&mut backlog, "serving", Csr::serving("a", ["a"]), SERVING_SIGNER);
+        put(&mut backlog, "kept", Csr::bootstrap("b"), CLIENT_SIGNER);
 
         backlog.begin_list(CLIENT_SIGNER);
         backlog.begin_list(SERVING_SIGNER);
-        let kept = put(&backlog, "kept", Csr::bootstrap("b"));
+        let kept = put(&mut backlog, "kept", Csr::bootstrap("b"), CLIENT_SIGNER);
         backlog.end_list(CLIENT_SIGNER);
 
-        assert_eq!([gone, serving, kept].map(|uid| backlog.get(&uid).is_some()), [false, true, true]);
+        assert_eq!([gone, serving, kept].map(|key| backlog.get(&key).is_some()), [false, true, true]);
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn one_recovery_wakes_all_that_were_unavailable_and_no_other() {
-        let backlog = Backlog::default();
-        for (name, reason) in [("1", Reason::UNAVAILABLE), ("2", Reason::UNAVAILABLE), ("3", Reason::NODE_EXISTS)] {
-            let uid = put(&backlog, name, Csr::bootstrap("a"));
-            backlog.next().await.retry();
-            backlog.note(&uid, &hold(reason));
+    #[test]
+    fn a_flood_stays_within_the_bound_and_loses_only_its_own_heavy_requests() {
+        let mut backlog = Backlog::default();
+        let heavy = Csr::bootstrap("a").annotation("kube-approver.io/x", &"x".repeat(250_000));
+        let others = put(&mut backlog, "another's", heavy.clone().by_node("a"), CLIENT_SIGNER);
+        let light = put(&mut backlog, "light", Csr::bootstrap("a"), CLIENT_SIGNER);
+        for n in 0..1000 {
+            put(&mut backlog, &n.to_string(), heavy.clone(), CLIENT_SIGNER);
+            assert!(backlog.bytes <= MAX_BYTES && backlog.entries.len() <= 2 + MAX_BYTES / 250_000);
         }
-
-        backlog.note(&"1".into(), &hold(Reason::UNKNOWN_DOMAIN));
-
-        assert_eq!(backlog.summary().queue_depth, 1);
-        assert_eq!(&**backlog.next().await.key(), "2");
+        assert!(backlog.get(&others).is_some() && backlog.get(&light).is_some());
     }
 }

@@ -1,96 +1,145 @@
 //! Events on CSRs, sent under a budget of their own so that they never delay a decision.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client, Resource};
-use tokio::sync::mpsc;
+use kube::core::Request;
+use kube::{Client, Resource};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::Reason;
 use crate::csr::CertificateSigningRequest;
-use crate::internal::{RateLimit, api};
+use crate::internal::{Backoff, RateLimit, api};
+use crate::{ApiError, Reason};
 
 const PER_SECOND: u32 = 10;
 const BURST: u32 = 25;
-const OUTBOX_SIZE: usize = 256;
-/// An approval is in the CSR already, so its Event leaves most of the outbox to warnings.
-const ROOM_FOR_NORMAL: usize = 16;
+const AFTER_A_FAILURE: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
+
+/// What an Event is about. Each topic has room of its own and its turn, so a flood of one delays no other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Topic {
+    Violation,
+    Denial,
+    Hold,
+    Approval,
+}
+
+impl Topic {
+    const ALL: [Self; 4] = [Self::Violation, Self::Denial, Self::Hold, Self::Approval];
+
+    /// An approval is in the CSR already, so few of those are worth keeping.
+    fn room(self) -> usize {
+        if self == Self::Approval { 16 } else { 256 }
+    }
+}
 
 pub(super) struct Notice {
     about: ObjectReference,
-    warning: bool,
+    topic: Topic,
     reason: Reason,
     message: String,
 }
 
 impl Notice {
-    pub(super) fn new(csr: &CertificateSigningRequest, warning: bool, reason: Reason, message: String) -> Self {
-        Self { about: csr.object_ref(&()), warning, reason, message }
+    pub(super) fn new(csr: &CertificateSigningRequest, topic: Topic, reason: Reason, message: String) -> Arc<Self> {
+        Arc::new(Self { about: csr.object_ref(&()), topic, reason, message })
     }
 
-    fn into_event(self) -> Event {
-        // The same name from every replica and after every restart, so that there is one of it.
-        let name = format!("{}.{}", self.about.uid.as_deref().unwrap_or_default(), self.reason.code().to_lowercase());
+    /// The same from every replica and after every restart, so that there is one of the Event.
+    pub(super) fn name(&self) -> String {
+        format!("{}.{}", self.about.uid.as_deref().unwrap_or_default(), self.reason.code().to_lowercase())
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        2 * size_of::<Self>() + self.about.name.as_ref().map_or(0, String::len) + self.message.len()
+    }
+
+    async fn send(&self, client: &Client) -> Result<(), ApiError> {
         let now = Some(Time(Timestamp::now()));
-        Event {
-            metadata: ObjectMeta { name: Some(name), ..Default::default() },
-            involved_object: self.about,
-            type_: Some(if self.warning { "Warning" } else { "Normal" }.to_owned()),
+        let event = Event {
+            metadata: ObjectMeta { name: Some(self.name()), ..Default::default() },
+            involved_object: self.about.clone(),
+            type_: Some(if self.topic == Topic::Approval { "Normal" } else { "Warning" }.to_owned()),
             reason: Some(self.reason.code().to_owned()),
-            message: Some(self.message),
+            message: Some(self.message.clone()),
             source: Some(EventSource { component: Some("kube-approver".to_owned()), host: None }),
             count: Some(1),
             first_timestamp: now.clone(),
             last_timestamp: now,
             ..Default::default()
+        };
+        // Where the API server wants Events about objects that have no namespace.
+        let events = Request::new(Event::url_path(&(), Some("default")));
+        let request = events.create(&PostParams::default(), json!(event).to_string().into_bytes());
+        match api::send(client, api::CALL_DEADLINE, "record an Event", request).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
         }
     }
 }
 
-pub(super) struct Events(mpsc::Sender<Notice>);
-pub(super) struct Outbox(mpsc::Receiver<Notice>);
+/// The Events that wait to be sent. One stays here until the API server has it.
+#[derive(Default)]
+pub(super) struct Outbox {
+    waiting: Mutex<[VecDeque<Arc<Notice>>; Topic::ALL.len()]>,
+    filled: Notify,
+}
 
-impl Events {
-    pub(super) fn new() -> (Self, Outbox) {
-        let (sender, receiver) = mpsc::channel(OUTBOX_SIZE);
-        (Self(sender), Outbox(receiver))
-    }
-
-    /// Queues an Event if there is room, and says whether there was.
-    pub(super) fn offer(&self, notice: Notice) -> bool {
-        (notice.warning || self.waiting() < ROOM_FOR_NORMAL) && self.0.try_send(notice).is_ok()
+impl Outbox {
+    /// Takes an Event if there is room, and says whether there was.
+    pub(super) fn offer(&self, notice: &Arc<Notice>) -> bool {
+        let waiting = &mut self.waiting.lock()[notice.topic as usize];
+        let has_room = waiting.len() < notice.topic.room();
+        if has_room {
+            waiting.push_back(notice.clone());
+            self.filled.notify_one();
+        }
+        has_room
     }
 
     pub(super) async fn flushed(&self) {
-        while self.waiting() > 0 {
+        while !self.is_empty() {
             sleep(Duration::from_millis(20)).await;
         }
     }
 
-    fn waiting(&self) -> usize {
-        OUTBOX_SIZE - self.0.capacity()
-    }
-}
-
-impl Outbox {
-    pub(super) async fn send_all(mut self, client: Client) {
-        // Where the API server wants Events about objects that have no namespace.
-        let events = Api::<Event>::namespaced(client, "default");
+    pub(super) async fn send_all(&self, client: &Client) {
         let budget = RateLimit::new(PER_SECOND, BURST);
-        let mut failing = false;
-        while let Some(notice) = self.0.recv().await {
+        let mut failures: u32 = 0;
+        for topic in Topic::ALL.into_iter().cycle() {
+            while self.is_empty() {
+                self.filled.notified().await;
+            }
+            let Some(notice) = self.waiting.lock()[topic as usize].front().cloned() else { continue };
             budget.acquire().await;
-            let sent = api::call("record an Event", events.create(&PostParams::default(), &notice.into_event())).await;
-            let failure = sent.err().filter(|error| !error.is_conflict());
-            if let Some(error) = failure.as_ref().filter(|_| !failing) {
+            let failure = notice.send(client).await.err();
+            {
+                let waiting = &mut self.waiting.lock()[topic as usize];
+                waiting.pop_front();
+                waiting.extend(failure.as_ref().filter(|error| !error.is_invalid()).map(|_| notice));
+            }
+            let Some(error) = failure else {
+                failures = 0;
+                continue;
+            };
+            if failures == 0 {
                 warn!("{error}");
             }
-            failing = failure.is_some();
+            sleep(AFTER_A_FAILURE.delay(failures).max(error.retry_after())).await;
+            failures = failures.saturating_add(1);
         }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.waiting.lock().iter().all(VecDeque::is_empty)
     }
 }

@@ -22,6 +22,10 @@ pub(super) struct Metrics {
     pub(super) approved_by_others: Counter,
     audit_violations: Family<Labels<1>, Counter>,
     leader: Gauge,
+    synced: Gauge,
+    unreadable: Family<Labels<1>, Gauge>,
+    ignored_pending: Gauge,
+    waiting_nodes: Gauge,
 }
 
 impl Default for Metrics {
@@ -36,6 +40,10 @@ impl Default for Metrics {
             approved_by_others: Counter::default(),
             audit_violations: Family::default(),
             leader: Gauge::default(),
+            synced: Gauge::default(),
+            unreadable: Family::default(),
+            ignored_pending: Gauge::default(),
+            waiting_nodes: Gauge::default(),
         }
     }
 }
@@ -51,7 +59,7 @@ impl Metrics {
         registry.register("pending_requests", "Kubelet CSRs that wait for a verdict", self.pending.clone());
         registry.register("oldest_pending_seconds", "Age of the oldest of them", self.oldest_pending.clone());
         registry.register("queue_depth", "CSRs that are due and wait for their turn", self.queue_depth.clone());
-        registry.register("queue_retries", "CSRs sent back to the queue with backoff", self.retries.clone());
+        registry.register("queue_retries", "Looks that left a CSR for a later round", self.retries.clone());
         registry.register(
             "approved_by_others",
             "Kubelet CSRs that another approver approved",
@@ -63,6 +71,18 @@ impl Metrics {
             self.audit_violations.clone(),
         );
         registry.register("leader", "1 while this replica decides", self.leader.clone());
+        registry.register("synced", "1 while every watch is current", self.synced.clone());
+        registry.register("unreadable_objects", "Objects that do not parse", self.unreadable.clone());
+        registry.register(
+            "ignored_pending_requests",
+            "Pending kubelet CSRs that are left to someone else",
+            self.ignored_pending.clone(),
+        );
+        registry.register(
+            "waiting_nodes",
+            "Node names whose newest request is held and still wanted",
+            self.waiting_nodes.clone(),
+        );
     }
 
     pub(super) fn count(&self, decision: &Decision) {
@@ -78,11 +98,20 @@ impl Metrics {
         self.audit_violations.get_or_create(&[("reason", reason.code())]).inc();
     }
 
-    pub(super) fn observe(&self, backlog: &Summary, now: Timestamp, leading: bool) {
+    pub(super) fn observe_replica(&self, leading: bool, synced: bool) {
+        self.leader.set(leading.into());
+        self.synced.set(synced.into());
+    }
+
+    pub(super) fn observe_cluster(&self, backlog: &Summary, unreadable_nodes: usize, now: Timestamp) {
         let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         self.pending.set(gauge(backlog.pending));
-        self.queue_depth.set(gauge(backlog.queue_depth));
+        self.queue_depth.set(gauge(backlog.due));
+        self.ignored_pending.set(gauge(backlog.ignored));
+        self.waiting_nodes.set(gauge(backlog.waiting_nodes));
         self.oldest_pending.set(backlog.oldest.map_or(0, |oldest| now.duration_since(oldest).as_secs().max(0)));
-        self.leader.set(leading.into());
+        for (resource, count) in [("certificatesigningrequests", backlog.unreadable), ("nodes", unreadable_nodes)] {
+            self.unreadable.get_or_create(&[("resource", resource)]).set(gauge(count));
+        }
     }
 }

@@ -1,9 +1,15 @@
 //! Runs an [`Approver`] against a cluster, and supervises the tasks that takes.
+//!
+//! Everything that it sees or writes passes through its [`Client`], and all its time is tokio's or
+//! the approver's clock. So its tests put an API server in memory behind that client, and pause time.
 
+mod agenda;
 mod backlog;
+mod entry;
 mod events;
 mod metrics;
 mod node_cache;
+mod rounds;
 mod watches;
 mod worker;
 
@@ -13,24 +19,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{Instant, interval_at, sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 use tracing::info;
 
-use self::backlog::Backlog;
-use self::events::Events;
+use self::backlog::{Backlog, Turn};
+use self::events::Outbox;
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
+use self::rounds::Rounds;
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use crate::{Approver, Leadership};
+use crate::internal::api::Sight;
+use crate::{Approver, Leadership, Look};
 
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.
-const WORKERS: usize = 512;
+const FIRST_LOOKS: usize = 512;
+/// Rounds have room of their own, so that they and first looks never keep each other out.
+const LOOKS_IN_A_ROUND: usize = 256;
 /// Each write in flight holds a connection to the API server.
 const WRITERS: usize = 32;
-const RESYNC_EVERY: Duration = Duration::from_mins(3);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// A task that must never end has ended. Restart the process.
@@ -46,12 +56,12 @@ impl From<JoinError> for TaskDied {
 
 /// Whether a controller's view of the cluster is current. A standby's is too.
 #[derive(Clone, Debug)]
-pub struct Readiness(watch::Receiver<usize>);
+pub struct Readiness(Vec<Sight>);
 
 impl Readiness {
     /// True while every watch is synced.
     pub fn is_ready(&self) -> bool {
-        *self.0.borrow() == 0
+        self.0.iter().all(Sight::is_current)
     }
 }
 
@@ -59,6 +69,10 @@ impl Readiness {
 ///
 /// It needs `list` and `watch` on CSRs and Nodes, `patch` on `certificatesigningrequests/approval`,
 /// `approve` on both kubelet signers, and `create` on Events in the namespace `default`.
+///
+/// Give it a client whose `Config` has `default_retry` off, a `read_timeout` of 35 s and
+/// `reset_reader_on_write` on. With the defaults, a throttled verdict may be sent again for 5 s without
+/// being judged again, and each idle connection that has died costs a call its deadline.
 pub struct Controller {
     client: Client,
     approver: Approver,
@@ -66,8 +80,10 @@ pub struct Controller {
     dry_run: bool,
     audit: bool,
     metrics: Metrics,
-    /// How many watches are not synced.
-    unsynced: watch::Sender<usize>,
+    /// The signers that it watches.
+    signers: Vec<(&'static str, Sight)>,
+    /// `None` if it judges nothing that depends on Nodes.
+    nodes: Option<Sight>,
 }
 
 impl fmt::Debug for Controller {
@@ -83,25 +99,28 @@ impl fmt::Debug for Controller {
 /// What the controller's tasks share while it runs.
 struct Running {
     setup: Controller,
-    backlog: Backlog,
+    backlog: Mutex<Backlog>,
+    /// Told whenever there may be a new turn to take.
+    changed: Notify,
+    rounds: Rounds,
     nodes: NodeCache,
-    events: Events,
+    outbox: Outbox,
     writers: Semaphore,
 }
 
 impl Controller {
     /// A controller that decides as soon as it is [run](Self::run) and synced.
     pub fn new(client: Client, approver: Approver) -> Self {
-        // One for each signer that it serves, and one on Nodes for the client rules.
-        let watches = if approver.judges_clients() { 3 } else { 1 };
+        let signers = [SERVING_SIGNER].into_iter().chain(approver.judges_clients().then_some(CLIENT_SIGNER));
         Self {
+            signers: signers.map(|signer| (signer, Sight::default())).collect(),
+            nodes: approver.judges_clients().then(Sight::default),
             client,
             approver,
             leadership: Leadership::default(),
             dry_run: false,
             audit: false,
             metrics: Metrics::default(),
-            unsynced: watch::Sender::new(watches),
         }
     }
 
@@ -119,7 +138,8 @@ impl Controller {
         self
     }
 
-    /// Decides only while leading. Replicas without this are safe, and repeat each other's work.
+    /// Decides only while leading, and leads only while it is synced. Replicas without this are safe,
+    /// and repeat each other's work.
     #[must_use]
     pub fn leadership(mut self, leadership: Leadership) -> Self {
         self.leadership = leadership;
@@ -135,7 +155,7 @@ impl Controller {
 
     /// A handle for a readiness probe.
     pub fn readiness(&self) -> Readiness {
-        Readiness(self.unsynced.subscribe())
+        Readiness(self.signers.iter().map(|(_, sight)| sight).chain(&self.nodes).cloned().collect())
     }
 
     /// Runs until `shutdown` resolves, then gives work in hand two seconds to finish.
@@ -143,26 +163,28 @@ impl Controller {
     /// Faults of the API server or the verifier are logged and retried. The only error is a panic
     /// in one of the controller's tasks, such as in your verifier.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskDied> {
-        let (events, outbox) = Events::new();
+        let readiness = self.leadership.require(self.readiness());
         let running = Arc::new(Running {
-            backlog: Backlog::default(),
-            nodes: NodeCache::default(),
-            events,
+            backlog: Mutex::default(),
+            changed: Notify::new(),
+            rounds: Rounds::starting_now(),
+            nodes: NodeCache::new(self.nodes.clone().unwrap_or_default()),
+            outbox: Outbox::default(),
             writers: Semaphore::new(WRITERS),
             setup: self,
         });
 
         let mut background = JoinSet::new();
-        background.spawn(outbox.send_all(running.setup.client.clone()));
-        background.spawn(running.clone().resync());
-        background.spawn(running.clone().measure());
-        background.spawn(running.clone().watch_requests(SERVING_SIGNER));
-        if running.setup.approver.judges_clients() {
-            background.spawn(running.clone().watch_requests(CLIENT_SIGNER));
+        background.spawn(running.clone().send_events());
+        background.spawn(running.clone().measure(readiness));
+        for (signer, sight) in &running.setup.signers {
+            background.spawn(running.clone().watch_requests(signer, sight.clone()));
+        }
+        if running.setup.nodes.is_some() {
             background.spawn(running.clone().watch_nodes());
         }
 
-        let mut workers = JoinSet::new();
+        let (mut first, mut again) = (JoinSet::new(), JoinSet::new());
         let mut shutdown = pin!(shutdown);
         loop {
             tokio::select! {
@@ -172,53 +194,67 @@ impl Controller {
                     ended?;
                     return Err(TaskDied("it returned".to_owned()));
                 }
-                Some(ended) = workers.join_next() => ended?,
-                work = running.next_work(), if workers.len() < WORKERS => {
-                    workers.spawn(running.clone().work(work));
+                Some(ended) = first.join_next() => ended?,
+                Some(ended) = again.join_next() => ended?,
+                turn = running.next_turn(Look::Again), if again.len() < LOOKS_IN_A_ROUND => {
+                    again.spawn(running.clone().work(turn));
+                }
+                turn = running.next_turn(Look::First), if first.len() < FIRST_LOOKS => {
+                    first.spawn(running.clone().work(turn));
                 }
             }
         }
 
-        info!(in_flight = workers.len(), "shutting down");
+        info!(in_flight = first.len() + again.len(), "shutting down");
         let finish = async {
-            while workers.join_next().await.is_some() {}
-            running.events.flushed().await;
+            while first.join_next().await.is_some() || again.join_next().await.is_some() {}
+            running.outbox.flushed().await;
         };
         // What does not finish stays pending, for the next leader.
         _ = timeout(SHUTDOWN_GRACE, finish).await;
-        workers.shutdown().await;
+        tokio::join!(first.shutdown(), again.shutdown());
         Ok(())
     }
 }
 
 impl Running {
-    async fn next_work(&self) -> backlog::Work {
-        let mut unsynced = self.setup.unsynced.subscribe();
+    /// A stale view of CSRs does no harm, as a verdict's write names the version that was judged. So
+    /// work begins while they are still being listed.
+    fn may_decide(&self) -> bool {
+        self.setup.leadership.is_leading() && self.setup.nodes.as_ref().is_none_or(Sight::is_current)
+    }
+
+    /// Cancelling this loses nothing.
+    async fn next_turn(&self, look: Look) -> Turn {
         loop {
             self.setup.leadership.acquired().await;
-            if unsynced.wait_for(|&count| count == 0).await.is_err() {
-                unreachable!("the sender lives in `self`");
+            let changed = pin!(self.changed.notified());
+            let turn = if self.may_decide() { self.backlog.lock().start(look) } else { Err(None) };
+            match turn {
+                Ok(turn) => return turn,
+                Err(Some(next_round)) => _ = timeout_at(next_round, changed).await,
+                Err(None) if self.setup.leadership.is_leading() => changed.await,
+                Err(None) => {}
             }
-            let work = self.backlog.next().await;
-            if self.setup.leadership.is_leading() && *unsynced.borrow() == 0 {
-                return work;
-            }
-            work.revisit_after(Duration::ZERO);
         }
     }
 
-    async fn resync(self: Arc<Self>) {
-        let mut ticks = interval_at(Instant::now() + RESYNC_EVERY, RESYNC_EVERY);
-        loop {
-            ticks.tick().await;
-            self.backlog.revisit_all();
-        }
+    fn change_backlog<T>(&self, change: impl FnOnce(&mut Backlog) -> T) -> T {
+        let result = change(&mut self.backlog.lock());
+        self.changed.notify_waiters();
+        result
     }
 
-    async fn measure(self: Arc<Self>) {
+    async fn send_events(self: Arc<Self>) {
+        self.outbox.send_all(&self.setup.client).await;
+    }
+
+    async fn measure(self: Arc<Self>, readiness: Arc<Readiness>) {
+        let Controller { metrics, approver, leadership, .. } = &self.setup;
         loop {
-            let Controller { metrics, approver, leadership, .. } = &self.setup;
-            metrics.observe(&self.backlog.summary(), approver.now(), leadership.is_leading());
+            let summary = self.backlog.lock().summarize(approver.now());
+            metrics.observe_cluster(&summary, self.nodes.unreadable(), approver.now());
+            metrics.observe_replica(leadership.is_leading(), readiness.is_ready());
             sleep(Duration::from_millis(500)).await;
         }
     }

@@ -1,108 +1,64 @@
 //! Every Node's name and Ready condition, and nothing else of it.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::{PoisonError, RwLock};
 
 use async_trait::async_trait;
-use k8s_openapi::ClusterResourceScope;
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
-use kube::Resource;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
+use parking_lot::RwLock;
 
+use crate::internal::api::Sight;
 use crate::{NodeName, NodeState, Nodes, Unavailable};
 
-/// `None` while the watch is down: a Node that is missing then may well exist.
-#[derive(Default)]
-pub(super) struct NodeCache(RwLock<Option<HashMap<String, NodeState>>>);
+/// The state of each Node, which is `None` if it cannot be read.
+pub(super) type States = HashMap<String, Option<NodeState>>;
+
+pub(super) struct NodeCache {
+    states: RwLock<States>,
+    /// While this is not current, a Node that is missing may well exist.
+    pub(super) sight: Sight,
+}
 
 impl NodeCache {
-    pub(super) fn replace(&self, nodes: Option<HashMap<String, NodeState>>) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = nodes;
+    pub(super) fn new(sight: Sight) -> Self {
+        Self { states: RwLock::default(), sight }
     }
 
-    /// Records one Node, and says whether it came, went or changed its readiness.
-    pub(super) fn set(&self, name: &str, state: Option<NodeState>) -> bool {
-        let mut nodes = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        let before = nodes.as_mut().and_then(|nodes| match state {
-            Some(state) => nodes.insert(name.to_owned(), state),
-            None => nodes.remove(name),
-        });
-        before.map(|node| node.ready) != state.map(|node| node.ready)
+    pub(super) fn replace(&self, states: States) {
+        *self.states.write() = states;
+    }
+
+    pub(super) fn set(&self, name: String, state: Option<NodeState>) {
+        self.states.write().insert(name, state);
+    }
+
+    pub(super) fn remove(&self, name: &str) {
+        self.states.write().remove(name);
+    }
+
+    /// The last state seen, however long ago.
+    pub(super) fn peek(&self, name: &str) -> Option<NodeState> {
+        self.states.read().get(name).map(|state| state.unwrap_or(NodeState::UNREADABLE))
+    }
+
+    /// Whether a Node has come, gone or changed its readiness since it was `seen`.
+    pub(super) fn has_changed(&self, name: &str, seen: Option<NodeState>) -> bool {
+        self.peek(name).map(|node| node.ready) != seen.map(|node| node.ready)
+    }
+
+    pub(super) fn is_unreadable(&self, name: &str) -> bool {
+        self.states.read().get(name).is_some_and(Option::is_none)
+    }
+
+    pub(super) fn unreadable(&self) -> usize {
+        self.states.read().values().filter(|state| state.is_none()).count()
     }
 }
 
 #[async_trait]
 impl Nodes for NodeCache {
     async fn get(&self, name: &NodeName) -> Result<Option<NodeState>, Unavailable> {
-        match &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
-            Some(nodes) => Ok(nodes.get(name.as_str()).copied()),
-            None => Err(Unavailable::new("the watch on Nodes is down")),
+        if !self.sight.is_current() {
+            return Err(Unavailable::new("the watch on Nodes is down"));
         }
-    }
-}
-
-/// A Node, parsed without its images, labels and managed fields, which are most of its size.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Wire")]
-pub(super) struct SlimNode {
-    metadata: ObjectMeta,
-    pub(super) state: NodeState,
-}
-
-#[derive(Deserialize)]
-struct Wire {
-    metadata: WireMetadata,
-    status: Option<WireStatus>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WireMetadata {
-    name: Option<String>,
-    resource_version: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct WireStatus {
-    conditions: Option<Vec<NodeCondition>>,
-}
-
-impl From<Wire> for SlimNode {
-    fn from(Wire { metadata: WireMetadata { name, resource_version }, status }: Wire) -> Self {
-        Self {
-            metadata: ObjectMeta { name, resource_version, ..Default::default() },
-            state: NodeState::from_conditions(status.and_then(|status| status.conditions).as_deref()),
-        }
-    }
-}
-
-impl Resource for SlimNode {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind(of: &()) -> Cow<'_, str> {
-        Node::kind(of)
-    }
-
-    fn group(of: &()) -> Cow<'_, str> {
-        Node::group(of)
-    }
-
-    fn version(of: &()) -> Cow<'_, str> {
-        Node::version(of)
-    }
-
-    fn plural(of: &()) -> Cow<'_, str> {
-        Node::plural(of)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+        Ok(self.peek(name.as_str()))
     }
 }

@@ -1,141 +1,196 @@
 //! Feeds the backlog and the Node cache from the API server.
 
-use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
-use kube::runtime::watcher::Event;
-use kube::{Api, ResourceExt};
-use tokio::sync::watch;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
 use super::Running;
-use super::backlog::{self, Task};
-use super::node_cache::SlimNode;
+use super::agenda::Key;
+use super::backlog::is_wanted;
+use super::entry::{self, Entry, Task};
+use super::node_cache::States;
 use crate::csr::{self, CertificateSigningRequest, State};
-use crate::internal::api::Watch;
-use crate::{ApiError, NodeState};
+use crate::internal::api::{Event, Read, Sight, Unreadable, Watch};
+use crate::internal::slim::{SlimCsr, SlimNode};
+use crate::text::{printable, quote};
+use crate::{ApiError, NodeName};
 
-/// One watch's share of the count of unsynced watches.
-struct SyncFlag<'a> {
-    what: &'a str,
-    unsynced: &'a watch::Sender<usize>,
-    synced: bool,
-}
-
-impl SyncFlag<'_> {
-    fn gained(&mut self) {
-        info!("watching {}", self.what);
-        if !std::mem::replace(&mut self.synced, true) {
-            self.unsynced.send_modify(|count| *count -= 1);
-        }
-    }
-
-    fn lost(&mut self, cause: &ApiError) {
-        if cause.is_refusal() {
-            error!("{cause}");
-        } else {
-            warn!("{cause}");
-        }
-        if std::mem::replace(&mut self.synced, false) {
-            self.unsynced.send_modify(|count| *count += 1);
-        }
-    }
+/// How a CSR came to be seen.
+#[derive(Clone, Copy)]
+enum Source {
+    Watch,
+    /// A list. A CSR that is younger than all those seen before it came while we were not watching.
+    List {
+        seen_until: Timestamp,
+    },
 }
 
 impl Running {
-    /// Field selectors have no OR, so each signer has a watch of its own.
-    pub(super) async fn watch_requests(self: Arc<Self>, signer: &'static str) {
-        let api = Api::<CertificateSigningRequest>::all(self.setup.client.clone());
-        let mut watch = Watch::new(api, &format!("spec.signerName={signer}"));
-        let mut flag = SyncFlag { what: signer, unsynced: &self.setup.unsynced, synced: false };
-        // A listed CSR that is younger than all that were seen before came and went unwatched.
+    pub(super) async fn watch_requests(self: Arc<Self>, signer: &'static str, sight: Sight) {
         let mut newest = self.setup.approver.now();
-        let mut seen_until = newest;
         loop {
-            match watch.next().await {
-                Ok(Event::Init) => {
-                    seen_until = newest;
-                    self.backlog.begin_list(signer);
+            let wants_list = async {
+                while !self.backlog.lock().wants_list(signer) {
+                    sleep(Duration::from_secs(1)).await;
                 }
-                Ok(Event::InitApply(csr)) => {
-                    let created = backlog::created(&csr);
-                    newest = newest.max(created);
-                    self.observe(csr, created > seen_until);
-                }
-                Ok(Event::InitDone) => {
-                    self.backlog.end_list(signer);
-                    flag.gained();
-                }
-                Ok(Event::Apply(csr)) => {
-                    newest = newest.max(backlog::created(&csr));
-                    self.observe(csr, false);
-                }
-                Ok(Event::Delete(csr)) => {
-                    let uid = backlog::uid(&csr);
-                    if self.backlog.get(&uid).is_some_and(|(_, task)| task != Task::Audit) {
-                        self.backlog.remove(&uid);
-                    }
-                }
-                Err(error) => flag.lost(&error),
+            };
+            tokio::select! {
+                biased;
+                never = self.follow_requests(signer, &sight, &mut newest) => match never {},
+                () = wants_list => {}
             }
         }
     }
 
-    /// Queues a pending CSR. Of a decided one it notes who approved it, and keeps it only to audit it.
-    fn observe(&self, csr: CertificateSigningRequest, was_missed: bool) {
-        if State::of(&csr) == State::Pending {
-            return self.backlog.put(csr, Task::Decide);
+    async fn follow_requests(&self, signer: &'static str, sight: &Sight, newest: &mut Timestamp) -> Infallible {
+        let mut watch = Watch::new(SlimCsr::of_signer(&self.setup.client, signer));
+        let mut seen_until = *newest;
+        loop {
+            match watch.next().await {
+                Ok(Event::Listing) => {
+                    seen_until = *newest;
+                    self.backlog.lock().begin_list(signer);
+                }
+                Ok(Event::Listed(csr)) => self.observe(csr, signer, Source::List { seen_until }, newest),
+                Ok(Event::ListEnded) => self.backlog.lock().end_list(signer),
+                Ok(Event::CurrentUntil(until)) => self.gain(sight, signer, until),
+                Ok(Event::Changed(csr)) => self.observe(csr, signer, Source::Watch, newest),
+                Ok(Event::Deleted(gone)) => {
+                    let (key, mut backlog) = (Key::from(gone.uid), self.backlog.lock());
+                    if backlog.get(&key).is_some_and(|entry| !entry.task.outlives_its_csr()) {
+                        backlog.remove(&key);
+                    }
+                }
+                Err(error) => lose(sight, &error),
+            }
         }
-        let uid = backlog::uid(&csr);
-        let sent = match self.backlog.update(&uid, |entry| (entry.task, entry.sent.clone())) {
-            Some((Task::Decide | Task::Wait, sent)) => sent,
-            None if was_missed => None,
-            Some((Task::Audit, _)) | None => return,
-        };
+    }
 
-        let setup = &self.setup;
-        let foreign_approval = csr::condition(&csr, "Approved")
+    fn observe(&self, csr: Read<SlimCsr>, signer: &'static str, source: Source, newest: &mut Timestamp) {
+        let csr = match csr {
+            Ok(SlimCsr(csr)) => Arc::new(csr),
+            Err(unreadable) => return self.observe_unreadable(&unreadable, signer),
+        };
+        let created = entry::created(&csr);
+        *newest = created.max(*newest);
+        let (age, was_missed) = match source {
+            Source::Watch => (Duration::ZERO, false),
+            Source::List { seen_until } => {
+                (self.setup.approver.now().duration_since(created).try_into().unwrap_or_default(), created > seen_until)
+            }
+        };
+        if State::of(&csr) == State::Pending {
+            let entry = Entry::about(&csr, Task::Decide(csr.clone()), signer, age);
+            self.change_backlog(|backlog| backlog.put(key_of(&csr), entry));
+        } else {
+            self.observe_decided(&csr, signer, was_missed);
+        }
+    }
+
+    fn observe_unreadable(&self, unreadable: &Unreadable, signer: &'static str) {
+        let identity = &unreadable.identity;
+        let entry = Entry::new(Task::Unreadable, signer, identity.resource_version.clone());
+        if self.backlog.lock().put(identity.uid.as_str().into(), entry) {
+            warn!(csr = printable(&identity.name, 253), "the CSR {unreadable}");
+        }
+    }
+
+    /// Notes who approved a CSR, and keeps it only to audit it.
+    fn observe_decided(&self, csr: &Arc<CertificateSigningRequest>, signer: &'static str, was_missed: bool) {
+        let (setup, key, created) = (&self.setup, key_of(csr), entry::created(csr));
+        let approval = csr::condition(csr, "Approved");
+        if approval.is_some()
+            && is_wanted(created, setup.approver.now())
+            && let Some(node) = csr::node_name(csr)
+        {
+            self.backlog.lock().note_approval(&node, signer, created);
+        }
+
+        let sent = match self.backlog.lock().get(&key) {
+            Some(entry) if !entry.task.outlives_its_csr() => entry.notes.sent.clone(),
+            None if was_missed => None,
+            _ => return,
+        };
+        let foreign_approval = approval
             .filter(|approval| sent.is_none() || approval.message != sent)
-            .filter(|_| setup.leadership.is_leading() && !setup.approver.excludes(&csr));
+            .filter(|_| setup.leadership.is_leading() && !setup.approver.excludes(csr));
         // A sibling replica is no cause for alarm. Anyone can claim to be one, so it is audited.
         if foreign_approval.is_some_and(|approval| !csr::claims_to_be_ours(approval)) {
             setup.metrics.approved_by_others.inc();
         }
         if foreign_approval.is_some() && setup.audit {
-            self.backlog.put(csr, Task::Audit);
+            let entry = Entry::about(csr, Task::Audit(csr.clone()), signer, Duration::ZERO);
+            self.change_backlog(|backlog| backlog.put(key, entry));
         } else {
-            self.backlog.remove(&uid);
+            self.backlog.lock().remove(&key);
         }
     }
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {
-        let mut watch = Watch::new(Api::<SlimNode>::all(self.setup.client.clone()), "");
-        let mut flag = SyncFlag { what: "nodes", unsynced: &self.setup.unsynced, synced: false };
-        let mut listed = HashMap::new();
+        let mut watch = Watch::new(SlimNode::all(&self.setup.client));
+        let mut listed = States::new();
         loop {
             match watch.next().await {
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(node)) => {
-                    listed.insert(node.name_any(), node.state);
+                Ok(Event::Listing) => listed.clear(),
+                Ok(Event::Listed(node)) => {
+                    let SlimNode { name, state, .. } = self.read_node(node);
+                    listed.insert(name, state);
                 }
-                Ok(Event::InitDone) => {
-                    self.nodes.replace(Some(std::mem::take(&mut listed)));
-                    self.backlog.revisit_all();
-                    flag.gained();
+                Ok(Event::ListEnded) => {
+                    self.nodes.replace(std::mem::take(&mut listed));
+                    self.change_backlog(super::Backlog::wake_blocked);
                 }
-                Ok(Event::Apply(node)) => self.observe_node(&node.name_any(), Some(node.state)),
-                Ok(Event::Delete(node)) => self.observe_node(&node.name_any(), None),
-                Err(error) => {
-                    self.nodes.replace(None);
-                    flag.lost(&error);
+                Ok(Event::CurrentUntil(until)) => self.gain(&self.nodes.sight, "nodes", until),
+                Ok(Event::Changed(node)) => {
+                    let SlimNode { name, state, .. } = self.read_node(node);
+                    self.change_node(&name, || self.nodes.set(name.clone(), state));
                 }
+                Ok(Event::Deleted(gone)) => self.change_node(&gone.name, || self.nodes.remove(&gone.name)),
+                Err(error) => lose(&self.nodes.sight, &error),
             }
         }
     }
 
-    fn observe_node(&self, name: &str, state: Option<NodeState>) {
-        if self.nodes.set(name, state) {
-            self.backlog.revisit_held_by(name);
+    fn read_node(&self, read: Read<SlimNode>) -> SlimNode {
+        let node = SlimNode::from_read(read);
+        if node.state.is_none() && !self.nodes.is_unreadable(&node.name) {
+            warn!("the Ready condition of the Node {} cannot be read, so it counts as Ready", quote(&node.name));
+        }
+        node
+    }
+
+    fn change_node(&self, name: &str, change: impl FnOnce()) {
+        let before = self.nodes.peek(name);
+        change();
+        if self.nodes.has_changed(name, before)
+            && let Ok(name) = name.parse::<NodeName>()
+        {
+            self.change_backlog(|backlog| backlog.wake_blocked_by(&name));
         }
     }
+
+    fn gain(&self, sight: &Sight, what: &str, until: Instant) {
+        if !sight.is_current() {
+            info!("watching {what}");
+        }
+        sight.set(Some(until));
+        self.changed.notify_waiters();
+    }
+}
+
+fn lose(sight: &Sight, cause: &ApiError) {
+    sight.set(None);
+    if cause.is_refusal() {
+        error!("{cause}");
+    } else {
+        warn!("{cause}");
+    }
+}
+
+fn key_of(csr: &CertificateSigningRequest) -> Key {
+    csr.metadata.uid.as_deref().unwrap_or_default().into()
 }

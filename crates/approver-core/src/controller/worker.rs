@@ -3,23 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use kube::ResourceExt;
 use tokio::time::{Instant, timeout};
 use tracing::{debug, error, info, warn};
 
 use super::Running;
-use super::backlog::{self, Task, Uid, Work};
-use super::events::Notice;
+use super::backlog::{Next, Turn};
+use super::entry::{Entry, Notes, Task};
+use super::events::{Notice, Topic};
+use super::rounds::YOUNG;
 use crate::csr::{self, CertificateSigningRequest};
+use crate::verdict::Lift;
 use crate::{Decision, Kind, NodeName, Reason, Verdict};
 
 /// A verdict that cannot be sent within this time is thrown away, as its facts are getting old.
 const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
-/// Kubelets replace a pending CSR after 15 minutes, so nobody is waiting for one this old.
-const ABANDONED_AFTER: SignedDuration = SignedDuration::from_hours(1);
-/// About half a minute of backoff, so that a passing fault is not reported as a violation.
-const AUDIT_RETRIES: u32 = 7;
+/// The API server itself keeps an Event no longer.
+const EVENT_LIFETIME: Duration = Duration::from_hours(1);
+const AUDIT_VIOLATION: Reason = Reason::new("AuditViolation");
 
 /// Logs a decision with the same fields, whatever the level and the words.
 macro_rules! log_decision {
@@ -37,78 +38,92 @@ macro_rules! log_decision {
     };
 }
 
-enum Write {
-    Done,
-    /// Too late to send: judge it again.
-    Expired,
-    Failed,
-}
-
 impl Running {
-    pub(super) async fn work(self: Arc<Self>, work: Work) {
-        match self.backlog.get(work.key()) {
-            Some((csr, Task::Decide)) => self.decide(work, &csr).await,
-            Some((csr, Task::Audit)) => self.audit(work, &csr).await,
-            Some((_, Task::Wait)) | None => {}
-        }
+    pub(super) async fn work(self: Arc<Self>, turn: Turn) {
+        let (next, lift) = match &turn.task {
+            Task::Decide(csr) => self.decide(&turn, csr).await,
+            Task::Audit(csr) => (self.audit(&turn, csr).await, Lift::Facts),
+            Task::Announce(notice) => (self.offer_again(&turn, notice), Lift::Facts),
+            resting => (Next::Rest(resting.clone()), Lift::Facts),
+        };
+        self.change_backlog(|backlog| {
+            backlog.finish(turn, next);
+            // The Node may have changed after it was read and before anything was waiting for it.
+            if let Lift::Node(name, seen) = &lift
+                && self.nodes.has_changed(name.as_str(), *seen)
+            {
+                backlog.wake_blocked_by(name);
+            }
+        });
     }
 
-    async fn decide(&self, work: Work, csr: &CertificateSigningRequest) {
-        let uid = work.key().clone();
+    async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, Lift) {
         let started = Instant::now();
-        let decision = self.setup.approver.evaluate(csr, &self.nodes).await;
-        self.backlog.note(&uid, &decision);
-
-        if matches!(decision.verdict, Verdict::Approve | Verdict::Deny) && !self.setup.dry_run {
-            match self.write(&uid, csr, &decision).await {
-                Write::Done => {}
-                Write::Expired => return work.revisit_after(Duration::ZERO),
-                Write::Failed => return self.retry(work),
-            }
+        let decision = self.setup.approver.look_at(csr, Some(&self.nodes), turn.look).await;
+        if matches!(decision.verdict, Verdict::Approve | Verdict::Deny)
+            && !self.setup.dry_run
+            && let Err(again_at) = self.write(turn, csr, &decision).await
+        {
+            self.setup.metrics.retries.inc();
+            return (Next::At(again_at), Lift::Facts);
         }
         self.setup.metrics.decision_duration.observe(started.elapsed().as_secs_f64());
-        self.report(&uid, csr, &decision);
+        self.report(turn, csr, &decision);
+        let next = match decision.verdict {
+            Verdict::Approve | Verdict::Deny => Next::Rest(Task::Concluded),
+            Verdict::Ignore => Next::Rest(Task::Ignored),
+            Verdict::Hold => self.hold(turn, &decision),
+        };
+        (next, decision.lift)
+    }
 
-        if decision.verdict != Verdict::Hold {
-            self.backlog.update(&uid, |entry| {
-                if entry.task == Task::Decide {
-                    entry.task = Task::Wait;
-                }
-            });
-        } else if self.setup.approver.now().duration_since(backlog::created(csr)) < ABANDONED_AFTER {
-            self.retry(work);
+    fn hold(&self, turn: &Turn, decision: &Decision) -> Next {
+        self.setup.metrics.retries.inc();
+        if decision.reason == Reason::UNAVAILABLE {
+            return Next::At(self.after_failure(turn));
+        }
+        self.note(turn, |notes| notes.failing_since = None);
+        match &decision.lift {
+            Lift::Facts => Next::At(self.rounds.for_age(self.age(turn))),
+            Lift::Node(name, _) => Next::AtOrOnChange(self.rounds.resync(), name.clone()),
+            Lift::Nothing => Next::At(self.rounds.resync()),
         }
     }
 
-    async fn write(&self, uid: &Uid, csr: &CertificateSigningRequest, decision: &Decision) -> Write {
+    /// A verdict that was not written is never sent again. The error says when to judge afresh.
+    async fn write(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) -> Result<(), Instant> {
         let permit = timeout(VERDICT_LIFETIME, self.writers.acquire()).await;
-        if permit.is_err() || !self.setup.leadership.is_leading() {
-            return Write::Expired;
+        if permit.is_err() || !self.may_decide() {
+            return Err(Instant::now());
         }
         let written = if decision.verdict == Verdict::Approve {
-            self.backlog.update(uid, |entry| entry.sent = Some(csr::signed(&decision.message)));
+            self.note(turn, |notes| notes.sent = Some(csr::signed(&decision.message)));
             csr::approve(&self.setup.client, csr, &decision.message).await
         } else {
             csr::deny(&self.setup.client, csr, decision.reason, &decision.message).await
         };
-        let Err(cause) = written else { return Write::Done };
-        if cause.is_conflict() || cause.is_not_found() {
-            debug!(csr = csr.name_any(), "it changed while it was being judged");
-        } else {
-            let message = cause.to_string();
-            let held = Decision { verdict: Verdict::Hold, reason: Reason::UNAVAILABLE, message, ..decision.clone() };
-            self.report(uid, csr, &held);
-        }
-        Write::Failed
+        written.map_err(|cause| {
+            if cause.is_conflict() || cause.is_not_found() {
+                debug!(csr = csr.name_any(), "it changed while it was being judged");
+            } else {
+                let (verdict, reason, message) = (Verdict::Hold, Reason::UNAVAILABLE, cause.to_string());
+                self.report(turn, csr, &Decision { verdict, reason, message, ..decision.clone() });
+            }
+            self.after_failure(turn).max(Instant::now() + cause.retry_after())
+        })
     }
 
     /// One log line, count and Event for each reason that a CSR gets, however often it is judged.
-    fn report(&self, uid: &Uid, csr: &CertificateSigningRequest, decision: &Decision) {
-        let reason = decision.reason;
+    fn report(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) {
+        let (reason, is_hold) = (decision.reason, decision.verdict == Verdict::Hold);
+        let is_news = self.note(turn, |notes| {
+            notes.held_for = decision.node.as_ref().filter(|_| is_hold).map(Into::into);
+            let is_news = !notes.logged.contains(&reason);
+            notes.logged.extend(is_news.then_some(reason));
+            is_news
+        });
         // The watch may show our write, and drop the entry, before the write returns.
-        let is_final = decision.verdict != Verdict::Hold;
-
-        if self.backlog.update(uid, |entry| entry.logged.insert(reason)).unwrap_or(is_final) {
+        if is_news.unwrap_or(!is_hold) {
             self.setup.metrics.count(decision);
             let dry_run = self.setup.dry_run.then_some(true);
             if matches!(decision.verdict, Verdict::Deny | Verdict::Hold) {
@@ -118,37 +133,73 @@ impl Running {
             }
         }
 
-        let needs_event = !self.setup.dry_run
-            && decision.verdict != Verdict::Ignore
-            && self.backlog.update(uid, |entry| !entry.announced.contains(&reason)).unwrap_or(is_final);
-        let is_warning = decision.verdict != Verdict::Approve;
-        // An Event that finds no room is offered again at the next look.
-        if needs_event && self.events.offer(Notice::new(csr, is_warning, reason, decision.message.clone())) {
-            self.backlog.update(uid, |entry| entry.announced.insert(reason));
+        let notice = |topic: Topic| Notice::new(csr, topic, reason, decision.message.clone());
+        match decision.verdict {
+            _ if self.setup.dry_run => {}
+            Verdict::Ignore => {}
+            Verdict::Approve => _ = self.outbox.offer(&notice(Topic::Approval)),
+            Verdict::Deny => self.announce(turn, csr, notice(Topic::Denial)),
+            // One that finds no room is offered again at the next look.
+            Verdict::Hold => {
+                self.note(turn, |notes| {
+                    if !notes.announced.contains(&reason) && self.outbox.offer(&notice(Topic::Hold)) {
+                        notes.announced.push(reason);
+                    }
+                });
+            }
         }
     }
 
-    async fn audit(&self, work: Work, csr: &CertificateSigningRequest) {
+    async fn audit(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
         // Without the Node rule: the node may have registered on this very certificate.
-        let decision = self.setup.approver.review(csr, None).await;
-        if decision.reason == Reason::UNAVAILABLE && work.failures() < AUDIT_RETRIES {
-            return self.retry(work);
+        let decision = self.setup.approver.look_at(csr, None, turn.look).await;
+        let age = self.age(turn);
+        // Another approver may be quicker than the source of identity, so facts get time to arrive.
+        if decision.verdict == Verdict::Hold && decision.lift == Lift::Facts && age < YOUNG {
+            self.setup.metrics.retries.inc();
+            return Next::At(self.rounds.for_age(age));
         }
-        self.backlog.remove(work.key());
         if decision.verdict == Verdict::Approve {
-            return log_decision!(info, csr, decision, audit = true, "approved by someone else, and sound");
+            log_decision!(info, csr, decision, audit = true, "approved by someone else, and sound");
+            return Next::Forget;
         }
 
         let message = format!("approved by someone else, but {}: {}", decision.reason, decision.message);
         log_decision!(error, csr, decision, audit = true, "{message}");
         self.setup.metrics.count_violation(decision.reason);
         if !self.setup.dry_run {
-            self.events.offer(Notice::new(csr, true, Reason::new("AuditViolation"), message));
+            self.announce(turn, csr, Notice::new(csr, Topic::Violation, AUDIT_VIOLATION, message));
+        }
+        Next::Forget
+    }
+
+    /// For an Event that no later look would make again. Without room, it waits in the backlog.
+    fn announce(&self, turn: &Turn, csr: &CertificateSigningRequest, notice: Arc<Notice>) {
+        if !self.outbox.offer(&notice) {
+            let key = notice.name().into();
+            let entry = Entry::about(csr, Task::Announce(notice), turn.signer, Duration::ZERO);
+            self.change_backlog(|backlog| backlog.put(key, entry));
         }
     }
 
-    fn retry(&self, work: Work) {
-        self.setup.metrics.retries.inc();
-        work.retry();
+    fn offer_again(&self, turn: &Turn, notice: &Arc<Notice>) -> Next {
+        let age = self.age(turn);
+        if self.outbox.offer(notice) || age > EVENT_LIFETIME {
+            return Next::Forget;
+        }
+        Next::At(self.rounds.for_failure(age))
+    }
+
+    fn after_failure(&self, turn: &Turn) -> Instant {
+        let since = self.note(turn, |notes| *notes.failing_since.get_or_insert_with(Instant::now));
+        self.rounds.for_failure(since.map(|since| since.elapsed()).unwrap_or_default())
+    }
+
+    fn age(&self, turn: &Turn) -> Duration {
+        self.backlog.lock().get(&turn.key).map(Entry::age).unwrap_or_default()
+    }
+
+    fn note<T>(&self, turn: &Turn, change: impl FnOnce(&mut Notes) -> T) -> Option<T> {
+        self.backlog.lock().notes(&turn.key).map(change)
     }
 }

@@ -4,6 +4,7 @@
 pub mod api;
 mod backoff;
 mod limit;
+pub mod slim;
 mod text;
 
 pub use self::backoff::Backoff;

@@ -19,6 +19,8 @@ use crate::{DnsName, NodeName, Objection, Reason, San};
 
 /// Room for the most SANs allowed, at the length of EC2's names.
 pub(crate) const MAX_PEM_BYTES: usize = 64 * 1024;
+/// Stands for a request that is over that limit, so that it need not be kept.
+pub(crate) const OVERSIZED: &[u8] = b"(too large to keep)";
 
 const BEGIN: &[u8] = b"-----BEGIN CERTIFICATE REQUEST-----";
 const END: &[u8] = b"-----END CERTIFICATE REQUEST-----";
@@ -32,7 +34,7 @@ const MICROSOFT_EXTENSION_REQUEST: &[u8] = &[0x2b, 6, 1, 4, 1, 0x82, 0x37, 2, 1,
 
 /// The DER inside exactly one PEM block. Go skips a broken block, so nothing may hide beside it.
 pub(crate) fn unwrap_pem(pem: &[u8]) -> Result<Vec<u8>, Objection> {
-    if pem.len() > MAX_PEM_BYTES {
+    if pem.len() > MAX_PEM_BYTES || pem == OVERSIZED {
         return Err(malformed(format!("the request is over {} KiB", MAX_PEM_BYTES / 1024)));
     }
     let is_base64 = |b: &u8| b.is_ascii_alphanumeric() || b"+/=\r\n".contains(b);

@@ -5,16 +5,19 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use approver_core::csr::CertificateSigningRequest;
+use approver_core::internal::slim::SlimCsr;
 use approver_core::internal::{api, deserialize_duration, parse_duration};
 use approver_core::{ApiError, Leadership, Pattern};
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::api::{ListParams, ObjectMeta, PostParams};
+use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -176,7 +179,10 @@ impl Issuer {
         let review =
             api::call("ask who we are", reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
         let Some(us) = review.status.and_then(|status| status.user_info?.username) else { return Ok(()) };
-        for csr in api::call("list CSRs", csrs.list(&ListParams::default().labels(LABEL))).await? {
+        let mut labelled = pin!(SlimCsr::all(&self.client).labels(LABEL).list());
+        while let Some(read) = labelled.try_next().await? {
+            // Ours always parse.
+            let Ok(SlimCsr(csr)) = read else { continue };
             if csr.spec.username.as_ref() == Some(&us) && !self.in_flight().contains(&csr.name_any()) {
                 super::delete(&csrs, &csr).await?;
             }

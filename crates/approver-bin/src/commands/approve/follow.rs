@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use approver_core::csr::{self, CLIENT_SIGNER, CertificateSigningRequest};
-use approver_core::internal::api::Watch;
+use approver_core::internal::api::{Event, Watch};
+use approver_core::internal::slim::SlimCsr;
 use approver_core::{ApiError, NodeName};
-use kube::runtime::watcher::Event;
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use tokio::sync::watch;
 
 #[derive(Clone)]
@@ -19,27 +19,28 @@ pub(super) enum Seen {
 
 /// Keeps `seen` up to date. A list that is half read is never shown.
 pub(super) async fn follow(client: Client, node: &NodeName, seen: watch::Sender<Seen>) -> Infallible {
-    let mut watch = Watch::new(Api::all(client), &format!("spec.signerName={CLIENT_SIGNER}"));
+    let mut watch = Watch::new(SlimCsr::of_signer(&client, CLIENT_SIGNER));
     let mut csrs: BTreeMap<String, CertificateSigningRequest> = BTreeMap::new();
     let show = |csrs: &BTreeMap<String, CertificateSigningRequest>| {
         seen.send_replace(Seen::Requests(csrs.values().cloned().collect()));
     };
     loop {
         match watch.next().await {
-            Ok(Event::InitApply(csr) | Event::Apply(csr) | Event::Delete(csr))
+            Ok(Event::Listed(Ok(SlimCsr(csr))) | Event::Changed(Ok(SlimCsr(csr))))
                 if csr::node_name(&csr).as_ref() != Some(node) => {}
-            Ok(Event::Init) => csrs.clear(),
-            Ok(Event::InitApply(csr)) => {
-                csrs.insert(csr.name_any(), csr);
-            }
-            Ok(Event::InitDone) => show(&csrs),
-            Ok(Event::Apply(csr)) => {
+            Ok(Event::Listed(Err(unreadable)) | Event::Changed(Err(unreadable))) => eprintln!("the CSR {unreadable}"),
+            Ok(Event::Listing) => csrs.clear(),
+            Ok(Event::Listed(Ok(SlimCsr(csr)))) => _ = csrs.insert(csr.name_any(), csr),
+            Ok(Event::ListEnded) => show(&csrs),
+            Ok(Event::CurrentUntil(_)) => {}
+            Ok(Event::Changed(Ok(SlimCsr(csr)))) => {
                 csrs.insert(csr.name_any(), csr);
                 show(&csrs);
             }
-            Ok(Event::Delete(csr)) => {
-                csrs.remove(&csr.name_any());
-                show(&csrs);
+            Ok(Event::Deleted(gone)) => {
+                if csrs.remove(&gone.name).is_some() {
+                    show(&csrs);
+                }
             }
             Err(error) => {
                 seen.send_replace(Seen::Fault(error));

@@ -10,6 +10,7 @@ use approver_core::internal::{Backoff, api, parse_duration};
 use approver_core::text::{list, quote};
 use approver_core::{Approver, Decision, NodeName, Nodes, Reason, Verdict};
 use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -52,7 +53,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     if !approver.judges_clients() {
         return Err(bad_input("approve is for client certificates, which --cloud none cannot verify"));
     }
-    let client = args.policy.cluster.client().await?;
+    let client = args.policy.cluster.deciding_client().await?;
     let (sender, seen) = watch::channel(Seen::NotYet);
     let mut progress = Progress::default();
     let mut job = Job { args: &args, client: client.clone(), approver, replaced: None };
@@ -201,7 +202,8 @@ impl Job<'_> {
             _ => {}
         }
         let judged = Preconditions { uid: denied.uid(), resource_version: denied.resource_version() };
-        api::call("delete the denied CSR", csrs.delete(&name, &DeleteParams::default().preconditions(judged))).await?;
+        let deletion = Request::new(csrs.resource_url()).delete(&name, &DeleteParams::default().preconditions(judged));
+        api::send(&self.client, api::CALL_DEADLINE, "delete the denied CSR", deletion).await?;
         let copy = api::call("create the CSR again", csrs.create(&PostParams::default(), &copy)).await?;
         self.replaced = Some((copy.uid(), denied.clone()));
         csr::approve(&self.client, &copy, &decision.message).await?;

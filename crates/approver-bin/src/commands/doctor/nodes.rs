@@ -1,14 +1,11 @@
 //! What would happen to each existing Node at its next renewal and serving request.
 
-use std::collections::HashMap;
-
 use approver_aws::reason;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use approver_core::internal::api;
-use approver_core::{ApiError, Approver, NodeState, Reason, Verdict};
-use futures::{StreamExt, future, stream};
-use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, ResourceExt};
+use approver_core::internal::slim::SlimNode;
+use approver_core::{ApiError, Approver, Reason, Verdict};
+use futures::{TryStreamExt, future};
+use kube::Client;
 use rcgen::KeyPair;
 
 use super::Finding;
@@ -17,43 +14,31 @@ use crate::kubelet;
 
 /// Each Node's requests are made up with a throwaway key, judged, and never filed.
 pub(super) async fn check(client: &Client, approver: &Approver, key: &KeyPair) -> Result<Vec<Finding>, ApiError> {
-    let nodes = api::list(&Api::<Node>::all(client.clone()), |node| Existing::from(&node)).await?;
-    let states = nodes.iter().map(|node| (node.name.clone(), node.state)).collect();
-    let forecast = Forecast { approver, key, states };
-    Ok(stream::iter(&nodes).map(|node| forecast.of(node)).buffered(CONCURRENCY).concat().await)
-}
-
-struct Existing {
-    name: String,
-    state: NodeState,
-    /// What its kubelet would ask to have in a serving certificate.
-    addresses: Vec<String>,
-}
-
-impl From<&Node> for Existing {
-    fn from(node: &Node) -> Self {
-        let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-        Self { name: node.name_any(), state: node.into(), addresses: addresses.map(|it| it.address.clone()).collect() }
-    }
+    let forecast = Forecast { approver, key };
+    let findings = SlimNode::all(client).list().map_ok(async |read| Ok(forecast.of(SlimNode::from_read(read)).await));
+    findings.try_buffered(CONCURRENCY).try_concat().await
 }
 
 struct Forecast<'a> {
     approver: &'a Approver,
     key: &'a KeyPair,
-    states: HashMap<String, NodeState>,
 }
 
 impl Forecast<'_> {
-    async fn of(&self, node: &Existing) -> Vec<Finding> {
+    async fn of(&self, node: SlimNode) -> Vec<Finding> {
         if !self.approver.judges_clients() {
-            return vec![self.serving(node).await];
+            return vec![self.serving(&node).await];
         }
         let renewal = self.judge(&node.name, "renewal", CLIENT_SIGNER, Vec::new());
-        let (renewal, serving) = future::join(renewal, self.serving(node)).await;
-        vec![renewal, serving]
+        let (renewal, serving) = future::join(renewal, self.serving(&node)).await;
+        let unreadable = node.state.is_none().then(|| {
+            let message = format!("{}: its Ready condition cannot be read, so it counts as Ready", node.name);
+            Finding::warning("node", message, "check its clock, and who has written its status")
+        });
+        [renewal, serving].into_iter().chain(unreadable).collect()
     }
 
-    async fn serving(&self, Existing { name, addresses, .. }: &Existing) -> Finding {
+    async fn serving(&self, SlimNode { name, addresses, .. }: &SlimNode) -> Finding {
         if addresses.is_empty() {
             let message = format!("{name}: serving: it has no addresses, so its kubelet asks for no certificate");
             return Finding::warning("node", message, "check the cloud controller manager");
@@ -68,7 +53,8 @@ impl Forecast<'_> {
         };
         csr.spec.username = Some(format!("system:node:{node}"));
         csr.spec.groups = Some(vec!["system:nodes".to_owned()]);
-        let decision = self.approver.evaluate(&csr, &self.states).await;
+        // A renewal needs only that its own Node exists, which this one does.
+        let decision = self.approver.review(&csr, None).await;
         let message = format!("{node}: {what}: {} {}: {}", decision.verdict, decision.reason, decision.message);
         match decision.verdict {
             Verdict::Approve | Verdict::Ignore => Finding::ok("node", message),

@@ -9,12 +9,15 @@ use anyhow::{Context, Result, bail};
 use approver_aws::{ClusterId, Region};
 use approver_core::NodeName;
 use approver_core::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, State};
+use approver_core::internal::api::Objects;
 use approver_core::internal::{Backoff, api, causes, parse_duration};
 use approver_core::text::printable;
 use aws_config::{SdkConfig, imds};
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::Event;
-use kube::api::{ListParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::store::Store;
@@ -112,6 +115,20 @@ async fn name_from_metadata() -> Result<NodeName> {
     }
 }
 
+/// What is read of an Event.
+#[derive(Deserialize)]
+struct Told {
+    metadata: Created,
+    reason: String,
+    message: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Created {
+    creation_timestamp: jiff::Timestamp,
+}
+
 struct Joiner<'a> {
     args: &'a Args,
     client: Client,
@@ -160,14 +177,17 @@ impl Joiner<'_> {
 
     /// A bootstrap token can rarely read Events.
     async fn explain_hold(&self, name: &str) -> String {
-        let events = Api::<Event>::namespaced(self.client.clone(), "default");
-        let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
-        let events = api::call("read Events", events.list(&about)).await;
-        match events.into_iter().flatten().max_by_key(Event::creation_timestamp) {
-            Some(Event { reason: Some(reason), message: Some(message), .. }) => {
+        let events = Objects::<Told>::of(Api::<Event>::namespaced(self.client.clone(), "default"));
+        let readable =
+            events.fields(&format!("involvedObject.name={name}")).list().filter_map(async |it| it.ok()?.ok());
+        let later = async |last: Option<Told>, next: Told| {
+            last.into_iter().chain([next]).max_by_key(|it| it.metadata.creation_timestamp)
+        };
+        match readable.fold(None, later).await {
+            Some(Told { reason, message, .. }) => {
                 format!("{name} is held: {}", printable(&format!("{reason}: {message}"), 1000))
             }
-            _ => format!(
+            None => format!(
                 "{name} is pending; an admin can see why with \
                  `kubectl get csr {name} -o yaml | kube-approver check --config FILE -`"
             ),

@@ -1,28 +1,27 @@
-//! Calls and watches on the API server, each with a deadline and an error that a person can read.
+//! Calls, lists and watches on the API server, each with a deadline and an error that a person can read.
 
-use std::fmt::{self, Debug};
+mod list_body;
+mod objects;
+mod watch;
+
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use kube::api::ListParams;
-use kube::runtime::watcher;
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, timeout};
+use http::header::RETRY_AFTER;
+use kube::Client;
+use kube::client::Body;
+use kube::core::Status;
+use tokio::time::timeout;
 
-use super::{Backoff, causes};
+pub use self::objects::{Identity, Objects, Read, Unreadable};
+pub use self::watch::{Event, SILENCE_LIMIT, Sight, Watch};
+use super::causes;
 use crate::Unavailable;
 use crate::text::printable;
 
 /// kube's client has no read timeout, and retries some errors by itself.
-const CALL_DEADLINE: Duration = Duration::from_secs(10);
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
-/// A page is held both as text and parsed, so this sets the peak memory of a list.
-const PAGE_SIZE: u32 = 250;
-/// Also how long a dead connection can pass for a quiet one.
-const WATCH_SECONDS: u32 = 60;
-const RELIST: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
+/// No answer may put a retry off for longer.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 /// A call to the API server that failed. When RBAC refused it, the message names the missing right.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -31,11 +30,16 @@ pub struct ApiError {
     action: String,
     status: Option<u16>,
     cause: String,
+    retry_after: Duration,
 }
 
 impl ApiError {
     pub(crate) fn new(action: &str, status: Option<u16>, cause: &str) -> Self {
-        Self { action: action.to_owned(), status, cause: printable(cause, 600) }
+        let cause = match status {
+            Some(429) => &format!("the API server is throttling us: {cause}"),
+            _ => cause,
+        };
+        Self { action: action.to_owned(), status, cause: printable(cause, 600), retry_after: Duration::ZERO }
     }
 
     fn from_kube(action: &str, error: &kube::Error) -> Self {
@@ -59,6 +63,16 @@ impl ApiError {
     pub fn is_refusal(&self) -> bool {
         matches!(self.status, Some(400 | 401 | 403 | 413 | 422))
     }
+
+    /// The server refused what was sent, whoever had sent it.
+    pub(crate) fn is_invalid(&self) -> bool {
+        matches!(self.status, Some(400 | 413 | 422))
+    }
+
+    /// How long the server asked us to wait, which is nothing if it did not.
+    pub(crate) fn retry_after(&self) -> Duration {
+        self.retry_after
+    }
 }
 
 impl From<ApiError> for Unavailable {
@@ -69,98 +83,45 @@ impl From<ApiError> for Unavailable {
 
 /// Awaits one call for at most 10 s. `action` completes the sentence "could not …".
 pub async fn call<T>(action: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    match timeout(CALL_DEADLINE, call).await {
-        Ok(result) => result.map_err(|error| ApiError::from_kube(action, &error)),
-        Err(_) => Err(too_slow(action, CALL_DEADLINE)),
-    }
+    call_within(CALL_DEADLINE, action, call).await
 }
 
-/// Lists every object, a page at a time, keeping what `keep` makes of each.
-pub async fn list<K, T>(api: &Api<K>, mut keep: impl FnMut(K) -> T) -> Result<Vec<T>, ApiError>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
-    loop {
-        let page = call(&format!("list {}", K::plural(&())), api.list(&params)).await?;
-        kept.extend(page.items.into_iter().map(&mut keep));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(kept);
-        }
+async fn call_within<T>(
+    deadline: Duration,
+    action: &str,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ApiError> {
+    let result = timeout(deadline, call).await.map_err(|_| too_slow(action, deadline))?;
+    result.map_err(|error| ApiError::from_kube(action, &error))
+}
+
+/// Makes a write whose answer is not needed, and does not parse it: the write has been made even if
+/// the object that comes back cannot be read.
+pub async fn send(
+    client: &Client,
+    deadline: Duration,
+    action: &str,
+    request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+) -> Result<(), ApiError> {
+    let exchange = async {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
+        Ok((head, body.collect_bytes().await?))
+    };
+    // Boxed, or each of the hundreds of tasks that may come to write would carry this large future.
+    let (head, body) = call_within(deadline, action, Box::pin(exchange)).await?;
+    if head.status.is_success() {
+        return Ok(());
     }
+    let cause = serde_json::from_slice::<Status>(&body)
+        .map_or_else(|_| String::from_utf8_lossy(&body).trim().to_owned(), |status| status.message);
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Err(ApiError {
+        retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(MAX_RETRY_AFTER),
+        ..ApiError::new(action, Some(head.status.as_u16()), &cause)
+    })
 }
 
 fn too_slow(action: &str, deadline: Duration) -> ApiError {
     ApiError::new(action, None, &format!("the API server gave no answer in {} s", deadline.as_secs()))
-}
-
-/// A paged list and then a watch, started over whenever either fails.
-///
-/// kube's watcher resumes in silence, so its user cannot tell when an outage ends. Here every
-/// error is followed by a new list, and [`watcher::Event::InitDone`] means "current again".
-pub struct Watch<K> {
-    api: Api<K>,
-    config: watcher::Config,
-    events: Option<BoxStream<'static, watcher::Result<watcher::Event<K>>>>,
-    synced_at: Option<Instant>,
-    failures: u32,
-}
-
-impl<K> Debug for Watch<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watch").field("config", &self.config).finish_non_exhaustive()
-    }
-}
-
-impl<K> Watch<K>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    /// Watches the objects that match a field selector, which may be empty.
-    pub fn new(api: Api<K>, fields: &str) -> Self {
-        let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
-        config.field_selector = Some(fields.to_owned()).filter(|fields| !fields.is_empty());
-        Self { api, config, events: None, synced_at: None, failures: 0 }
-    }
-
-    /// The next event. After an error, call it again: it backs off by itself.
-    pub async fn next(&mut self) -> Result<watcher::Event<K>, ApiError> {
-        if self.events.is_none() && self.failures > 0 {
-            sleep(RELIST.delay(self.failures - 1)).await;
-        }
-        let result = self.read().await;
-        match result {
-            Ok(watcher::Event::InitDone) => self.synced_at = Some(Instant::now()),
-            Ok(_) => {}
-            Err(_) => {
-                // A list that works followed by a watch that does not must still back off.
-                let was_healthy = self.synced_at.take().is_some_and(|at| at.elapsed() > CALL_DEADLINE);
-                self.failures = if was_healthy { 1 } else { self.failures.saturating_add(1) };
-                self.events = None;
-            }
-        }
-        result
-    }
-
-    async fn read(&mut self) -> Result<watcher::Event<K>, ApiError> {
-        let action = || format!("watch {}", K::plural(&()));
-        let events = self.events.get_or_insert_with(|| watcher(self.api.clone(), self.config.clone()).boxed());
-        let event = match self.synced_at {
-            Some(_) => events.next().await,
-            None => timeout(PAGE_DEADLINE, events.next()).await.map_err(|_| too_slow(&action(), PAGE_DEADLINE))?,
-        };
-        match event.ok_or_else(|| ApiError::new(&action(), None, "the watch ended"))? {
-            Ok(event) => Ok(event),
-            Err(
-                watcher::Error::InitialListFailed(error)
-                | watcher::Error::WatchStartFailed(error)
-                | watcher::Error::WatchFailed(error),
-            ) => Err(ApiError::from_kube(&action(), &error)),
-            Err(watcher::Error::WatchError(status)) => {
-                Err(ApiError::new(&action(), Some(status.code), &status.message))
-            }
-            Err(other) => Err(ApiError::new(&action(), None, &other.to_string())),
-        }
-    }
 }

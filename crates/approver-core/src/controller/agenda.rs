@@ -1,0 +1,206 @@
+//! Whose turn it is. Plain data: the time is passed in, and nothing here waits.
+//!
+//! First looks and rounds have a lane each. A lane serves its requesters in turn, so however many
+//! requests one of them has, another's next request is behind only one.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::Look;
+
+/// A CSR's uid, so that one re-created under an old name shares nothing with the old one.
+pub(super) type Key = Arc<str>;
+
+/// Stands for a username with its groups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Requester(pub(super) u64);
+
+/// The requester, a rank within its requests of which the lowest goes first, and arrival.
+type Order = (Requester, i64, u64);
+
+#[derive(Default)]
+struct Lane {
+    due: BTreeMap<Order, Key>,
+    last_served: Requester,
+}
+
+impl Lane {
+    fn pop(&mut self) -> Option<Key> {
+        let after = (self.last_served, i64::MAX, u64::MAX);
+        let (&order, _) = self.due.range(after..).next().or(self.due.first_key_value())?;
+        self.last_served = order.0;
+        self.due.remove(&order)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Due(Look, Order),
+    Later((Instant, u64)),
+    /// What is asked for meanwhile waits until the work is finished.
+    Working(Meanwhile),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Meanwhile {
+    Nothing,
+    Woken,
+    Changed(i64),
+    Removed,
+}
+
+#[derive(Default)]
+pub(super) struct Agenda {
+    /// Every key that is due, waits for a round or is in work, and no other.
+    places: HashMap<Key, (Requester, Place)>,
+    first: Lane,
+    again: Lane,
+    later: BTreeMap<(Instant, u64), Key>,
+    arrivals: u64,
+}
+
+impl Agenda {
+    /// Asks for a first look at a key that is new or has changed. A requester's newest goes first, so
+    /// that a pile of old requests on a shared token does not keep a new node waiting.
+    pub(super) fn add(&mut self, key: Key, requester: Requester, created: i64) {
+        if let Some((_, Place::Working(meanwhile))) = self.places.get_mut(&key) {
+            *meanwhile = Meanwhile::Changed(created);
+        } else {
+            self.remove(&key);
+            self.make_due(key, requester, Look::First, created.saturating_neg());
+        }
+    }
+
+    /// Cuts short a key's wait for its round.
+    pub(super) fn wake(&mut self, key: &Key) {
+        match self.places.get_mut(key) {
+            Some((_, Place::Working(meanwhile @ Meanwhile::Nothing))) => *meanwhile = Meanwhile::Woken,
+            Some(&mut (requester, Place::Later(when))) => {
+                self.later.remove(&when);
+                self.make_due(key.clone(), requester, Look::Again, 0);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) {
+        match self.places.get_mut(key) {
+            Some((_, Place::Working(meanwhile))) => return *meanwhile = Meanwhile::Removed,
+            Some(&mut (_, Place::Due(look, order))) => self.lane(look).due.remove(&order),
+            Some((_, Place::Later(when))) => self.later.remove(when),
+            None => return,
+        };
+        self.places.remove(key);
+    }
+
+    /// Makes due the keys whose round has come, and says when the next round is.
+    pub(super) fn advance(&mut self, now: Instant) -> Option<Instant> {
+        while let Some(next) = self.later.first_entry() {
+            let (at, _) = *next.key();
+            if at > now {
+                return Some(at);
+            }
+            let key = next.remove();
+            if let Some(&(requester, _)) = self.places.get(&key) {
+                self.make_due(key, requester, Look::Again, 0);
+            }
+        }
+        None
+    }
+
+    /// Hands out the next key of a lane. It is not handed out again before it is finished.
+    pub(super) fn start(&mut self, look: Look) -> Option<Key> {
+        let key = self.lane(look).pop()?;
+        self.places.get_mut(&key)?.1 = Place::Working(Meanwhile::Nothing);
+        Some(key)
+    }
+
+    /// Ends the work on a key, which comes back in the round at `again_at`, if at all.
+    pub(super) fn finish(&mut self, key: Key, again_at: Option<Instant>) {
+        let Some((requester, Place::Working(meanwhile))) = self.places.remove(&key) else { return };
+        match (meanwhile, again_at) {
+            (Meanwhile::Changed(created), _) => self.add(key, requester, created),
+            (Meanwhile::Removed, _) | (_, None) => {}
+            (Meanwhile::Woken, Some(_)) => self.make_due(key, requester, Look::Again, 0),
+            (Meanwhile::Nothing, Some(at)) => {
+                let when = (at, self.arrive());
+                self.later.insert(when, key.clone());
+                self.places.insert(key, (requester, Place::Later(when)));
+            }
+        }
+    }
+
+    pub(super) fn due(&self) -> usize {
+        self.first.due.len() + self.again.due.len()
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.places.is_empty() && self.later.is_empty() && self.due() == 0
+    }
+
+    fn make_due(&mut self, key: Key, requester: Requester, look: Look, rank: i64) {
+        let order = (requester, rank, self.arrive());
+        self.lane(look).due.insert(order, key.clone());
+        self.places.insert(key, (requester, Place::Due(look, order)));
+    }
+
+    fn lane(&mut self, look: Look) -> &mut Lane {
+        match look {
+            Look::First => &mut self.first,
+            Look::Again => &mut self.again,
+        }
+    }
+
+    fn arrive(&mut self) -> u64 {
+        self.arrivals += 1;
+        self.arrivals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn drain(agenda: &mut Agenda, look: Look) -> String {
+        std::iter::from_fn(|| agenda.start(look)).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn requesters_take_turns_each_with_its_newest_request_and_then_its_longest_waiting() {
+        let (mut agenda, now) = (Agenda::default(), Instant::now());
+        for (key, requester, created) in [("a1", 1, 1), ("a2", 1, 2), ("a3", 1, 3), ("b1", 2, 1)] {
+            agenda.add(key.into(), Requester(requester), created);
+        }
+        assert_eq!(drain(&mut agenda, Look::First), "a3 b1 a2 a1");
+
+        for key in ["a1", "a2", "a3", "b1"] {
+            agenda.finish(key.into(), Some(now + Duration::from_secs(1)));
+        }
+        assert_eq!((agenda.advance(now), agenda.due()), (Some(now + Duration::from_secs(1)), 0));
+        agenda.advance(now + Duration::from_secs(1));
+        assert_eq!(drain(&mut agenda, Look::Again), "a1 b1 a2 a3");
+    }
+
+    #[test]
+    fn what_happens_to_a_key_in_work_takes_effect_when_it_is_finished() {
+        let (mut agenda, far) = (Agenda::default(), Instant::now() + Duration::from_secs(99));
+        let keys = ["changed", "woken", "removed"].map(Key::from);
+        keys.iter().for_each(|key| agenda.add(key.clone(), Requester(1), 0));
+        drain(&mut agenda, Look::First);
+
+        agenda.add(keys[0].clone(), Requester(1), 0);
+        agenda.remove(&keys[2]);
+        keys.iter().for_each(|key| agenda.wake(key));
+        assert_eq!(agenda.due(), 0);
+
+        keys.iter().for_each(|key| agenda.finish(key.clone(), Some(far)));
+        assert_eq!([Look::First, Look::Again].map(|look| drain(&mut agenda, look)), ["changed", "woken"]);
+        keys.iter().for_each(|key| agenda.finish(key.clone(), None));
+        assert!(agenda.is_empty());
+    }
+}

@@ -1,0 +1,56 @@
+//! When a held request is looked at again.
+//!
+//! Rounds fall on multiples of their period, counted from one start, and each period divides the
+//! longer ones. So requests of any age are due together, and share their verifier's calls.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// How long a hold counts as the normal start of a join.
+pub(super) const YOUNG: Duration = Duration::from_mins(1);
+/// Kubelets replace a pending CSR after this time, so nobody is waiting for an older one.
+pub(super) const WANTED: Duration = Duration::from_mins(15);
+/// Every hold gets a look this often, whatever it waits for.
+pub(super) const RESYNC: Duration = Duration::from_mins(3);
+/// The longest that the end of an outage goes unnoticed.
+const IN_AN_OUTAGE: Duration = Duration::from_secs(20);
+
+/// Under each age, the time between looks. `kubeadm join` gives up after 5 minutes.
+const PERIODS: [(Duration, Duration); 4] = [
+    (Duration::from_secs(15), Duration::from_secs(1)),
+    (YOUNG, Duration::from_secs(2)),
+    (Duration::from_mins(5), Duration::from_secs(20)),
+    (WANTED, Duration::from_mins(1)),
+];
+
+pub(super) struct Rounds(Instant);
+
+impl Rounds {
+    pub(super) fn starting_now() -> Self {
+        Self(Instant::now())
+    }
+
+    /// The next round for something that has waited so long for a fact.
+    pub(super) fn for_age(&self, age: Duration) -> Instant {
+        self.next(period(age))
+    }
+
+    /// The same for something that has been failing so long.
+    pub(super) fn for_failure(&self, age: Duration) -> Instant {
+        self.next(period(age).min(IN_AN_OUTAGE))
+    }
+
+    pub(super) fn resync(&self) -> Instant {
+        self.next(RESYNC)
+    }
+
+    fn next(&self, period: Duration) -> Instant {
+        let period = period.as_secs();
+        self.0 + Duration::from_secs((self.0.elapsed().as_secs() / period + 1) * period)
+    }
+}
+
+fn period(age: Duration) -> Duration {
+    PERIODS.into_iter().find(|(under, _)| age < *under).map_or(RESYNC, |(_, period)| period)
+}

@@ -1,0 +1,173 @@
+//! Reads the objects of one resource, each alone, and only for the fields that its reader names.
+
+use std::fmt;
+use std::io;
+use std::marker::PhantomData;
+
+use futures::{Stream, stream};
+use kube::api::{GetParams, ListParams, WatchParams};
+use kube::core::Request;
+use kube::{Api, Client, Resource};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::list_body::{Body, ListBody};
+use super::watch::{SILENCE_LIMIT, WATCH_SECONDS};
+use super::{ApiError, CALL_DEADLINE, call, call_within};
+use crate::internal::causes;
+use crate::text::{printable, quote};
+
+/// Bounds what the API server has to hold for one answer.
+const PAGE_SIZE: u32 = 250;
+
+/// One object, or why it could not be read. That is no reason to leave the others unread.
+pub type Read<T> = Result<T, Unreadable>;
+
+/// An object that does not parse.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{} cannot be read: {cause}", quote(&identity.name))]
+pub struct Unreadable {
+    /// Which one it is.
+    pub identity: Identity,
+    cause: String,
+}
+
+/// The part of an object that the API server writes, and that always parses.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    /// Its name.
+    pub name: String,
+    /// Its uid.
+    pub uid: String,
+    /// Its version.
+    pub resource_version: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Header {
+    #[serde(default)]
+    pub(super) metadata: Identity,
+}
+
+impl Header {
+    pub(super) fn unreadable(self, cause: &serde_json::Error) -> Unreadable {
+        Unreadable { identity: self.metadata, cause: printable(&cause.to_string(), 200) }
+    }
+}
+
+/// The objects of one resource, read as `T`.
+pub struct Objects<T> {
+    client: Client,
+    request: Request,
+    plural: String,
+    selection: ListParams,
+    read_as: PhantomData<fn() -> T>,
+}
+
+impl<T> fmt::Debug for Objects<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Objects").field("request", &self.request).field("selection", &self.selection).finish()
+    }
+}
+
+impl<T: DeserializeOwned> Objects<T> {
+    /// All that `api` reaches.
+    pub fn of<K: Resource<DynamicType = ()>>(api: Api<K>) -> Self {
+        Self {
+            request: Request::new(api.resource_url()),
+            client: api.into_client(),
+            plural: K::plural(&()).into_owned(),
+            selection: ListParams::default().limit(PAGE_SIZE),
+            read_as: PhantomData,
+        }
+    }
+
+    /// Only those that match a field selector.
+    #[must_use]
+    pub fn fields(self, selector: &str) -> Self {
+        Self { selection: self.selection.fields(selector), ..self }
+    }
+
+    /// Only those that match a label selector.
+    #[must_use]
+    pub fn labels(self, selector: &str) -> Self {
+        Self { selection: self.selection.labels(selector), ..self }
+    }
+
+    /// The one with this name, if it exists.
+    pub async fn get(&self, name: &str) -> Result<Option<Read<T>>, ApiError> {
+        let action = format!("read one of the {}", self.plural);
+        let request = self.request.get(name, &GetParams::default()).map_err(kube::Error::BuildRequest);
+        match call(&action, async { self.client.request_text(request?).await }).await {
+            Ok(text) => read(&text).map(|(_, object)| Some(object)).map_err(|error| failed(&action, &error.into())),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Every one, as it arrives. An error ends the stream.
+    pub fn list(self) -> impl Stream<Item = Result<Read<T>, ApiError>> {
+        stream::try_unfold((self, Pages::default()), async |(objects, mut pages)| {
+            Ok(pages.next(&objects).await?.map(|object| (object, (objects, pages))))
+        })
+    }
+
+    pub(super) fn action(&self, verb: &str) -> String {
+        format!("{verb} {}", self.plural)
+    }
+
+    pub(super) async fn open_watch(&self, version: &str) -> Result<Body, ApiError> {
+        let ListParams { field_selector, label_selector, .. } = self.selection.clone();
+        let params = WatchParams { field_selector, label_selector, ..Default::default() }.timeout(WATCH_SECONDS);
+        call_within(CALL_DEADLINE, &self.action("watch"), self.open(self.request.watch(&params, version))).await
+    }
+
+    async fn open_page(&self, token: &str) -> Result<ListBody, ApiError> {
+        let mut params = self.selection.clone();
+        params.continue_token = Some(token.to_owned()).filter(|token| !token.is_empty());
+        call_within(SILENCE_LIMIT, &self.action("list"), self.open(self.request.list(&params))).await.map(ListBody::new)
+    }
+
+    async fn open(&self, request: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> kube::Result<Body> {
+        Ok(Box::pin(self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?))
+    }
+}
+
+/// How far a list has come.
+#[derive(Default)]
+pub(super) struct Pages {
+    page: Option<ListBody>,
+    token: String,
+    /// The version to watch from, once the list has ended.
+    pub(super) version: String,
+}
+
+impl Pages {
+    pub(super) async fn next<T: DeserializeOwned>(&mut self, of: &Objects<T>) -> Result<Option<Read<T>>, ApiError> {
+        loop {
+            let page = match &mut self.page {
+                Some(page) => page,
+                None => self.page.insert(of.open_page(&self.token).await?),
+            };
+            if let Some(object) = page.next().await.map_err(|error| failed(&of.action("list"), &error))? {
+                return Ok(Some(object));
+            }
+            let meta = std::mem::take(&mut page.meta);
+            (self.page, self.token, self.version) = (None, meta.r#continue, meta.resource_version);
+            if self.token.is_empty() {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+/// Fails only if `text` is not an object at all.
+pub(super) fn read<T: DeserializeOwned>(text: &str) -> serde_json::Result<(Identity, Read<T>)> {
+    let header: Header = serde_json::from_str(text)?;
+    Ok((header.metadata.clone(), serde_json::from_str(text).map_err(|cause| header.unreadable(&cause))))
+}
+
+pub(super) fn failed(action: &str, cause: &io::Error) -> ApiError {
+    ApiError::new(action, None, &causes(cause))
+}
