@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use approver_core::{NodeName, Unavailable, async_trait};
+use approver_core::{Look, NodeName, Unavailable, async_trait};
 
 use crate::{Attestation, Caller, Instance, InstanceId};
 
@@ -54,6 +54,16 @@ pub trait Inventory: Send + Sync {
     /// a partial answer would look like an instance that is in no group.
     async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable>;
 
+    /// The same as [`find`](Self::find), for an inventory that serves first looks ahead of rounds.
+    async fn find_in(
+        &self,
+        _look: Look,
+        query: &Query,
+        freshness: Freshness,
+    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
+        self.find(query, freshness).await
+    }
+
     /// Asks STS who signed an attestation. By default there is no STS to ask.
     async fn caller(&self, _attestation: &Attestation) -> Result<Caller, Unavailable> {
         Err(no_sts())
@@ -68,6 +78,15 @@ pub(crate) fn no_sts() -> Unavailable {
 impl<I: Inventory + ?Sized> Inventory for Arc<I> {
     async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
         (**self).find(query, freshness).await
+    }
+
+    async fn find_in(
+        &self,
+        look: Look,
+        query: &Query,
+        freshness: Freshness,
+    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
+        (**self).find_in(look, query, freshness).await
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

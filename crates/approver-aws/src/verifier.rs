@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use approver_core::text::quote;
-use approver_core::{Answer, Context, Machine, Objection, Request, Unavailable, Verifier, async_trait};
+use approver_core::{Answer, Context, Look, Machine, Objection, Request, Unavailable, Verifier, async_trait};
 
 use crate::rules::names::{self, Names};
 use crate::rules::requester::{Claims, Proof};
@@ -80,7 +80,7 @@ impl AwsVerifier {
         claims: &Claims,
         context: &Context<'_>,
     ) -> Result<Answer, Unavailable> {
-        let instance = match self.locate(freshness, request, claims).await? {
+        let instance = match self.locate(context.look(), freshness, request, claims).await? {
             Ok(instance) => instance,
             Err(objection) => return Ok(objection.into()),
         };
@@ -116,18 +116,19 @@ impl AwsVerifier {
     /// Finds the instance by id whenever the requester carries one, and otherwise by node name.
     async fn locate(
         &self,
+        look: Look,
         freshness: Freshness,
         request: &Request,
         claims: &Claims,
     ) -> Result<Result<Arc<Instance>, Objection>, Unavailable> {
         let (policy, node) = (&self.policy, request.node());
         let by_name = async || {
-            let found = self.inventory.find(&names::query(node, policy), freshness).await?;
+            let found = self.inventory.find_in(look, &names::query(node, policy), freshness).await?;
             Ok::<_, Unavailable>(admission::select_by_name(&found, node, policy))
         };
         let Some(id) = claims.instance() else { return by_name().await };
 
-        let found = self.inventory.find(&Query::Id(id.clone()), freshness).await?;
+        let found = self.inventory.find_in(look, &Query::Id(id.clone()), freshness).await?;
         let selected = admission::select_by_id(&found, id, policy);
         match &selected {
             // Nothing makes a tag's value unique, so the instance must also be the one of that name.

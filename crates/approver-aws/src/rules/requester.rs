@@ -41,8 +41,9 @@ impl fmt::Display for Proof {
     }
 }
 
+/// A request's requester and proof never change.
 pub(crate) fn not_proven(message: impl AsRef<str>) -> Objection {
-    Objection::hold(Reason::REQUESTER_NOT_PROVEN, message)
+    Objection::hold(Reason::REQUESTER_NOT_PROVEN, message).lasting()
 }
 
 /// Everything that a requester's identity says about an instance. All of it must be true.
@@ -106,10 +107,17 @@ impl Claims {
         }
         let id = &instance.id;
         if !policy.entries_for(instance).any(|entry| entry.allow_shared_token) {
-            return Err(not_proven(format!(
+            let message = format!(
                 "a shared bootstrap token does not show that {id} is asking; run `kube-approver join` on the node, \
                  give it a token in the group {INSTANCE_GROUP_PREFIX}{id}, or set allowSharedToken for its group"
-            )));
+            );
+            // The instance may yet show in a group that takes shared tokens.
+            let may_change = policy.allow.iter().any(|entry| entry.allow_shared_token);
+            return Err(if may_change {
+                Objection::hold(Reason::REQUESTER_NOT_PROVEN, message)
+            } else {
+                not_proven(message)
+            });
         }
         let window = policy.launch_window;
         let window_signed = SignedDuration::try_from(window).unwrap_or(SignedDuration::MAX);

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::Tags;
 use super::batcher::Fetch;
 use super::cache::Dated;
+use super::failure::WholeAnswers;
 use super::metrics::Metrics;
 use super::rosters::Rosters;
 use super::service::{Budget, Operation, Service, Turn};
@@ -32,8 +33,9 @@ pub(super) struct AutoScaling {
 
 impl AutoScaling {
     pub(super) fn new(config: &SdkConfig, metrics: Metrics) -> Self {
+        let config = aws_sdk_autoscaling::config::Builder::from(config).interceptor(WholeAnswers);
         Self {
-            client: aws_sdk_autoscaling::Client::new(config),
+            client: aws_sdk_autoscaling::Client::from_conf(config.build()),
             service: Service::new(&Budget::DESCRIBE, metrics),
             rosters: Rosters::default(),
         }
@@ -67,7 +69,7 @@ impl AutoScaling {
     /// The tags of the named groups, or of every group.
     pub(super) async fn groups(
         &self,
-        turn: Turn,
+        mut turn: Turn,
         names: Option<&[String]>,
     ) -> Result<HashMap<String, Tags>, Unavailable> {
         let request = self.client.describe_auto_scaling_groups().include_instances(false).max_records(100);
@@ -78,7 +80,8 @@ impl AutoScaling {
             found.extend(page.auto_scaling_groups().iter().filter_map(read_group));
             page.next_token
         };
-        self.service.pages(turn, DESCRIBE_GROUPS, send, read).await?;
+        let listed = self.service.pages(&mut turn, DESCRIBE_GROUPS, send, read).await;
+        listed.map_err(|failure| failure.explain(DESCRIBE_GROUPS))?;
         Ok(found)
     }
 }
@@ -101,15 +104,16 @@ pub(super) struct Members(pub(super) Arc<AutoScaling>);
 impl Fetch for Members {
     type Key = InstanceId;
     type Value = Membership;
-    type Turn = Turn;
 
-    const MAX_KEYS: usize = MAX_KEYS;
-
-    async fn turn(&self) -> Turn {
-        self.0.service.turn().await
+    fn service(&self) -> &Service {
+        &self.0.service
     }
 
-    async fn fetch(&self, turn: Turn, ids: &[InstanceId]) -> Result<HashMap<InstanceId, Membership>, Unavailable> {
+    fn max_keys(&self) -> usize {
+        MAX_KEYS
+    }
+
+    async fn fetch(&self, mut turn: Turn, ids: &[InstanceId]) -> Result<HashMap<InstanceId, Membership>, Unavailable> {
         let is_backlog = turn.was_limited && ids.len() == MAX_KEYS;
         let ids = ids.iter().map(ToString::to_string).collect();
         let request = self.0.client.describe_auto_scaling_instances().set_instance_ids(Some(ids));
@@ -119,7 +123,8 @@ impl Fetch for Members {
             found.extend(page.auto_scaling_instances().iter().filter_map(read_member));
             page.next_token
         };
-        self.0.service.pages(turn, DESCRIBE_MEMBERS, send, read).await?;
+        let listed = self.0.service.pages(&mut turn, DESCRIBE_MEMBERS, send, read).await;
+        listed.map_err(|failure| failure.explain(DESCRIBE_MEMBERS))?;
         if is_backlog {
             self.0.read_ahead(&found);
         }
@@ -137,12 +142,13 @@ pub(super) struct GroupTags {
 impl Fetch for GroupTags {
     type Key = String;
     type Value = Tags;
-    type Turn = Turn;
 
-    const MAX_KEYS: usize = MAX_KEYS;
+    fn service(&self) -> &Service {
+        &self.autoscaling.service
+    }
 
-    async fn turn(&self) -> Turn {
-        self.autoscaling.service.turn().await
+    fn max_keys(&self) -> usize {
+        MAX_KEYS
     }
 
     async fn fetch(&self, turn: Turn, names: &[String]) -> Result<HashMap<String, Tags>, Unavailable> {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::Freshness;
 
-/// Several seconds of the fastest scale-up.
+/// In entries of the lightest kind: several seconds of the fastest scale-up, and about 8 MiB.
 const CAPACITY: u64 = 2048;
 
 #[derive(Clone)]
@@ -23,9 +23,12 @@ pub(super) struct Cache<K, V> {
 }
 
 impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
-    pub(super) fn new(max_age: Duration) -> Self {
-        let builder = moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
-        Self { entries: builder.max_capacity(CAPACITY).time_to_live(max_age).build(), max_age }
+    /// `weigh` says how many of the lightest entries a value counts as.
+    pub(super) fn new(max_age: Duration, weigh: fn(&V) -> usize) -> Self {
+        let entries = moka::sync::Cache::builder()
+            .eviction_policy(moka::policy::EvictionPolicy::lru())
+            .weigher(move |_, entry: &Dated<V>| weigh(&entry.value).try_into().unwrap_or(u32::MAX));
+        Self { entries: entries.max_capacity(CAPACITY).time_to_live(max_age).build(), max_age }
     }
 
     pub(super) fn get(&self, key: &K, freshness: Freshness) -> Option<Dated<V>> {
@@ -47,7 +50,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_entry_ages_from_its_reading_and_never_serves_a_denial() {
-        let (cache, read_at) = (Cache::new(Duration::from_secs(10)), Instant::now());
+        let (cache, read_at) = (Cache::new(Duration::from_secs(10), |_| 1), Instant::now());
         tokio::time::advance(Duration::from_secs(9)).await;
         cache.insert("key", Dated { value: 1, read_at });
         assert!(cache.get(&"key", Freshness::Recent).is_some());

@@ -1,35 +1,96 @@
 //! `DescribeInstances`, by filter: one unknown id in an id list would fail the whole call.
+//!
+//! While a zone is disrupted, a call that names no ids can fail where one that does still works. So
+//! when the filter for ids fails, the list is tried after all.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use approver_core::{DnsName, San, Unavailable};
 use aws_config::SdkConfig;
 use aws_sdk_ec2::operation::describe_instances::DescribeInstancesOutput;
+use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
 use aws_sdk_ec2::types::{self, Filter};
 use jiff::Timestamp;
 
 use super::batcher::Fetch;
+use super::failure::{Failure, WholeAnswers};
 use super::metrics::Metrics;
 use super::service::{Budget, Operation, Service, Turn};
 use crate::instance::{is_attached, sans};
-use crate::{Instance, Query};
+use crate::{Instance, InstanceId, Query};
 
 const DESCRIBE_INSTANCES: Operation = Operation { service: "ec2", name: "DescribeInstances" };
+
+/// A call takes 200 filter values, but the parsed answers are most of a burst's memory, and 100 at the
+/// rate limit is still more than an API server approves.
+const MAX_KEYS: usize = 100;
+/// For the first calls, while nothing is known of how large the instances are.
+const FIRST_KEYS: usize = 50;
+/// About how many names and addresses one answer should hold. The largest instances have thousands.
+const SANS_IN_AN_ANSWER: usize = 24_000;
+
+type Listed = BTreeMap<InstanceId, Instance>;
 
 pub(super) struct Ec2 {
     client: aws_sdk_ec2::Client,
     service: Service,
     wanted_tags: BTreeSet<String>,
+    /// How many instances to ask for at once, going by the size of the last ones.
+    max_keys: AtomicUsize,
 }
 
 impl Ec2 {
     pub(super) fn new(config: &SdkConfig, wanted_tags: BTreeSet<String>, metrics: Metrics) -> Self {
+        let config = aws_sdk_ec2::config::Builder::from(config).interceptor(WholeAnswers);
         Self {
-            client: aws_sdk_ec2::Client::new(config),
+            client: aws_sdk_ec2::Client::from_conf(config.build()),
             service: Service::new(&Budget::DESCRIBE, metrics),
             wanted_tags,
+            max_keys: AtomicUsize::new(FIRST_KEYS),
         }
+    }
+
+    async fn by_filter(&self, turn: &mut Turn, name: &str, values: Vec<String>) -> Result<Listed, Failure> {
+        let filter = Filter::builder().name(name).set_values(Some(values)).build();
+        self.describe(turn, self.client.describe_instances().filters(filter).max_results(1000)).await
+    }
+
+    /// Asks again without the ids that EC2's refusal names as unknown.
+    async fn by_ids(&self, turn: &mut Turn, mut ids: Vec<String>) -> Result<Listed, Failure> {
+        while !ids.is_empty() {
+            let request = self.client.describe_instances().set_instance_ids(Some(ids.clone()));
+            let refusal = match self.describe(turn, request).await {
+                Err(Failure::Lasting(said)) if said.starts_with("InvalidInstanceID.") => said,
+                other => return other,
+            };
+            let words: BTreeSet<&str> = refusal.split(|c: char| c != '-' && !c.is_ascii_alphanumeric()).collect();
+            if ids.extract_if(.., |id| words.contains(id.as_str())).count() == 0 {
+                return Err(Failure::Lasting(refusal));
+            }
+        }
+        Ok(Listed::new())
+    }
+
+    /// By id, so that an instance that shows on two pages counts once.
+    async fn describe(&self, turn: &mut Turn, request: DescribeInstancesFluentBuilder) -> Result<Listed, Failure> {
+        let (request, mut listed) = (request.include_managed_resources(true), Listed::new());
+        let send = |token| request.clone().set_next_token(token).send();
+        let read = |page: DescribeInstancesOutput| {
+            for reservation in page.reservations.into_iter().flatten() {
+                let convert = |raw| self.convert(reservation.owner_id(), raw);
+                listed.extend(reservation.instances().iter().filter_map(convert).map(|it| (it.id.clone(), it)));
+            }
+            page.next_token
+        };
+        self.service.pages(turn, DESCRIBE_INSTANCES, send, read).await?;
+
+        let sans: usize = listed.values().map(|instance| instance.interface_sans.len()).sum();
+        if let Some(fitting) = (SANS_IN_AN_ANSWER * listed.len()).checked_div(sans) {
+            self.max_keys.store(fitting.clamp(1, MAX_KEYS), Ordering::Relaxed);
+        }
+        Ok(listed)
     }
 
     fn convert(&self, account: Option<&str>, raw: &types::Instance) -> Option<Instance> {
@@ -91,32 +152,25 @@ pub(super) struct Instances {
 impl Fetch for Instances {
     type Key = Query;
     type Value = Vec<Instance>;
-    type Turn = Turn;
 
-    /// A call takes 200 filter values, but the parsed answers are most of a burst's memory, and 100
-    /// at the rate limit is still more than an API server approves.
-    const MAX_KEYS: usize = 100;
-
-    async fn turn(&self) -> Turn {
-        self.ec2.service.turn().await
+    fn service(&self) -> &Service {
+        &self.ec2.service
     }
 
-    async fn fetch(&self, turn: Turn, queries: &[Query]) -> Result<HashMap<Query, Vec<Instance>>, Unavailable> {
-        let values = queries.iter().map(filter_value).collect();
-        let filter = Filter::builder().name(&self.filter).set_values(Some(values)).build();
-        let request =
-            self.ec2.client.describe_instances().filters(filter).include_managed_resources(true).max_results(1000);
-        // By id, so that an instance that shows on two pages counts once.
-        let mut listed = BTreeMap::new();
-        let send = |token| request.clone().set_next_token(token).send();
-        let read = |page: DescribeInstancesOutput| {
-            for reservation in page.reservations() {
-                let convert = |raw| self.ec2.convert(reservation.owner_id(), raw);
-                listed.extend(reservation.instances().iter().filter_map(convert).map(|it| (it.id.clone(), it)));
+    fn max_keys(&self) -> usize {
+        self.ec2.max_keys.load(Ordering::Relaxed)
+    }
+
+    async fn fetch(&self, mut turn: Turn, queries: &[Query]) -> Result<HashMap<Query, Vec<Instance>>, Unavailable> {
+        let values = || queries.iter().map(filter_value).collect();
+        turn.has_fallback = queries.iter().all(|query| matches!(query, Query::Id(_)));
+        let listed = match self.ec2.by_filter(&mut turn, &self.filter, values()).await {
+            Err(failure) if failure.is_outage() && std::mem::take(&mut turn.has_fallback) => {
+                self.ec2.by_ids(&mut turn, values()).await
             }
-            page.next_token
+            listed => listed,
         };
-        self.ec2.service.pages(turn, DESCRIBE_INSTANCES, send, read).await?;
+        let listed = listed.map_err(|failure| failure.explain(DESCRIBE_INSTANCES))?;
 
         let mut found: HashMap<Query, Vec<Instance>> = HashMap::new();
         for instance in listed.into_values().filter(Instance::is_live) {

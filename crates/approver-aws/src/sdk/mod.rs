@@ -4,6 +4,7 @@ mod autoscaling;
 mod batcher;
 mod cache;
 mod ec2;
+mod failure;
 mod metrics;
 mod rosters;
 mod service;
@@ -11,13 +12,15 @@ mod sts;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use approver_core::{Unavailable, async_trait};
+use approver_core::{Look, Unavailable, async_trait};
 use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
-use futures::future::try_join_all;
+use futures::future::{Either, select, try_join_all};
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, timeout};
 
@@ -29,12 +32,16 @@ use self::metrics::Metrics;
 use self::sts::Sts;
 pub use self::sts::attest;
 use crate::rules::admission;
-use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Policy, Query};
+use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Membership, Policy, Query};
 
 /// The oldest that facts may be when they are handed out, and so also a look-up's deadline.
 const MAX_AGE: Duration = Duration::from_secs(10);
+/// As many names and addresses as take the memory of the rest of an instance.
+const SANS_PER_WEIGHT: usize = 48;
 
 type Tags = BTreeMap<String, String>;
+/// What Auto Scaling said of one instance.
+type Group = Dated<Option<Membership>>;
 
 /// Reads EC2 and Auto Scaling, with look-ups merged, batched, cached and rate-limited.
 ///
@@ -79,8 +86,10 @@ impl SdkInventory {
             group_tags: (!group_tags.is_empty())
                 .then(|| Batcher::new(GroupTags { autoscaling: autoscaling.clone(), wanted: group_tags })),
             autoscaling,
-            instance_cache: Cache::new(MAX_AGE),
-            tag_cache: Cache::new(MAX_AGE / 2),
+            instance_cache: Cache::new(MAX_AGE, |found| {
+                found.iter().map(|instance| 1 + instance.interface_sans.len() / SANS_PER_WEIGHT).sum()
+            }),
+            tag_cache: Cache::new(MAX_AGE / 2, |_| 1),
             sts: Sts::new(&config, metrics.clone()),
             metrics,
         }
@@ -97,7 +106,7 @@ impl SdkInventory {
     pub async fn probe(&self) -> Vec<Unavailable> {
         let nobody = InstanceId::nobody();
         let query = Query::Id(nobody.clone());
-        let (instances, members) = tokio::join!(self.read(&query, Freshness::Now), self.members.get(nobody));
+        let (instances, members) = tokio::join!(self.list(&query, Look::First), self.members.get(nobody, Look::First));
         instances.err().into_iter().chain(members.err()).collect()
     }
 
@@ -109,36 +118,83 @@ impl SdkInventory {
         Ok(groups.into_iter().collect())
     }
 
-    async fn read(&self, query: &Query, freshness: Freshness) -> Result<Dated<Vec<Arc<Instance>>>, Unavailable> {
+    async fn read(
+        &self,
+        query: &Query,
+        freshness: Freshness,
+        look: Look,
+    ) -> Result<Dated<Vec<Arc<Instance>>>, Unavailable> {
         let started = Instant::now();
-        let filter = ec2::filter_name(query);
-        let batcher = (self.by_filter.lock().unwrap_or_else(PoisonError::into_inner).entry(filter.clone()))
-            .or_insert_with(|| Batcher::new(Instances { ec2: self.ec2.clone(), filter }))
-            .clone();
-        let instances = batcher.get(query.clone()).await?.unwrap_or_default();
-        let placed = try_join_all(instances.into_iter().map(|instance| self.place(instance, freshness))).await?;
+        let (instances, member) = match query {
+            // Most of a round is not listed yet, and Auto Scaling need not be asked about those.
+            Query::Id(id) if look == Look::First && self.known_group(id, freshness).is_none() => {
+                self.list_with_group(query, id).await?
+            }
+            _ => (self.list(query, look).await?, None),
+        };
+        let place = |instance: Instance| self.place(instance, member.clone(), freshness, look);
+        let placed = try_join_all(instances.into_iter().map(place)).await?;
         Ok(Dated {
             read_at: placed.iter().map(|dated| dated.read_at).fold(started, Instant::min),
             value: placed.into_iter().map(|dated| Arc::new(dated.value)).collect(),
         })
     }
 
-    /// Fills in an instance's group.
-    async fn place(&self, mut instance: Instance, freshness: Freshness) -> Result<Dated<Instance>, Unavailable> {
-        let mut read_at = Instant::now();
-        instance.group = if let Some(listed) = self.autoscaling.rosters.get(&instance.id, freshness) {
-            read_at = listed.read_at;
-            Some(listed.value)
-        } else {
-            self.members.get(instance.id.clone()).await?
+    async fn list(&self, query: &Query, look: Look) -> Result<Vec<Instance>, Unavailable> {
+        let filter = ec2::filter_name(query);
+        let batcher = (self.by_filter.lock().entry(filter.clone()))
+            .or_insert_with(|| Batcher::new(Instances { ec2: self.ec2.clone(), filter }))
+            .clone();
+        Ok(batcher.get(query.clone(), look).await?.unwrap_or_default())
+    }
+
+    /// Asks both services at once. Auto Scaling's answer is awaited only if EC2 lists the instance.
+    async fn list_with_group(
+        &self,
+        query: &Query,
+        id: &InstanceId,
+    ) -> Result<(Vec<Instance>, Option<Group>), Unavailable> {
+        let read_at = Instant::now();
+        let (listing, member) = (pin!(self.list(query, Look::First)), pin!(self.members.get(id.clone(), Look::First)));
+        let (instances, member) = match select(listing, member).await {
+            Either::Left((instances, member)) => (instances?, Either::Left(member)),
+            Either::Right((member, listing)) => (listing.await?, Either::Right(std::future::ready(member))),
         };
+        if instances.is_empty() {
+            return Ok((instances, None));
+        }
+        Ok((instances, Some(Dated { value: member.await?, read_at })))
+    }
+
+    /// An instance's group, if its whole group or the instance itself has just been read.
+    fn known_group(&self, id: &InstanceId, freshness: Freshness) -> Option<Group> {
+        if let Some(Dated { value, read_at }) = self.autoscaling.rosters.get(id, freshness) {
+            return Some(Dated { value: Some(value), read_at });
+        }
+        let Dated { value, read_at } = self.instance_cache.get(&Query::Id(id.clone()), freshness)?;
+        (read_at.elapsed() < MAX_AGE / 2).then_some(Dated { value: value.first()?.group.clone(), read_at })
+    }
+
+    /// Fills in an instance's group, unless it is `known`, and the group's tags.
+    async fn place(
+        &self,
+        mut instance: Instance,
+        known: Option<Group>,
+        freshness: Freshness,
+        look: Look,
+    ) -> Result<Dated<Instance>, Unavailable> {
+        let Dated { value, mut read_at } = match known.or_else(|| self.known_group(&instance.id, freshness)) {
+            Some(known) => known,
+            None => Dated { read_at: Instant::now(), value: self.members.get(instance.id.clone(), look).await? },
+        };
+        instance.group = value;
         if let (Some(group), Some(batcher)) = (&mut instance.group, &self.group_tags) {
             group.tags = if let Some(cached) = self.tag_cache.get(&group.name, freshness) {
                 read_at = read_at.min(cached.read_at);
                 cached.value
             } else {
                 let asked = Instant::now();
-                let tags = batcher.get(group.name.clone()).await?.unwrap_or_default();
+                let tags = batcher.get(group.name.clone(), look).await?.unwrap_or_default();
                 self.tag_cache.insert(group.name.clone(), Dated { value: tags.clone(), read_at: asked });
                 tags
             };
@@ -150,13 +206,22 @@ impl SdkInventory {
 #[async_trait]
 impl Inventory for SdkInventory {
     async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
+        self.find_in(Look::First, query, freshness).await
+    }
+
+    async fn find_in(
+        &self,
+        look: Look,
+        query: &Query,
+        freshness: Freshness,
+    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
         let cached = self.instance_cache.get(query, freshness);
         self.metrics.count_lookup(freshness, cached.is_some());
         if let Some(cached) = cached {
             return Ok(cached.value);
         }
 
-        let read = timeout(MAX_AGE, self.read(query, freshness)).await.ok().transpose()?;
+        let read = timeout(MAX_AGE, self.read(query, freshness, look)).await.ok().transpose()?;
         let read = read.filter(|read| read.read_at.elapsed() <= MAX_AGE).ok_or_else(|| {
             Unavailable::new(format!(
                 "AWS gave no answer in {} s: it is slow, throttling or out of reach",

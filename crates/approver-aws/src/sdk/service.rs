@@ -1,20 +1,19 @@
 //! One AWS service's budget: its rate limit, its deadlines, its retries and its back-off.
 
-use std::error::Error;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use approver_core::Unavailable;
-use approver_core::internal::{Backoff, RateLimit, causes};
-use aws_credential_types::provider::error::CredentialsError;
-use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use approver_core::Look;
+use approver_core::internal::{Backoff, RateLimit};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::failure::Failure;
 use super::metrics::Metrics;
 
 const ATTEMPTS: u32 = 3;
-const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
+pub(super) const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 const THROTTLED: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
@@ -39,71 +38,21 @@ pub(super) struct Operation {
     pub(super) name: &'static str,
 }
 
-/// Why one attempt failed.
-pub(super) enum Failure {
-    Throttled,
-    TimedOut,
-    Forbidden,
-    /// Trying again may help.
-    Passing(String),
-    /// Trying again at once will not.
-    Lasting(String),
-}
-
-impl Failure {
-    pub(super) fn is_throttling(code: &str) -> bool {
-        matches!(code, "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "RequestThrottled")
-    }
-
-    pub(super) fn not_understood(status: u16) -> Self {
-        Self::Passing(format!("an answer with status {status} was not understood"))
-    }
-
-    fn outcome(&self) -> &'static str {
-        match self {
-            Self::Throttled => "throttled",
-            Self::TimedOut => "timeout",
-            Self::Forbidden => "forbidden",
-            Self::Passing(_) | Self::Lasting(_) => "error",
-        }
-    }
-
-    fn explain(&self, Operation { service, name }: Operation) -> Unavailable {
-        Unavailable::new(match self {
-            Self::Throttled => format!("AWS is throttling {service}:{name}"),
-            Self::TimedOut => format!("{service}:{name} gave no answer in {} s", ATTEMPT_DEADLINE.as_secs()),
-            Self::Forbidden => format!("the approver's IAM identity lacks the permission {service}:{name}"),
-            Self::Passing(cause) | Self::Lasting(cause) => format!("{service}:{name} failed: {cause}"),
-        })
-    }
-}
-
-impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
-    fn from(error: SdkError<E>) -> Self {
-        let mut chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-        if let Some(cause) = chain.find(|cause| cause.is::<CredentialsError>()) {
-            return Self::Lasting(format!("found no AWS credentials ({})", causes(cause)));
-        }
-        let status = error.raw_response().map(|response| response.status().as_u16());
-        let said = |code: &str| format!("{code}: {}", error.message().unwrap_or_default());
-        match (error.code(), status) {
-            (Some(code), _) if Self::is_throttling(code) => Self::Throttled,
-            (_, Some(429)) => Self::Throttled,
-            (Some("UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException"), _) => Self::Forbidden,
-            (Some(code), Some(400..500)) => Self::Lasting(said(code)),
-            (Some(code), _) => Self::Passing(said(code)),
-            (None, Some(status)) => Self::not_understood(status),
-            (None, None) => Self::Passing(causes(&error)),
-        }
-    }
-}
-
 /// The right to have a call in flight, and a token for its first attempt.
 pub(super) struct Turn {
     _slot: Option<OwnedSemaphorePermit>,
     has_token: bool,
+    /// Whose budget pays for its further attempts and pages.
+    look: Look,
+    /// Whether its holder has another way to ask, which is better tried than a repeat.
+    pub(super) has_fallback: bool,
     /// Whether the rate limit made it wait.
     pub(super) was_limited: bool,
+}
+
+/// A token from the rounds' half of the budget.
+pub(super) struct Share {
+    was_limited: bool,
 }
 
 struct Throttle {
@@ -113,6 +62,8 @@ struct Throttle {
 
 pub(super) struct Service {
     limit: RateLimit,
+    /// A round's call takes a token from this first, and then one from `limit` like any other.
+    rounds: RateLimit,
     slots: Arc<Semaphore>,
     /// Shared by all calls: being throttled is a fact about the account, not about one call.
     throttle: Mutex<Throttle>,
@@ -123,6 +74,7 @@ impl Service {
     pub(super) fn new(budget: &Budget, metrics: Metrics) -> Self {
         Self {
             limit: RateLimit::new(budget.per_second, budget.burst),
+            rounds: RateLimit::new(budget.per_second / 2, budget.burst / 2),
             slots: Arc::new(Semaphore::new(budget.in_flight)),
             throttle: Mutex::new(Throttle { streak: 0, until: Instant::now() }),
             metrics,
@@ -133,21 +85,33 @@ impl Service {
         let slot = self.slots.clone().acquire_owned().await.ok();
         let asked = Instant::now();
         self.token().await;
-        Turn { _slot: slot, has_token: true, was_limited: asked.elapsed() > NOTICEABLE_WAIT }
+        let was_limited = asked.elapsed() > NOTICEABLE_WAIT;
+        Turn { _slot: slot, has_token: true, look: Look::First, has_fallback: false, was_limited }
+    }
+
+    pub(super) async fn share_of_rounds(&self) -> Share {
+        let asked = Instant::now();
+        self.rounds.acquire().await;
+        Share { was_limited: asked.elapsed() > NOTICEABLE_WAIT }
+    }
+
+    pub(super) async fn turn_from(&self, share: Share) -> Turn {
+        let turn = self.turn().await;
+        Turn { look: Look::Again, was_limited: turn.was_limited || share.was_limited, ..turn }
     }
 
     /// Reads a list to its end. `send` asks for the page with a token, and `read` takes in a page and
     /// returns its token for the next. A page can be empty and still have a successor.
     pub(super) async fn pages<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
         &self,
-        mut turn: Turn,
+        turn: &mut Turn,
         operation: Operation,
         send: impl Fn(Option<String>) -> F,
         mut read: impl FnMut(T) -> Option<String>,
-    ) -> Result<(), Unavailable> {
+    ) -> Result<(), Failure> {
         let mut token = None;
         loop {
-            let page = self.call(&mut turn, operation, || send(token.clone())).await?;
+            let page = self.call(turn, operation, || send(token.clone())).await?;
             token = read(page).filter(|token| !token.is_empty());
             if token.is_none() {
                 return Ok(());
@@ -161,50 +125,59 @@ impl Service {
         turn: &mut Turn,
         operation: Operation,
         send: impl Fn() -> F,
-    ) -> Result<T, Unavailable> {
+    ) -> Result<T, Failure> {
         let mut attempt = 1;
         loop {
-            if !std::mem::take(&mut turn.has_token) {
-                self.token().await;
-            }
-            let started = Instant::now();
-            let result = match timeout(ATTEMPT_DEADLINE, send()).await {
-                Ok(sent) => sent.map_err(Into::into),
-                Err(_) => Err(Failure::TimedOut),
-            };
-            let outcome = result.as_ref().map_or_else(Failure::outcome, |_| "success");
-            self.metrics.count_call(operation, outcome, started.elapsed());
-
-            let failure = match result {
-                Ok(output) => {
-                    self.throttle().streak /= 2;
-                    return Ok(output);
-                }
+            let failure = match self.attempt(turn, operation, send()).await {
+                Ok(output) => return Ok(output),
                 Err(failure) => failure,
             };
-            if matches!(failure, Failure::Throttled) {
-                let mut throttle = self.throttle();
-                throttle.until = Instant::now() + THROTTLED.delay(throttle.streak);
-                throttle.streak = (throttle.streak + 1).min(8);
-            }
-            if attempt == ATTEMPTS || matches!(failure, Failure::Forbidden | Failure::Lasting(_)) {
-                return Err(failure.explain(operation));
+            let is_worth_repeating =
+                matches!(failure, Failure::Throttled) || (failure.is_outage() && !turn.has_fallback);
+            if attempt == ATTEMPTS || !is_worth_repeating {
+                return Err(failure);
             }
             sleep(RETRY.delay(attempt - 1)).await;
             attempt += 1;
         }
     }
 
+    async fn attempt<T, E: Into<Failure>>(
+        &self,
+        turn: &mut Turn,
+        operation: Operation,
+        send: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Failure> {
+        if !std::mem::take(&mut turn.has_token) {
+            if turn.look == Look::Again {
+                self.rounds.acquire().await;
+            }
+            self.token().await;
+        }
+        let started = Instant::now();
+        let result =
+            timeout(ATTEMPT_DEADLINE, send).await.map_or(Err(Failure::TimedOut), |sent| sent.map_err(Into::into));
+        let outcome = result.as_ref().map_or_else(Failure::outcome, |_| "success");
+        self.metrics.count_call(operation, outcome, started.elapsed());
+
+        let mut throttle = self.throttle.lock();
+        match result {
+            Ok(_) => throttle.streak /= 2,
+            Err(Failure::Throttled) => {
+                throttle.until = Instant::now() + THROTTLED.delay(throttle.streak);
+                throttle.streak = (throttle.streak + 1).min(8);
+            }
+            Err(_) => {}
+        }
+        result
+    }
+
     async fn token(&self) {
-        let until = self.throttle().until;
+        let until = self.throttle.lock().until;
         if until > Instant::now() {
             sleep_until(until).await;
         }
         self.limit.acquire().await;
-    }
-
-    fn throttle(&self) -> MutexGuard<'_, Throttle> {
-        self.throttle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

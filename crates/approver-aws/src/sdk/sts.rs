@@ -14,8 +14,9 @@ use aws_types::service_config::ServiceConfigKey;
 use reqwest::redirect::Policy;
 use serde::Deserialize;
 
+use super::failure::{Failure, check_whole};
 use super::metrics::Metrics;
-use super::service::{Budget, Failure, Operation, Service};
+use super::service::{Budget, Operation, Service};
 use crate::attestation::{self, MAX_AGE};
 use crate::{Attestation, Caller, ClusterId};
 
@@ -102,7 +103,9 @@ impl Sts {
     }
 
     pub(super) async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
-        self.service.call(&mut self.service.turn().await, GET_CALLER_IDENTITY, || self.ask(attestation)).await
+        let mut turn = self.service.turn().await;
+        let caller = self.service.call(&mut turn, GET_CALLER_IDENTITY, || self.ask(attestation)).await;
+        caller.map_err(|failure| failure.explain(GET_CALLER_IDENTITY))
     }
 
     async fn ask(&self, attestation: &Attestation) -> Result<Caller, Failure> {
@@ -124,7 +127,8 @@ impl Sts {
                 return Err(Failure::Lasting("its answer is too long".to_owned()));
             }
         }
-        let reply: Reply = quick_xml::de::from_reader(&body[..]).unwrap_or_default();
+        let whole = check_whole(&body).ok().and_then(|()| quick_xml::de::from_reader(&body[..]).ok());
+        let reply: Reply = whole.unwrap_or_default();
         let code = reply
             .error
             .map(|error| error.code)

@@ -1,0 +1,122 @@
+//! How a call to AWS can fail, and the check for an answer that ends early.
+
+use std::error::Error;
+
+use approver_core::Unavailable;
+use approver_core::internal::causes;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_ec2::config::interceptors::AfterDeserializationInterceptorContextRef;
+use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_ec2::error::{BoxError, ProvideErrorMetadata, SdkError};
+
+use super::service::{ATTEMPT_DEADLINE, Operation};
+
+/// Why one attempt failed.
+#[derive(Debug)]
+pub(super) enum Failure {
+    Throttled,
+    TimedOut,
+    Forbidden,
+    /// Trying again may help.
+    Passing(String),
+    /// Trying again at once will not.
+    Lasting(String),
+}
+
+impl Failure {
+    pub(super) fn is_throttling(code: &str) -> bool {
+        matches!(code, "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "RequestThrottled")
+    }
+
+    /// Whether the call went wrong on AWS's side, as opposed to being refused.
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self, Self::TimedOut | Self::Passing(_))
+    }
+
+    pub(super) fn not_understood(status: u16) -> Self {
+        Self::Passing(format!("an answer with status {status} was not understood"))
+    }
+
+    pub(super) fn outcome(&self) -> &'static str {
+        match self {
+            Self::Throttled => "throttled",
+            Self::TimedOut => "timeout",
+            Self::Forbidden => "forbidden",
+            Self::Passing(_) | Self::Lasting(_) => "error",
+        }
+    }
+
+    pub(super) fn explain(&self, Operation { service, name }: Operation) -> Unavailable {
+        Unavailable::new(match self {
+            Self::Throttled => format!("AWS is throttling {service}:{name}"),
+            Self::TimedOut => format!("{service}:{name} gave no answer in {} s", ATTEMPT_DEADLINE.as_secs()),
+            Self::Forbidden => format!("the approver's IAM identity lacks the permission {service}:{name}"),
+            Self::Passing(cause) | Self::Lasting(cause) => format!("{service}:{name} failed: {cause}"),
+        })
+    }
+}
+
+impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
+    fn from(error: SdkError<E>) -> Self {
+        let chain = || std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        if let Some(cause) = chain().find(|cause| cause.is::<CredentialsError>()) {
+            return Self::Lasting(format!("found no AWS credentials ({})", causes(cause)));
+        }
+        if let Some(cause) = chain().find(|cause| cause.is::<EndedEarly>()) {
+            return Self::Passing(cause.to_string());
+        }
+        let status = error.raw_response().map(|response| response.status().as_u16());
+        let said = |code: &str| format!("{code}: {}", error.message().unwrap_or_default());
+        match (error.code(), status) {
+            (Some(code), _) if Self::is_throttling(code) => Self::Throttled,
+            (_, Some(429)) => Self::Throttled,
+            (Some("UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException"), _) => Self::Forbidden,
+            (Some(code), Some(400..500)) => Self::Lasting(said(code)),
+            (Some(code), _) => Self::Passing(said(code)),
+            (None, Some(status)) => Self::not_understood(status),
+            (None, None) => Self::Passing(causes(&error)),
+        }
+    }
+}
+
+/// An answer whose root element is never closed.
+#[derive(Debug, thiserror::Error)]
+#[error("an answer was not understood: it ends before its closing tag")]
+pub(super) struct EndedEarly;
+
+/// XML parsers hand back what they have read of a document that ends early, so that `10.77.0.15`
+/// can become `10.77.0.1`. Every root is named `…Response`, and nothing inside one is.
+pub(super) fn check_whole(xml: &[u8]) -> Result<(), EndedEarly> {
+    let last_tag = xml.trim_ascii_end().rsplit(|&byte| byte == b'<').next().unwrap_or_default();
+    if last_tag.starts_with(b"/") && last_tag.ends_with(b"Response>") { Ok(()) } else { Err(EndedEarly) }
+}
+
+/// Applies [`check_whole`] to every answer of an SDK client that claims success.
+#[derive(Debug)]
+pub(super) struct WholeAnswers;
+
+impl Intercept for WholeAnswers {
+    fn name(&self) -> &'static str {
+        "WholeAnswers"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let response = context.response();
+        if response.status().is_success() {
+            check_whole(response.body().bytes().unwrap_or_default())?;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn no_proper_prefix_of_an_answer_is_whole() {
+    let answer = b"<AResponse><a>10.77.0.15</a><ResponseMetadata></ResponseMetadata></AResponse>";
+    assert!(check_whole(answer).is_ok() && check_whole(&[answer, &b"\r\n"[..]].concat()).is_ok());
+    assert!((0..answer.len()).all(|length| check_whole(&answer[..length]).is_err()));
+}
