@@ -1,13 +1,29 @@
-//! Logs, on stderr.
+//! Logs, on stderr. A reader that stops reading costs lines, and stops nothing else.
 
 use std::io::{IsTerminal, stderr};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use clap::ValueEnum;
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::registry::Registry;
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+/// Several seconds of the fastest backlog.
+const BUFFERED_LINES: usize = 4096;
+const FLUSH_DEADLINE: Duration = Duration::from_secs(1);
+
+/// Dropping it writes the lines that are left.
+static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
@@ -28,8 +44,14 @@ enum Format {
 }
 
 impl LogArgs {
-    pub(crate) fn install(&self) {
-        let lines = fmt::layer().with_writer(stderr).with_target(false);
+    pub(crate) fn install(&self, registry: &mut Registry) {
+        let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).finish(stderr());
+        *WRITER.lock() = Some(guard);
+        registry.register_collector(Box::new(DroppedLines(writer.error_counter())));
+        // The default hook would wait for stderr, and so keep a task's death from being noticed.
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+
+        let lines = fmt::layer().with_writer(writer).with_target(false);
         let lines = match self.log_format {
             Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
@@ -38,6 +60,26 @@ impl LogArgs {
         let ours = Targets::new().with_targets(["kube_approver", "approver_"].map(|name| (name, self.log_level)));
         tracing_subscriber::registry().with(lines).with(ours).init();
     }
+}
+
+#[derive(Debug)]
+struct DroppedLines(ErrorCounter);
+
+impl Collector for DroppedLines {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
+        let (name, help) = ("kube_approver_log_lines_dropped", "Log lines lost because stderr was not being read.");
+        let encoder = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+        ConstCounter::new(self.0.dropped_lines() as u64).encode(encoder)
+    }
+}
+
+/// Gives the last lines a moment to be written.
+pub(crate) fn flush() {
+    let Some(guard) = WRITER.lock().take() else { return };
+    // On a thread of its own, as the guard prints when it cannot flush, perhaps to the same pipe.
+    let (done, flushed) = mpsc::channel::<()>();
+    std::thread::spawn(move || drop((guard, done)));
+    _ = flushed.recv_timeout(FLUSH_DEADLINE);
 }
 
 /// The last words of a command, in the log's format if it has a log.

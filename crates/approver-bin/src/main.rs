@@ -26,6 +26,7 @@ fn main() -> ExitCode {
             let code = exit::code(runtime.block_on(command.execute()));
             // A stuck DNS look-up must not hold up the exit.
             runtime.shutdown_background();
+            logging::flush();
             code
         }
         Err(error) => exit::code(Err(error.into())),

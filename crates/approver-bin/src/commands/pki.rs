@@ -63,11 +63,11 @@ struct EnrollmentConfig {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    args.log.install();
+    let mut registry = Registry::default();
+    args.log.install(&mut registry);
     let config: Config = config::load(args.config.as_deref())?;
     let cluster = args.cluster.config().await?;
     let client = connect::client(cluster.clone())?;
-    let mut registry = Registry::default();
     let (election, leadership) = args.service.election(&client, "kube-approver-pki");
 
     let mut pki = Pki::new(client).leadership(leadership);

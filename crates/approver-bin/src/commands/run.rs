@@ -41,15 +41,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(mut args: Args) -> Result<Outcome> {
-    args.log.install();
-    let mut policy = args.policy.resolve()?;
     let mut registry = Registry::default();
+    args.log.install(&mut registry);
+    let mut policy = args.policy.resolve()?;
     let approver = policy.approver(&mut registry).await?;
     if policy.config.cloud == Cloud::Aws {
         // A replica that could approve nothing must not turn ready and replace one that can.
         connect::aws_credentials(&policy.sdk().await?).await?;
     }
-    let client = args.policy.cluster.client().await?;
+    let client = args.policy.cluster.deciding_client().await?;
 
     if args.dry_run && std::mem::take(&mut args.service.leader_election) {
         warn!("--dry-run writes nothing, so it takes no Lease and never keeps a real approver from leading");
