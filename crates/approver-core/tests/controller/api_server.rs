@@ -1,0 +1,230 @@
+//! An API server in memory, behind a real `kube::Client`. It opens no socket, so time can be paused.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use futures::stream;
+use kube::Client;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+pub(crate) const CSRS: &str = "certificatesigningrequests";
+pub(crate) const NODES: &str = "nodes";
+pub(crate) const EVENTS: &str = "events";
+pub(crate) const LEASES: &str = "leases";
+
+/// What goes wrong with the calls of one verb on one resource.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    Status(u16),
+    RetryAfter(u32),
+    Slow(Duration),
+    /// The answer stops halfway through, and says that that was all.
+    EndsEarly,
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    objects: BTreeMap<(&'static str, String), Value>,
+    /// Every change. Its version is its place here, counted from one.
+    history: Vec<(&'static str, &'static str, Value)>,
+    /// When each verdict arrived, and for which CSR, whatever became of it.
+    pub(crate) writes: Vec<(Instant, String)>,
+    pub(crate) lists: usize,
+}
+
+impl Store {
+    pub(crate) fn put(&mut self, resource: &'static str, mut object: Value) -> Value {
+        object["metadata"]["resourceVersion"] = (self.history.len() + 1).to_string().into();
+        let name = object["metadata"]["name"].as_str().unwrap().to_owned();
+        let change = if self.objects.insert((resource, name), object.clone()).is_some() { "MODIFIED" } else { "ADDED" };
+        self.history.push((resource, change, object.clone()));
+        object
+    }
+
+    pub(crate) fn delete(&mut self, resource: &'static str, name: &str) {
+        let mut object = self.objects.remove(&(resource, name.to_owned())).unwrap();
+        object["metadata"]["resourceVersion"] = (self.history.len() + 1).to_string().into();
+        self.history.push((resource, "DELETED", object));
+    }
+
+    pub(crate) fn get(&self, resource: &'static str, name: &str) -> Option<Value> {
+        self.objects.get(&(resource, name.to_owned())).cloned()
+    }
+
+    pub(crate) fn all(&self, resource: &'static str) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(move |((own, _), _)| *own == resource).map(|(_, object)| object)
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct ApiServer {
+    store: Arc<Mutex<Store>>,
+    changed: watch::Sender<()>,
+    faults: Arc<Mutex<HashMap<(&'static str, &'static str), Fault>>>,
+    /// Watches that were opened before this say nothing more, and never end.
+    silenced: Arc<Mutex<Option<Instant>>>,
+}
+
+impl ApiServer {
+    pub(crate) fn client(&self) -> Client {
+        let server = self.clone();
+        Client::new(Router::new().fallback(move |method, uri, body| server.answer(method, uri, body)), "default")
+    }
+
+    /// Another link to the same store, with faults of its own.
+    pub(crate) fn other_link(&self) -> Self {
+        Self { store: self.store.clone(), changed: self.changed.clone(), ..Default::default() }
+    }
+
+    /// The watches look again once the test yields.
+    pub(crate) fn store(&self) -> MutexGuard<'_, Store> {
+        self.changed.send_replace(());
+        self.store.lock()
+    }
+
+    pub(crate) fn fail(&self, verb: &'static str, resource: &'static str, fault: Fault) {
+        self.faults.lock().insert((verb, resource), fault);
+    }
+
+    pub(crate) fn recover(&self) {
+        self.faults.lock().clear();
+    }
+
+    pub(crate) fn silence_open_watches(&self) {
+        *self.silenced.lock() = Some(Instant::now());
+    }
+
+    async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
+        let query: HashMap<String, String> =
+            form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let resource = [CSRS, NODES, EVENTS, LEASES].into_iter().find(|it| uri.path().contains(it)).unwrap();
+        let name = uri.path().split('/').skip_while(|part| *part != resource).nth(1).unwrap_or_default();
+        let verb = match method {
+            Method::GET if query.contains_key("watch") => "watch",
+            Method::GET if name.is_empty() => "list",
+            Method::GET => "get",
+            Method::PATCH => "patch",
+            _ => "put",
+        };
+        if verb == "patch" {
+            self.store.lock().writes.push((Instant::now(), name.to_owned()));
+        }
+        let fault = self.faults.lock().get(&(verb, resource)).copied();
+        match fault {
+            Some(Fault::Status(code)) => return status(code),
+            Some(Fault::RetryAfter(seconds)) => return ([("Retry-After", seconds)], status(429)).into_response(),
+            Some(Fault::Slow(delay)) => sleep(delay).await,
+            Some(Fault::EndsEarly) | None => {}
+        }
+        let ends_early = matches!(fault, Some(Fault::EndsEarly));
+        match verb {
+            "watch" => self.watch(resource, query, ends_early),
+            "list" => cut(self.list(resource, &query), ends_early).into_response(),
+            "get" => {
+                self.store.lock().get(resource, name).map_or_else(|| status(404), |it| it.to_string().into_response())
+            }
+            _ => self.write(resource, name, serde_json::from_str(&body).unwrap()),
+        }
+    }
+
+    fn list(&self, resource: &'static str, query: &HashMap<String, String>) -> String {
+        let mut store = self.store.lock();
+        let now = store.history.len().to_string();
+        store.lists += usize::from(!query.contains_key("continue"));
+        let (version, after) = query.get("continue").map_or((&*now, ""), |token| token.split_once('/').unwrap());
+        let limit = query["limit"].parse().unwrap();
+        let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
+        let rest = store.all(resource).filter(|object| *name(object) > *after && is_selected(object, query));
+        let items: Vec<&Value> = rest.take(limit).collect();
+        let token = items.get(limit - 1).map(|last| format!("{version}/{}", name(last))).unwrap_or_default();
+        json!({"metadata": {"resourceVersion": version, "continue": token}, "items": items}).to_string()
+    }
+
+    fn watch(self, resource: &'static str, query: HashMap<String, String>, ends_early: bool) -> Response {
+        let seen = query["resourceVersion"].parse().unwrap();
+        let end = Instant::now() + Duration::from_secs(query["timeoutSeconds"].parse().unwrap());
+        let watch = Watch { server: self, resource, query, seen, opened: Instant::now(), end, ends_early };
+        Body::from_stream(stream::unfold(watch, Watch::next_line)).into_response()
+    }
+
+    fn write(&self, resource: &'static str, name: &str, sent: Value) -> Response {
+        let mut store = self.store();
+        let name = sent["metadata"]["name"].as_str().unwrap_or(name);
+        let object = match store.get(resource, name) {
+            None if resource == CSRS => return status(404),
+            Some(stored) if stored["metadata"]["resourceVersion"] != sent["metadata"]["resourceVersion"] => {
+                return status(409);
+            }
+            Some(mut stored) if resource == CSRS => {
+                stored["status"] = sent["status"].clone();
+                stored
+            }
+            _ => sent,
+        };
+        store.put(resource, object).to_string().into_response()
+    }
+}
+
+struct Watch {
+    server: ApiServer,
+    resource: &'static str,
+    query: HashMap<String, String>,
+    seen: usize,
+    opened: Instant,
+    end: Instant,
+    ends_early: bool,
+}
+
+impl Watch {
+    async fn next_line(mut self) -> Option<(Result<String, Infallible>, Self)> {
+        let mut changed = self.server.changed.subscribe();
+        loop {
+            if self.server.silenced.lock().is_some_and(|at| self.opened <= at) {
+                std::future::pending::<()>().await;
+            }
+            if Instant::now() >= self.end {
+                return None;
+            }
+            let change = self.server.store.lock().history.get(self.seen).cloned();
+            let Some((resource, change, object)) = change else {
+                _ = timeout_at(self.end, changed.changed()).await;
+                continue;
+            };
+            self.seen += 1;
+            if resource == self.resource && is_selected(&object, &self.query) {
+                if self.ends_early {
+                    self.end = Instant::now();
+                }
+                return Some((
+                    Ok(cut(format!("{}\n", json!({"type": change, "object": object})), self.ends_early)),
+                    self,
+                ));
+            }
+        }
+    }
+}
+
+fn is_selected(object: &Value, query: &HashMap<String, String>) -> bool {
+    let signer = query.get("fieldSelector").and_then(|fields| fields.strip_prefix("spec.signerName="));
+    signer.is_none_or(|signer| object["spec"]["signerName"] == signer)
+}
+
+fn cut(mut text: String, ends_early: bool) -> String {
+    text.truncate(if ends_early { text.len() / 2 } else { text.len() });
+    text
+}
+
+fn status(code: u16) -> Response {
+    let reason = if code == 404 { "NotFound" } else { "" };
+    let status = json!({"status": "Failure", "code": code, "reason": reason, "message": "as arranged"});
+    (StatusCode::from_u16(code).unwrap(), status.to_string()).into_response()
+}

@@ -1,0 +1,150 @@
+//! The API server is slow, throttles, cuts its answers short or goes silent.
+
+use std::time::Duration;
+
+use approver_core::testing::Csr;
+
+use crate::api_server::{CSRS, Fault, NODES};
+use crate::scene::{Scene, not_listed, pass};
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_that_waits_five_seconds_for_its_write_is_judged_again() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.api.fail("patch", CSRS, Fault::Slow(Duration::from_secs(4)));
+    (0..100).for_each(|n| scene.join(&format!("n{n}")));
+    pass(20.0).await;
+
+    let (writes, looks) = (scene.api.store().writes.clone(), scene.register.looks.lock().clone());
+    assert!(writes.len() == 100 && looks.len() > 100, "{} writes after {} looks", writes.len(), looks.len());
+    for (written, name) in writes {
+        let (judged, ..) = looks.iter().rfind(|(_, node, _)| *node == name).unwrap();
+        assert!(written - *judged <= Duration::from_secs(5));
+        assert_eq!(scene.state(&name), "Approved");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_verdict_is_judged_again_when_the_server_says() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.api.fail("patch", CSRS, Fault::RetryAfter(8));
+    ["stays", "leaves"].into_iter().for_each(|node| scene.join(node));
+    pass(1.0).await;
+    scene.api.recover();
+    scene.register.object("leaves", not_listed().lasting());
+    pass(10.0).await;
+
+    assert_eq!((scene.looks_at("stays"), &*scene.state("stays")), (vec![0, 8], "Approved"));
+    assert_eq!((scene.looks_at("leaves"), &*scene.state("leaves")), (vec![0, 8], "Pending"));
+    assert_eq!(scene.logged("the API server is throttling us"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_cluster_is_not_taken_for_a_silent_connection() {
+    let scene = Scene::new();
+    let replica = scene.run().await;
+    for _ in 0..600 {
+        pass(0.5).await;
+        assert!(replica.is_ready());
+    }
+    assert_eq!((scene.api.store().lists, replica.metric("synced")), (3, Some(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn silent_watches_are_noticed_and_no_approval_rests_on_an_older_view() {
+    let scene = Scene::new();
+    let replica = scene.run().await;
+    scene.register.object("a", not_listed());
+    scene.join("a");
+    pass(1.0).await;
+    scene.api.silence_open_watches();
+    scene.api.fail("list", NODES, Fault::Status(500));
+    scene.node("a", true);
+
+    pass(35.0).await;
+    assert!(!replica.is_ready() && scene.logged("went silent") == 3);
+    assert_eq!(replica.metric("synced"), Some(0));
+    scene.register.admit("a");
+    pass(30.0).await;
+    assert_eq!(scene.state("a"), "Pending");
+
+    scene.api.recover();
+    scene.join("b");
+    pass(30.0).await;
+    assert!(replica.is_ready());
+    assert_eq!((&*scene.state("a"), scene.events("NodeExists"), &*scene.state("b")), ("Pending", 1, "Approved"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_that_runs_out_during_a_look_approves_nothing() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    *scene.register.latency.lock() = 10.0;
+    pass(25.0).await;
+    scene.file("serving", Csr::serving("a", ["a"]));
+    scene.join("a");
+    pass(1.0).await;
+    scene.api.silence_open_watches();
+    scene.api.fail("list", NODES, Fault::Status(500));
+    pass(60.0).await;
+    assert_eq!((scene.looks_at("a"), scene.api.store().writes.len()), (vec![25, 25], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_ends_early_is_not_a_shorter_list() {
+    let scene = Scene::new();
+    ('a'..='z').for_each(|name| scene.node(&name.to_string(), true));
+    scene.join("z");
+    scene.api.fail("list", NODES, Fault::EndsEarly);
+    let replica = scene.run().await;
+    pass(30.0).await;
+    assert!(!replica.is_ready() && scene.logged("could not list nodes: the answer ended early") > 0);
+    assert_eq!(scene.looks_at("z"), [0; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_ends_inside_an_event_loses_nothing() {
+    let scene = Scene::new();
+    scene.api.fail("watch", CSRS, Fault::EndsEarly);
+    let _replica = scene.run().await;
+    scene.api.recover();
+    pass(5.0).await;
+    scene.join("a");
+    pass(0.1).await;
+    assert_eq!((&*scene.state("a"), scene.api.store().lists), ("Approved", 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_see_steps_down_for_a_synced_standby() {
+    let scene = Scene::new();
+    let link = scene.api.other_link();
+    let first = scene.run_for_election(&link).await;
+    pass(2.0).await;
+    let second = scene.run_for_election(&scene.api).await;
+    let leaders = || [&first, &second].map(|replica| replica.metric("leader").unwrap());
+    pass(20.0).await;
+    assert_eq!(leaders(), [1, 0]);
+
+    // Its watch ends at 30 s, and its Lease goes on working.
+    link.fail("watch", CSRS, Fault::Status(403));
+    pass(10.0).await;
+    scene.join("a");
+    pass(10.0).await;
+    assert_eq!((leaders(), &*scene.state("a")), ([0, 1], "Approved"));
+    assert_eq!(scene.logged("stepping down"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_cannot_see_leaves_a_free_lease_alone() {
+    let scene = Scene::new();
+    scene.api.fail("list", NODES, Fault::Status(403));
+    let replica = scene.run_for_election(&scene.api).await;
+    for _ in 0..60 {
+        pass(1.0).await;
+        assert_eq!(replica.metric("leader"), Some(0));
+    }
+    scene.api.recover();
+    pass(7.0).await;
+    assert_eq!(replica.metric("leader"), Some(1));
+}

@@ -1,0 +1,8 @@
+//! The controller's timing, on a paused clock, against an API server in memory.
+
+mod api_server;
+mod events;
+mod faults;
+mod objects;
+mod rounds;
+mod scene;
