@@ -98,9 +98,10 @@ impl Approver {
     ///
     /// With no `nodes` the Node rule is left out, so never act on such an approval.
     pub async fn review(&self, csr: &CertificateSigningRequest, nodes: Option<&dyn Nodes>) -> Decision {
-        self.look_at(csr, nodes, Look::First).await
+        self.soften(self.look_at(csr, nodes, Look::First).await)
     }
 
+    /// The decision before [`soften`](Self::soften).
     pub(crate) async fn look_at(
         &self,
         csr: &CertificateSigningRequest,
@@ -108,13 +109,17 @@ impl Approver {
         look: Look,
     ) -> Decision {
         let kind = Kind::of(csr);
-        let mut decision = match self.parse(csr, kind) {
+        match self.parse(csr, kind) {
             Ok(request) => {
                 let answer = self.judge(&request, &Context { now: self.now(), look, nodes }).await;
                 Decision::new(answer, kind, Some(request.node().clone()))
             }
             Err(objection) => Decision::new(objection.lasting().into(), kind, csr::node_name(csr)),
-        };
+        }
+    }
+
+    /// Applies [`no_deny`](Self::no_deny).
+    pub(crate) fn soften(&self, mut decision: Decision) -> Decision {
         if self.no_deny && decision.verdict == Verdict::Deny {
             decision.verdict = Verdict::Hold;
         }

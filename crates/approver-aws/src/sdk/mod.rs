@@ -166,13 +166,10 @@ impl SdkInventory {
         Ok((instances, Some(Dated { value: member.await?, read_at })))
     }
 
-    /// An instance's group, if its whole group or the instance itself has just been read.
+    /// An instance's group, if that has just been read whole.
     fn known_group(&self, id: &InstanceId, freshness: Freshness) -> Option<Group> {
-        if let Some(Dated { value, read_at }) = self.autoscaling.rosters.get(id, freshness) {
-            return Some(Dated { value: Some(value), read_at });
-        }
-        let Dated { value, read_at } = self.instance_cache.get(&Query::Id(id.clone()), freshness)?;
-        (read_at.elapsed() < MAX_AGE / 2).then_some(Dated { value: value.first()?.group.clone(), read_at })
+        let Dated { value, read_at } = self.autoscaling.rosters.get(id, freshness)?;
+        Some(Dated { value: Some(value), read_at })
     }
 
     /// Fills in an instance's group, unless it is `known`, and the group's tags.

@@ -96,6 +96,12 @@ impl Objects {
     fn add_one(&mut self, document: &Document<'_>, kind: &str) -> Result<()> {
         match kind {
             "CertificateSigningRequest" => {
+                if let Some(version) =
+                    document.value["apiVersion"].as_str().filter(|it| *it != "certificates.k8s.io/v1")
+                {
+                    return Err(document
+                        .error(format!("its apiVersion is {}; expected certificates.k8s.io/v1", quote(version))));
+                }
                 let SlimCsr(csr) = document.parse()?;
                 if csr.spec.signer_name.is_empty() || csr.spec.request.0.is_empty() {
                     return Err(document.error("spec.signerName or spec.request is missing"));

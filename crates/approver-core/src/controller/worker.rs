@@ -59,7 +59,8 @@ impl Running {
 
     async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, Lift) {
         let started = Instant::now();
-        let decision = self.setup.approver.look_at(csr, Some(&self.nodes), turn.look).await;
+        let approver = &self.setup.approver;
+        let decision = approver.soften(approver.look_at(csr, Some(&self.nodes), turn.look).await);
         if matches!(decision.verdict, Verdict::Approve | Verdict::Deny)
             && !self.setup.dry_run
             && let Err(again_at) = self.write(turn, csr, &decision).await
@@ -159,6 +160,7 @@ impl Running {
             self.setup.metrics.retries.inc();
             return Next::At(self.rounds.for_age(age));
         }
+        let decision = self.setup.approver.soften(decision);
         if decision.verdict == Verdict::Approve {
             log_decision!(info, csr, decision, audit = true, "approved by someone else, and sound");
             return Next::Forget;
