@@ -1,7 +1,8 @@
 # promtool test rules deploy/monitoring/alerts.test.yaml
 rule_files: [../helm/kube-approver/files/alerts.yaml]
+evaluation_interval: 30s
 tests:
-  # Healthy: a standby's stale view, a few failed calls and a renewal that was held for a moment.
+  # Healthy: a long scale-up, a standby's stale view, a few failed calls and a renewal that was held for a moment.
   - interval: 1m
     input_series:
       - {series: 'kube_approver_leader{pod="a"}', values: 1x20}
@@ -13,8 +14,23 @@ tests:
       - {series: 'kube_approver_aws_requests_total{operation="DescribeInstances",outcome="success"}', values: 0+9x20}
       - {series: 'kube_approver_aws_requests_total{operation="DescribeInstances",outcome="throttled"}', values: 0+1x20}
       - {series: kube_approver_approved_by_others_total, values: 0x20}
+      - {series: 'kube_approver_waiting_nodes{pod="a"}', values: 100x20}
+      - {series: 'kube_approver_waiting_nodes{pod="b"}', values: 1x20}
+      - {series: 'kube_approver_synced{pod="a"}', values: 1x13 0 1x5}
+      - {series: 'kube_approver_unreadable_objects{pod="a",resource="nodes"}', values: 0x20}
+      - {series: 'kube_approver_ignored_pending_requests{pod="a"}', values: 1x8 0 1x10}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 15m, exp_samples: []}
+  # A node that is held from the start is reported with half of `kubeadm join`'s five minutes to spare. An
+  # abandoned request is not.
+  - interval: 30s
+    input_series:
+      - {series: 'kube_approver_leader{pod="a"}', values: 1x40}
+      - {series: 'kube_approver_oldest_pending_seconds{pod="a"}', values: 1+30x40}
+      - {series: 'kube_approver_waiting_nodes{pod="a"}', values: 1x29 0x10}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 2m30s, exp_samples: [{labels: '{}', value: 1}]}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 17m, exp_samples: []}
   # Everything is wrong.
   - interval: 1m
     input_series:
@@ -25,6 +41,10 @@ tests:
       - {series: 'kube_approver_aws_requests_total{operation="DescribeInstances",outcome="forbidden"}', values: 0+9x20}
       - {series: kube_approver_approved_by_others_total, values: 0 1x19}
       - {series: 'kube_approver_audit_violations_total{reason="SanNotOwned"}', values: _ 1x19}
+      - {series: 'kube_approver_waiting_nodes{pod="a"}', values: 1x20}
+      - {series: 'kube_approver_synced{pod="b"}', values: 0x20}
+      - {series: 'kube_approver_unreadable_objects{pod="a",resource="nodes"}', values: 1x20}
+      - {series: 'kube_approver_ignored_pending_requests{pod="a"}', values: 1x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -34,6 +54,9 @@ tests:
           - {labels: '{alertname="KubeApproverAwsFailing"}', value: 1}
           - {labels: '{alertname="KubeApproverBypassed"}', value: 1}
           - {labels: '{alertname="KubeApproverAuditViolation"}', value: 1}
+          - {labels: '{alertname="KubeApproverNotSynced"}', value: 1}
+          - {labels: '{alertname="KubeApproverUnreadableObject"}', value: 1}
+          - {labels: '{alertname="KubeApproverIgnoredRequestsPending"}', value: 1}
       - expr: count(ALERTS{alertstate="firing",alertname="KubeApproverNoLeader"})
         eval_time: 19m
         exp_samples: [{labels: '{}', value: 1}]

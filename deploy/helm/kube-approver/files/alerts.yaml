@@ -3,11 +3,13 @@ groups:
   - name: kube-approver
     rules:
       - alert: KubeApproverNodesWaiting
-        expr: max(kube_approver_oldest_pending_seconds and kube_approver_leader == 1) > 240
-        for: 1m
+        # In a long scale-up some node is always waiting, but none for long.
+        expr: |
+          max(kube_approver_waiting_nodes and kube_approver_leader == 1 and kube_approver_oldest_pending_seconds > 30) > 0
+        for: 90s
         labels: {severity: warning}
         annotations:
-          summary: A node's certificate request has been pending for five minutes.
+          summary: '{{ $value }} nodes are waiting for a certificate, and `kubeadm join` gives up after five minutes.'
           description: Run `kube-approver check` for the reason. Delete the request if nobody is waiting for it.
       - alert: KubeApproverRenewalHeld
         # The second half catches the first hold for a reason, whose series has no earlier sample.
@@ -55,3 +57,25 @@ groups:
         annotations:
           summary: No replica of kube-approver is deciding.
           description: Nodes can neither join nor renew. Look at its pods and their logs.
+      - alert: KubeApproverNotSynced
+        # A watch that keeps failing is synced for moments in between.
+        expr: avg_over_time(kube_approver_synced[2m]) < 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica of kube-approver cannot see the cluster, so it cannot lead.
+          description: Its log names the watch that fails, and any missing right.
+      - alert: KubeApproverUnreadableObject
+        expr: max by (resource) (kube_approver_unreadable_objects) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Some {{ $labels.resource }} cannot be read.
+          description: Such a CSR is never judged, and such a Node counts as Ready. The log names them.
+      - alert: KubeApproverIgnoredRequestsPending
+        expr: max(kube_approver_ignored_pending_requests and kube_approver_leader == 1) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests that kube-approver ignores are pending, and nothing else serves them.
+          description: Run `kube-approver check`. Take the node out of ignoreNodes, or give it another approver.
