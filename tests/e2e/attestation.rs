@@ -130,7 +130,11 @@ async fn only_a_sound_proof_is_approved_and_none_is_ever_shown() {
         let (fate, message) = cluster.fate(&name).await;
         assert!(fate == "Pending Unavailable" && message.contains(cause), "{fate}: {message}");
     }
+    sts.state().ends_early = true;
     sts.state().fault = None;
+    let name = file(good.clone().named("csr-cut"), query.clone()).await;
+    assert_eq!(cluster.fate(&name).await.0, "Pending Unavailable");
+    sts.state().ends_early = false;
     cluster.issued("csr-503").await;
 
     drop(sts);

@@ -142,7 +142,7 @@ async fn both_protocols_enroll_and_renew_when_due_and_on_request() {
     };
     tokio::join!(journey("connector"), journey("est"));
     cluster.kubectl_ok("-n access delete enrollments --all").await;
-    pki.metric_reaches("enrollment_expiry", 0).await;
+    eventually("the gauges to go", async || pki.samples("enrollment_expiry").await.is_none().then_some(())).await;
 }
 
 #[tokio::test]

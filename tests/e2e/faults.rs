@@ -34,7 +34,11 @@ impl Scene {
     pub(crate) async fn approver_behind_proxy(&self, flags: &[&str]) -> (Replica, Proxy) {
         let proxy = Proxy::to(self.cluster.port).await;
         let kubeconfig = self.cluster.kubeconfig(proxy.port, &self.cluster.account_token("kube-approver").await);
-        (Replica::spawn(&mut Replica::command(&kubeconfig, &self.aws.url, flags)).ready().await, proxy)
+        (self.approver_at(&kubeconfig, flags).await, proxy)
+    }
+
+    pub(crate) async fn approver_at(&self, kubeconfig: &str, flags: &[&str]) -> Replica {
+        Replica::spawn(&mut Replica::command(kubeconfig, &self.aws.url, flags)).ready().await
     }
 
     /// Files requests for `honest` new workers and for three impostors, and returns their names.
@@ -134,6 +138,8 @@ async fn the_watch_expires() {
     approver.metric_reaches("pending_requests", 1).await;
     let version = scene.cluster.csrs().list(&Default::default()).await.unwrap().metadata.resource_version.unwrap();
 
+    // A watch that breaks as soon as it is opened is not resumed.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     // The watch ends cleanly, and its successor is held up until history has moved on.
     proxy.cut(true);
     proxy.end_connections();
@@ -141,7 +147,7 @@ async fn the_watch_expires() {
     scene.wave(20).await;
     let exactly = kube::api::ListParams::default().at(&version).matching(kube::api::VersionMatch::Exact);
     eventually("compaction", async || scene.cluster.csrs().list(&exactly).await.err()).await;
-    let unseen = scene.cluster.file(Csr::bootstrap("unseen")).await;
+    let unseen = scene.cluster.file(Csr::bootstrap(&Instance::worker(0).name)).await;
     scene.cluster.kubectl_ok(&format!("certificate approve {unseen}")).await;
 
     proxy.cut(false);
@@ -175,7 +181,8 @@ async fn two_replicas_run_without_election() {
 
     let approvals = r#"decisions_total{kind="bootstrap",verdict="approve""#;
     eventually("100 approvals in all", async || {
-        (one.metric(approvals).await + two.metric(approvals).await == 100.0).then_some(())
+        let counts = [one.samples(approvals).await, two.samples(approvals).await];
+        (counts.into_iter().flatten().sum::<f64>() == 100.0).then_some(())
     })
     .await;
     assert_eq!(one.metric("approved_by_others_total").await + two.metric("approved_by_others_total").await, 0.0);

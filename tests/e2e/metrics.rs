@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use approver_core::testing::Csr;
+use lab::aws::Instance;
 use lab::repository;
 
 use crate::faults::Scene;
@@ -18,18 +19,20 @@ async fn every_metric_that_is_read_is_served_and_none_names_a_node() {
     let approver = scene.approver(&["--audit"]).await;
     scene.wave(2).await;
     scene.settles().await;
-    let rogue = scene.cluster.file(Csr::bootstrap("rogue")).await;
-    approver.logged(&rogue, "InstanceNotFound").await;
+    let rogue = scene.cluster.file(Csr::bootstrap(&Instance::worker(1).name).named("rogue")).await;
+    approver.logged(&rogue, "RequesterNotProven").await;
     scene.cluster.kubectl_ok(&format!("certificate approve {rogue}")).await;
 
     for (metric, value) in [
         (r#"decisions_total{kind="bootstrap",verdict="approve",reason="AutoApproved"}"#, 2),
         (r#"decisions_total{kind="bootstrap",verdict="hold",reason="InstanceNotAllowed"}"#, 1),
-        (r#"audit_violations_total{reason="InstanceNotFound"}"#, 1),
+        (r#"audit_violations_total{reason="RequesterNotProven"}"#, 1),
         (r#"cache_lookups_total{result="bypass"}"#, 1),
         ("approved_by_others_total", 1),
         ("pending_requests", 2),
         ("leader", 1),
+        ("synced", 1),
+        ("log_lines_dropped_total", 0),
     ] {
         approver.metric_reaches(metric, value).await;
     }

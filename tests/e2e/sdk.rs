@@ -1,7 +1,7 @@
 //! The SDK inventory over HTTP, against the strict stand-in.
 
 use approver_aws::{Allow, Freshness, Inventory, Policy, Query, SdkInventory};
-use approver_core::San;
+use approver_core::{Look, San};
 use futures::future::join_all;
 use lab::aws::{Aws, Fault, Instance};
 use lab::sdk_config;
@@ -155,4 +155,65 @@ async fn every_fault_is_an_error_that_names_its_cause() {
         .map(failure),
     )
     .await;
+}
+
+#[tokio::test]
+async fn an_answer_that_ends_early_is_an_error_in_every_call() {
+    let failure = async |(text, operation): (&'static str, &str)| {
+        let aws = Aws::start(0).await;
+        aws.put(Instance { ip: "10.77.0.15".into(), ..Instance::worker(0) });
+        aws.cloud().groups.insert("workers".into(), vec![("cluster".into(), "production".into())]);
+        aws.set_fault(Some(Fault::EndAfter(text)));
+        let error = inventory(&aws).await.find(&by_id(0), Freshness::Recent).await.unwrap_err().to_string();
+        assert!(error.starts_with(operation) && error.contains("ends before its closing tag"), "{error}");
+    };
+    let cuts = [
+        ("<privateIpAddress>10.77.0.1", "ec2:DescribeInstances"),
+        ("<reservationSet>", "ec2:DescribeInstances"),
+        ("<LifecycleState>InService", "autoscaling:DescribeAutoScalingInstances"),
+        ("<Value>prod", "autoscaling:DescribeAutoScalingGroups"),
+    ];
+    join_all(cuts.map(failure)).await;
+}
+
+#[tokio::test]
+async fn ids_are_asked_for_by_name_when_the_filter_fails() {
+    let aws = Aws::start(5).await;
+    aws.set_fault(Some(Fault::FailFilters));
+    let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((0..8).map(by_id)));
+    let found = join_all(queries.iter().map(|query| inventory.find(query, Freshness::Now))).await;
+    assert_eq!(Vec::from_iter(found.into_iter().map(|found| found.unwrap().len())), [1, 1, 1, 1, 1, 0, 0, 0]);
+
+    let by_address = Query::PrivateIp(Instance::worker(0).ip.parse().unwrap());
+    assert!(inventory.find(&by_address, Freshness::Now).await.unwrap_err().to_string().contains("InternalError"));
+    assert_eq!(aws.cloud().abuses, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_first_look_with_an_id_asks_both_services_at_once_and_a_round_asks_only_what_it_must() {
+    let aws = Aws::start(1).await;
+    let (inventory, listed, unlisted) = (inventory(&aws).await, by_id(0), by_id(1));
+    assert_eq!(inventory.find_in(Look::Again, &unlisted, Freshness::Recent).await, Ok(vec![]));
+    assert_eq!(aws.cloud().calls, ["DescribeInstances"]);
+
+    aws.set_fault(Some(Fault::Hang));
+    let both_asked = async {
+        let is_asked = || aws.cloud().calls.contains(&"DescribeAutoScalingInstances".to_owned());
+        lab::eventually("Auto Scaling to be asked before EC2 has answered", async || is_asked().then_some(())).await;
+        aws.set_fault(None);
+    };
+    let (found, ()) = tokio::join!(inventory.find(&listed, Freshness::Recent), both_asked);
+    assert_eq!(found.unwrap()[0].group.as_ref().unwrap().name, "workers");
+}
+
+#[tokio::test]
+async fn instances_with_many_addresses_are_asked_for_a_few_at_a_time() {
+    let aws = Aws::start(0).await;
+    (0..41).for_each(|n| aws.put(Instance::with_pods(n, 15, 50).0));
+    let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((1..41).map(by_id)));
+    inventory.find(&by_id(0), Freshness::Now).await.unwrap();
+    for found in join_all(queries.iter().map(|query| inventory.find(query, Freshness::Now))).await {
+        assert_eq!(found.unwrap()[0].interface_sans.len(), 2 * 751);
+    }
+    assert_eq!(aws.cloud().calls.iter().filter(|call| *call == "DescribeInstances").count(), 1 + 3);
 }

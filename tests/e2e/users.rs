@@ -8,6 +8,7 @@ use approver_core::testing::Csr;
 use lab::{Cluster, Options, Output, Process, binary, eventually, repository};
 use serde_json::{Value, json};
 
+use crate::odd_objects::far_future;
 use crate::pki::{Objects, install_pki, put_secret, secret, start_pki};
 use crate::usage::NO_AWS;
 
@@ -187,4 +188,25 @@ async fn a_kill_at_any_step_leaves_no_csr_and_a_strangers_label_earns_nothing() 
     assert_eq!((secret(&cluster, "ana-kubeconfig").await, whoami(&cluster, &stored["config"]).await), (stored, ana()));
     eventually("the sweep", async || (csr_names(&cluster).await == ["stranger"]).then_some(())).await;
     assert_eq!(cluster.state("stranger").await, State::Pending);
+}
+
+#[tokio::test]
+async fn far_future_times_keep_neither_the_watch_nor_the_sweep_from_the_other_objects() {
+    let cluster = Cluster::start().await;
+    let credentials = install_users(&cluster).await;
+    let labelled = far_future(json!({"kube-approver.io/user-credential": "x"}));
+    let account = "system:serviceaccount:kube-system:lab-kube-approver-pki";
+    cluster.file_with(Csr::bootstrap("n").named("a-strangers"), labelled.clone()).await;
+    cluster.file_with(Csr::bootstrap("n").by(account, ["system:bootstrappers"]), labelled).await;
+    credentials.create("odd", json!({"user": "bo@example.com", "secretName": "odd"})).await;
+    let mut odd = far_future(json!({}));
+    odd["managedFields"][0]["apiVersion"] = "kube-approver.io/v1alpha1".into();
+    let patch = format!("-n access patch usercredential odd --type merge -p {}", json!({"metadata": odd}));
+    assert!(cluster.kubectl_ok(&format!("{patch} -o yaml --show-managed-fields")).await.contains("9999-12-31"));
+
+    let _pki = start_pki(&cluster).await;
+    apply_ana(&cluster).await;
+    credentials.reaches("ana", "Issued", "").await;
+    let is_swept = async || cluster.kubectl_ok("get csr -o jsonpath={.items[*].metadata.name}").await == "a-strangers";
+    eventually("the sweep", async || is_swept().await.then_some(())).await;
 }

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ops::Deref;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use serde_json::Value;
@@ -74,12 +74,17 @@ impl Replica {
 
     /// Starts any command that takes the service flags.
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with(command, None)
+    }
+
+    /// The same, with its log going to `stderr` if that is given.
+    pub fn spawn_with(command: &mut Command, stderr: Option<Stdio>) -> Self {
         let (metrics_port, probe_port) = (free_port(), free_port());
         command
             .env("KUBE_APPROVER_LOG_FORMAT", "json")
             .env("KUBE_APPROVER_METRICS_BIND_ADDRESS", format!("127.0.0.1:{metrics_port}"))
             .env("KUBE_APPROVER_HEALTH_PROBE_BIND_ADDRESS", format!("127.0.0.1:{probe_port}"));
-        Self { process: Process::spawn(command), metrics_port, probe_port }
+        Self { process: Process::spawn_with(command, stderr), metrics_port, probe_port }
     }
 
     /// Waits until `/readyz` says yes.
@@ -102,17 +107,22 @@ impl Replica {
         get(self.metrics_port, "/metrics").await.unwrap().text().await.unwrap()
     }
 
-    /// The sum of the samples whose lines start with `kube_approver_` and `prefix`.
-    pub async fn metric(&self, prefix: &str) -> f64 {
+    /// The sum of the samples whose lines start with `kube_approver_` and `prefix`, if there are any.
+    pub async fn samples(&self, prefix: &str) -> Option<f64> {
         let (metrics, prefix) = (self.metrics().await, format!("kube_approver_{prefix}"));
         let samples = metrics.lines().filter(|line| line.starts_with(&prefix));
-        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|sum, next| sum + next)
     }
 
-    /// Waits until that sum is `value`.
+    /// The same for a metric that must be there.
+    pub async fn metric(&self, prefix: &str) -> f64 {
+        self.samples(prefix).await.unwrap_or_else(|| panic!("there is no metric {prefix}"))
+    }
+
+    /// Waits until that metric is there and is `value`.
     pub async fn metric_reaches(&self, prefix: &str, value: u32) {
         eventually(&format!("{prefix} to be {value}"), async || {
-            (self.metric(prefix).await == f64::from(value)).then_some(())
+            (self.samples(prefix).await == Some(f64::from(value))).then_some(())
         })
         .await;
     }

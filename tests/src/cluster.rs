@@ -98,6 +98,7 @@ impl Cluster {
         let mut etcd = tool("etcd");
         etcd.args(["--data-dir", &self.scratch.path("etcd"), "--initial-cluster", &format!("default={peer}")])
             .args(["--listen-client-urls", &client, "--advertise-client-urls", &client])
+            .arg(format!("--quota-backend-bytes={}", 8_u64 << 30))
             .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
         self.etcd = Some(Process::spawn(&mut etcd));
     }

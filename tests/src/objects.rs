@@ -37,6 +37,15 @@ impl Cluster {
 
     /// The same, for a CSR that the API server may refuse.
     pub async fn try_file(&self, csr: Csr) -> kube::Result<CertificateSigningRequest> {
+        self.admin.request(Self::filing(csr, json!({}))).await
+    }
+
+    /// Files a CSR with more metadata, which may be of a kind that our own types cannot read.
+    pub async fn file_with(&self, csr: Csr, metadata: Value) {
+        self.admin.request_text(Self::filing(csr, metadata)).await.unwrap();
+    }
+
+    fn filing(csr: Csr, metadata: Value) -> http::Request<Vec<u8>> {
         let csr = csr.build();
         let mut request = http::Request::post(CertificateSigningRequest::url_path(&(), None))
             .header("Content-Type", "application/json")
@@ -49,7 +58,9 @@ impl Cluster {
                 request = request.header(format!("Impersonate-Extra-{key}"), value);
             }
         }
-        self.admin.request(request.body(serde_json::to_vec(&csr).unwrap()).unwrap()).await
+        let mut body = json!(csr);
+        body["metadata"].as_object_mut().unwrap().extend(metadata.as_object().unwrap().clone());
+        request.body(body.to_string().into_bytes()).unwrap()
     }
 
     /// Files many CSRs at once, and returns their names.

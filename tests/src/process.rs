@@ -121,9 +121,15 @@ pub struct Process {
 impl Process {
     /// Starts `command` with no input, and its output in files.
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with(command, None)
+    }
+
+    /// The same, with its standard error going to `stderr` if that is given.
+    pub fn spawn_with(command: &mut Command, stderr: Option<Stdio>) -> Self {
         let (program, logs) = (PathBuf::from(command.get_program()), Scratch::default());
         let log = |name| File::create(logs.path(name)).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(log("out")).stderr(log("err")).process_group(0).spawn();
+        let stderr = stderr.unwrap_or(log("err").into());
+        let child = command.stdin(Stdio::null()).stdout(log("out")).stderr(stderr).process_group(0).spawn();
         let child = child.unwrap_or_else(|error| panic!("could not start {}: {error}", program.display()));
         let undertaker = Some(Undertaker::new(r#"kill -KILL "-$1""#, child.id().to_string()));
         Self { program, child, undertaker, logs }

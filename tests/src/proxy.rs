@@ -13,6 +13,7 @@ pub struct Proxy {
     /// The port to connect to.
     pub port: u16,
     cut: watch::Sender<bool>,
+    silenced: watch::Sender<()>,
     pumps: Arc<Mutex<JoinSet<()>>>,
     _task: JoinSet<()>,
 }
@@ -23,22 +24,28 @@ impl Proxy {
         let (listener, cut) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(false));
         let (port, is_cut) = (listener.local_addr().unwrap().port(), cut.subscribe());
         let pumps = Arc::new(Mutex::new(JoinSet::new()));
-        let shared = pumps.clone();
+        let silenced = watch::Sender::new(());
+        let (shared, silence) = (pumps.clone(), silenced.clone());
         let accept = async move {
             while let Ok((near, _)) = listener.accept().await {
                 let Ok(far) = TcpStream::connect(("127.0.0.1", target)).await else { continue };
                 let ((near_in, near_out), (far_in, far_out)) = (near.into_split(), far.into_split());
                 let mut pumps = shared.lock().unwrap();
-                pumps.spawn(pump(near_in, far_out, is_cut.clone()));
-                pumps.spawn(pump(far_in, near_out, is_cut.clone()));
+                pumps.spawn(pump(near_in, far_out, is_cut.clone(), silence.subscribe()));
+                pumps.spawn(pump(far_in, near_out, is_cut.clone(), silence.subscribe()));
             }
         };
-        Self { port, cut, pumps, _task: background(accept) }
+        Self { port, cut, silenced, pumps, _task: background(accept) }
     }
 
     /// Closes every connection that is open now.
     pub fn end_connections(&self) {
         self.pumps.lock().unwrap().abort_all();
+    }
+
+    /// Makes the connections that are open now pass nothing, for good. New ones work.
+    pub fn silence_connections(&self) {
+        self.silenced.send_replace(());
     }
 
     /// While cut, connections stay open and nothing passes.
@@ -47,10 +54,18 @@ impl Proxy {
     }
 }
 
-async fn pump(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, mut cut: watch::Receiver<bool>) {
+async fn pump(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    mut cut: watch::Receiver<bool>,
+    silenced: watch::Receiver<()>,
+) {
     let mut buffer = vec![0; 16 << 10];
     loop {
         let read = from.read(&mut buffer).await.unwrap_or(0);
+        if silenced.has_changed().unwrap_or_default() {
+            std::future::pending::<()>().await;
+        }
         if cut.wait_for(|cut| !cut).await.is_err() || read == 0 || to.write_all(&buffer[..read]).await.is_err() {
             return;
         }

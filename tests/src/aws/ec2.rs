@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use approver_core::Pattern;
+use axum::http::StatusCode;
 
 use super::{ACCOUNT, Cloud, Form, Instance, Refusal, tag, tags};
 
@@ -55,8 +56,13 @@ impl Cloud {
         if let Some(filter) = filters.iter().find(|filter| !is_known(filter.name) || filter.exact.is_empty()) {
             return Err(self.abuse("InvalidParameterValue", filter.name));
         }
-        if let Some(id) = ids.iter().find(|id| !self.instances.contains_key(**id)) {
-            return Err(self.abuse("InvalidInstanceID.NotFound", id));
+        if !ids.is_empty() && form.get("MaxResults").is_some() {
+            return Err(self.abuse("InvalidParameterCombination", "instancesSet cannot be used with maxResults"));
+        }
+        let unknown: Vec<&str> = ids.iter().copied().filter(|id| !self.instances.contains_key(*id)).collect();
+        if !unknown.is_empty() {
+            let message = format!("The instance IDs '{}' do not exist", unknown.join(", "));
+            return Err(Refusal(StatusCode::BAD_REQUEST, "InvalidInstanceID.NotFound", message));
         }
         if (ids.is_empty() && filters.is_empty()) || filters.iter().any(|filter| !filter.wildcards.is_empty()) {
             self.abuses.push("DescribeInstances with no filter, or with a wildcard".to_owned());

@@ -1,8 +1,12 @@
 //! An instance of the stand-in, and the requests that its kubelet would file.
 
+use std::net::Ipv4Addr;
+
 use approver_aws::testing::bootstrap_by;
 use approver_core::testing::Csr;
 use jiff::Timestamp;
+
+use super::{tag, tags};
 
 /// The account that owns every instance, here and in moto.
 pub const ACCOUNT: &str = "123456789012";
@@ -48,6 +52,22 @@ impl Instance {
             managed: false,
             more_interfaces: String::new(),
         }
+    }
+
+    /// The `n`th instance with more interfaces, as for pods, and their addresses.
+    pub fn with_pods(n: u32, interfaces: u32, each: u32) -> (Self, Vec<String>) {
+        let address = |k: u32| Ipv4Addr::from((100 << 24) + n * interfaces * each + k).to_string();
+        let addresses: Vec<String> = (0..interfaces * each).map(address).collect();
+        let item = |ip: &String| {
+            let name = format!("ip-{}.ec2.internal", ip.replace('.', "-"));
+            tag("privateIpAddress", ip) + &tag("privateDnsName", name) + &tag("primary", false)
+        };
+        let interface = |own: &[String]| {
+            tag("attachment", tag("status", "attached"))
+                + &tag("privateIpAddressesSet", tags("item", own.iter().map(item)))
+        };
+        let more_interfaces = tags("item", addresses.chunks(each as usize).map(interface));
+        (Self { more_interfaces, ..Self::worker(n) }, addresses)
     }
 
     /// The same instance in another group.

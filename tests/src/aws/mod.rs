@@ -39,6 +39,10 @@ pub enum Fault {
     Hang,
     /// Status 200 with a web page.
     Garbage,
+    /// Answers that have this text end right after it, with a Content-Length to match.
+    EndAfter(&'static str),
+    /// Status 500 for a `DescribeInstances` that names no ids, as when a zone is disrupted.
+    FailFilters,
 }
 
 /// What the stand-in knows, and how it behaves.
@@ -114,6 +118,7 @@ impl Cloud {
             (Some(Fault::Forbid), true, _) => refuse(403, "UnauthorizedOperation"),
             (Some(Fault::Forbid | Fault::ForbidAutoScaling), false, _) => refuse(403, "AccessDenied"),
             (Some(Fault::Garbage), ..) => Ok("<html><body>Please sign in</body></html>".to_owned()),
+            (Some(Fault::FailFilters), true, _) if form.get("InstanceId.1").is_none() => refuse(500, "InternalError"),
             (_, true, "DescribeInstances") => self.describe_instances(form),
             (_, false, "DescribeAutoScalingInstances") => self.describe_members(form),
             (_, false, "DescribeAutoScalingGroups") => self.describe_groups(form),
@@ -179,7 +184,14 @@ async fn handle(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Str
     tokio::time::sleep_until(due).await;
     shared.fault.subscribe().wait_for(|fault| *fault != Some(Fault::Hang)).await.unwrap();
     match answer {
-        Ok(xml) => (StatusCode::OK, xml),
+        Ok(mut xml) => {
+            if let Some(Fault::EndAfter(text)) = fault
+                && let Some(start) = xml.rfind(text)
+            {
+                xml.truncate(start + text.len());
+            }
+            (StatusCode::OK, xml)
+        }
         Err(refusal) => refusal.render(is_ec2),
     }
 }
@@ -192,7 +204,7 @@ impl Refusal {
 }
 
 /// Serves plain HTTP on a free loopback port, and returns the URL and the task.
-async fn serve(router: Router) -> (String, JoinSet<()>) {
+pub(crate) async fn serve(router: Router) -> (String, JoinSet<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     (
         format!("http://{}", listener.local_addr().unwrap()),

@@ -41,6 +41,8 @@ pub struct StsState {
     sessions: HashMap<String, (Session, String)>,
     /// Answers every call with this status and `Location` instead.
     pub fault: Option<(u16, String)>,
+    /// Leaves the closing tag off every answer that names a caller.
+    pub ends_early: bool,
     /// How many calls it has had.
     pub calls: usize,
 }
@@ -93,8 +95,9 @@ async fn handle(State(state): State<Arc<Mutex<StsState>>>, RawQuery(query): RawQ
     }
     match caller(&state, &query, &headers) {
         Some(arn) => {
-            tag("GetCallerIdentityResponse", tag("GetCallerIdentityResult", tag("Arn", arn) + &tag("Account", ACCOUNT)))
-                .into_response()
+            let result = tag("GetCallerIdentityResult", tag("Arn", arn) + &tag("Account", ACCOUNT));
+            let end = if state.ends_early { "" } else { "</GetCallerIdentityResponse>" };
+            format!("<GetCallerIdentityResponse>{result}{end}").into_response()
         }
         // Like the real one, it quotes the request.
         None => Refusal(StatusCode::FORBIDDEN, "SignatureDoesNotMatch", query.replace('&', "&amp;"))
