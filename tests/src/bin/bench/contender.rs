@@ -13,7 +13,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use lab::aws::Aws;
 use lab::{Cluster, Process, Replica};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contender {
     Ours,
     /// kube-controller-manager's approver, with its client's rate limit lifted.
@@ -77,7 +77,7 @@ impl Contender {
         let (mut seen, mut approvals) = (Approvals::watch(cluster).await, Vec::new());
         let (calls_before, start, process) = (aws.calls(), Instant::now(), spawn());
         while approvals.len() < backlog {
-            approvals.push((seen.next().await - start).as_secs_f64());
+            approvals.push((seen.next().await.1 - start).as_secs_f64());
         }
         Run { approvals, peak_mib: process.peak_mib(), aws_calls: aws.calls() - calls_before }
     }
@@ -100,13 +100,14 @@ impl Approvals {
         Self { csrs, version, events }
     }
 
-    pub(crate) async fn next(&mut self) -> Instant {
+    /// The name of the next CSR to be approved, and when that was seen.
+    pub(crate) async fn next(&mut self) -> (String, Instant) {
         loop {
             match self.events.next().await.map(Result::unwrap) {
                 Some(WatchEvent::Modified(csr)) => {
                     assert_eq!(State::of(&csr), State::Approved);
                     self.version = csr.metadata.resource_version.unwrap();
-                    return Instant::now();
+                    return (csr.metadata.name.unwrap(), Instant::now());
                 }
                 Some(WatchEvent::Error(error)) => panic!("{error}"),
                 Some(_) => {}

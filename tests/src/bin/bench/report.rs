@@ -2,15 +2,19 @@
 
 use std::fmt;
 
+/// For a measure that only kube-approver has.
+pub(crate) const ALONE: [Option<f64>; 2] = [None; 2];
+
 #[derive(Default)]
 pub(crate) struct Report(Vec<String>);
 
 impl Report {
     /// One measure, the built-in approver's and the floor's where they have one, and the most allowed.
-    pub(crate) fn add(&mut self, what: &str, ours: f64, peers: Option<[f64; 2]>, target: f64) {
-        let [built_in, floor] = peers.map(|peers| peers.map(round)).unwrap_or_default();
-        let met = if ours <= target { "yes" } else { "**no**" };
-        let row = format!("| {what} | {} | {built_in} | {floor} | {} | {met} |", round(ours), round(target));
+    pub(crate) fn add(&mut self, what: &str, ours: f64, peers: [Option<f64>; 2], target: impl Into<Option<f64>>) {
+        let target = target.into();
+        let met = target.map_or("", |target| if ours <= target { "yes" } else { "**no**" });
+        let [built_in, floor, target] = [peers[0], peers[1], target].map(|value| value.map(round).unwrap_or_default());
+        let row = format!("| {what} | {} | {built_in} | {floor} | {target} | {met} |", round(ours));
         eprintln!("{row}");
         self.0.push(row);
     }
@@ -37,4 +41,11 @@ fn round(value: f64) -> String {
 pub(crate) fn median<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> T {
     items.sort_by(|a, b| key(a).total_cmp(&key(b)));
     items.swap_remove(items.len() / 2)
+}
+
+/// The least value that this share of all are at or under.
+pub(crate) fn percentile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[(values.len() as f64 * share).ceil() as usize - 1]
 }

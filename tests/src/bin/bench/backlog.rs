@@ -1,0 +1,186 @@
+//! Clusters that are full of CSRs before the approver starts.
+
+use std::time::Duration;
+
+use approver_core::csr::{self, State};
+use approver_core::testing::Csr;
+use futures::{StreamExt, stream};
+use lab::aws::Instance;
+use lab::{Cluster, Replica, eventually};
+use serde_json::{Map, Value, json};
+
+use crate::Bench;
+use crate::contender::{Contender, Run};
+use crate::report::{ALONE, median};
+
+/// One backlog, and its targets.
+struct Work {
+    name: String,
+    /// The built-in approver takes no serving requests.
+    contenders: &'static [Contender],
+    over_the_floor: Option<f64>,
+    calls: Option<f64>,
+    mib: Option<f64>,
+}
+
+/// Each contender's median run.
+pub(crate) type Curves = Vec<(Contender, Run)>;
+
+impl Bench<'_> {
+    pub(crate) async fn light(&mut self, size: u32, nodes: u32, calls: f64, mib: f64) -> Curves {
+        self.add_nodes(nodes, 20).await;
+        let name = format!("{size} CSRs, {nodes} Nodes");
+        let work =
+            Work { name, contenders: &Contender::ALL, over_the_floor: Some(1.15), calls: Some(calls), mib: Some(mib) };
+        self.backlog(work, (0..size).map(|n| Instance::worker(n).bootstrap()).collect()).await
+    }
+
+    /// 4 interfaces of 15 addresses, 20 tags, 60 SANs, and Nodes of 13 KB.
+    pub(crate) async fn real_weight(&mut self) {
+        self.add_nodes(1000, 108).await;
+        let csrs = self.serving_for_pods(1000, 4, 15);
+        self.backlog(Self::serving("1000 CSRs and Nodes of real weight", None), csrs).await;
+    }
+
+    pub(crate) async fn addresses(&mut self) {
+        let csrs = self.serving_for_pods(3000, 15, 50);
+        self.backlog(Self::serving("3000 CSRs for 750 addresses each", Some(128.0)), csrs).await;
+    }
+
+    fn serving(name: &str, mib: Option<f64>) -> Work {
+        Work {
+            name: name.to_owned(),
+            contenders: &[Contender::Ours, Contender::Floor],
+            over_the_floor: None,
+            calls: None,
+            mib,
+        }
+    }
+
+    fn serving_for_pods(&self, size: u32, interfaces: u32, each: u32) -> Vec<Csr> {
+        let tags =
+            Vec::from_iter((0..17).map(|n| (format!("example.com/tag-{n}"), format!("a value like number {n}"))));
+        let request = |n: u32| {
+            let (node, addresses) = Instance::with_pods(n, interfaces, each);
+            let csr = Csr::serving(&node.name, addresses);
+            self.aws.put(Instance { tags: tags.clone(), ..node });
+            csr
+        };
+        (0..size).map(request).collect()
+    }
+
+    async fn add_nodes(&self, count: u32, images: u32) {
+        let image = |n: u32| json!({"names": [format!("registry.example/app-{n}@sha256:{n:064}")], "sizeBytes": n});
+        let mut status = Cluster::readiness(true);
+        status["images"] = (0..images).map(image).collect();
+        let add = async |n| self.cluster.add_node(&Instance::worker(100_000 + n).name, status.clone()).await;
+        stream::iter(0..count).for_each_concurrent(16, add).await;
+    }
+
+    /// Each contender starts on a copy of the same etcd data.
+    async fn backlog(&mut self, work: Work, csrs: Vec<Csr>) -> Curves {
+        eprintln!("Filing {}...", work.name);
+        let size = self.cluster.file_all(csrs).await.len();
+        let mut runs = Contender::ALL.map(|_| Vec::new());
+        for _ in 0..self.rounds {
+            for &contender in work.contenders {
+                self.cluster.rewind("backlog").await;
+                let run = contender.clear(&self.cluster, &self.aws, size).await;
+                eprintln!("{contender}: {:.2} s, {:.0} MiB, {} AWS calls", run.seconds(), run.peak_mib, run.aws_calls);
+                runs[contender as usize].push(run);
+            }
+        }
+        let worst = |of: fn(&Run) -> f64| runs.each_ref().map(|runs| runs.iter().map(of).reduce(f64::max));
+        let ([mib, peers_mib @ ..], [calls, ..]) = (worst(|run| run.peak_mib), worst(|run| run.aws_calls as f64));
+        let medians = runs.map(|runs| (!runs.is_empty()).then(|| median(runs, Run::seconds)));
+        let [ours, built_in, floor] = medians.each_ref().map(|run| run.as_ref().map(Run::seconds));
+        let over_the_floor = |seconds: Option<f64>| Some(seconds? / floor?);
+
+        let mut add = |what: &str, ours: Option<f64>, peers: [Option<f64>; 2], target: Option<f64>| {
+            self.report.add(&format!("{}: {what}", work.name), ours.unwrap(), peers, target);
+        };
+        add("time, s", ours, [built_in, floor], built_in);
+        add("time over the floor's", over_the_floor(ours), [built_in, floor].map(over_the_floor), work.over_the_floor);
+        add("AWS calls", calls, ALONE, work.calls);
+        add("peak MiB", mib, peers_mib, work.mib);
+        Contender::ALL.into_iter().zip(medians).filter_map(|(contender, run)| Some((contender, run?))).collect()
+    }
+
+    /// Half of the pending ones are large in their request, and half in labels and in annotations of our
+    /// own, which must be kept. The peak is read once an honest CSR that is listed last is approved.
+    pub(crate) async fn oversized(&mut self) {
+        eprintln!("Filing 600 pending CSRs of 1.4 MB, and 100 denied ones...");
+        let label = |n: u32| (format!("{0}.{0}.{0}.example/{n:063}", "x".repeat(60)), Value::from("x".repeat(63)));
+        let labels = json!({"labels": Map::from_iter((0..1800).map(label))});
+        let file = async |n: u32| {
+            let csr = Csr::bootstrap(&Instance::worker(n).name).named(&format!("csr-{n}"));
+            if n < 300 {
+                let padded = [csr.clone().build().spec.request.0, vec![b'\n'; 1_400_000]].concat();
+                return self.cluster.file_with(csr.request(padded), json!({})).await;
+            }
+            self.cluster.file_with(csr.annotation("kube-approver.io/x", &"x".repeat(250_000)), labels.clone()).await;
+            if n >= 600 {
+                self.cluster.kubectl_ok(&format!("certificate deny csr-{n}")).await;
+            }
+        };
+        stream::iter(0..700).for_each_concurrent(2, file).await;
+        let honest = self.cluster.file(Instance::worker(999).bootstrap().named("last")).await;
+
+        let mut peaks = Vec::new();
+        for contender in Contender::ALL {
+            self.cluster.rewind("oversized").await;
+            let process = (contender.prepare(&self.cluster, &self.aws).await)();
+            eventually("the approval", async || (self.cluster.state(&honest).await == State::Approved).then_some(()))
+                .await;
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            peaks.push(process.peak_mib());
+        }
+        self.report.add(
+            "Start-up with 600 pending CSRs of 1.4 MB: peak MiB",
+            peaks[0],
+            [Some(peaks[1]), Some(peaks[2])],
+            96.0,
+        );
+    }
+
+    /// Honest nodes come both while the pile is first being judged, and while it is being retried.
+    pub(crate) async fn held(&mut self) {
+        eprintln!("Filing 3000 CSRs that will be held...");
+        self.cluster.file_all((0..3000).map(|n| Csr::bootstrap(&Instance::worker(n).name))).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let approver = Replica::start(&self.cluster, &self.aws.url, &[]).await;
+        let mut slowest = 0.0_f64;
+        for worker in 5000..5030 {
+            slowest = slowest.max(self.join(worker).await);
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        assert_eq!(
+            approver.metric(r#"decisions_total{kind="bootstrap",verdict="hold",reason="RequesterNotProven""#).await,
+            3000.0
+        );
+        self.report.add("Behind 3000 held CSRs: slowest of 30, s", slowest, ALONE, 2.0);
+        self.report.add("Behind 3000 held CSRs: peak MiB", approver.peak_mib(), ALONE, 64.0);
+    }
+
+    pub(crate) async fn finished(&mut self) {
+        let peak = async |worker| {
+            let approver = Replica::start(&self.cluster, &self.aws.url, &[]).await;
+            self.join(worker).await;
+            approver.peak_mib()
+        };
+        let empty = peak(0).await;
+        eprintln!("Filing and approving 50000 CSRs...");
+        let finish = async |n| {
+            let csr = self.cluster.try_file(Instance::worker(n).bootstrap()).await.unwrap();
+            csr::approve(&self.cluster.admin, &csr, "long ago").await.unwrap();
+        };
+        stream::iter(0..50_000).for_each_concurrent(16, finish).await;
+        let full = peak(1).await;
+        self.report.add(
+            &format!("50000 finished CSRs: peak MiB over an empty cluster's {empty:.0}"),
+            full - empty,
+            ALONE,
+            10.0,
+        );
+    }
+}
