@@ -36,6 +36,8 @@ use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Mem
 
 /// The oldest that facts may be when they are handed out, and so also a look-up's deadline.
 const MAX_AGE: Duration = Duration::from_secs(10);
+/// How long one request that is ahead of EC2 suggests that others are too.
+const ARRIVALS_AHEAD: Duration = Duration::from_millis(500);
 /// As many names and addresses as take the memory of the rest of an instance.
 const SANS_PER_WEIGHT: usize = 48;
 
@@ -57,6 +59,8 @@ pub struct SdkInventory {
     group_tags: Option<Batcher<GroupTags>>,
     instance_cache: Cache<Query, Vec<Arc<Instance>>>,
     tag_cache: Cache<String, Tags>,
+    /// When a first look last found no instance of its id.
+    last_unlisted: Mutex<Option<Instant>>,
     sts: Sts,
     metrics: Metrics,
 }
@@ -90,6 +94,7 @@ impl SdkInventory {
                 found.iter().map(|instance| 1 + instance.interface_sans.len() / SANS_PER_WEIGHT).sum()
             }),
             tag_cache: Cache::new(MAX_AGE / 2, |_| 1),
+            last_unlisted: Mutex::default(),
             sts: Sts::new(&config, metrics.clone()),
             metrics,
         }
@@ -126,12 +131,14 @@ impl SdkInventory {
     ) -> Result<Dated<Vec<Arc<Instance>>>, Unavailable> {
         let started = Instant::now();
         let (instances, member) = match query {
-            // Most of a round is not listed yet, and Auto Scaling need not be asked about those.
-            Query::Id(id) if look == Look::First && self.known_group(id, freshness).is_none() => {
+            Query::Id(id) if self.is_likely_listed(look) && self.known_group(id, freshness).is_none() => {
                 self.list_with_group(query, id).await?
             }
             _ => (self.list(query, look).await?, None),
         };
+        if instances.is_empty() && look == Look::First && matches!(query, Query::Id(_)) {
+            *self.last_unlisted.lock() = Some(Instant::now());
+        }
         let place = |instance: Instance| self.place(instance, member.clone(), freshness, look);
         let placed = try_join_all(instances.into_iter().map(place)).await?;
         Ok(Dated {
@@ -146,6 +153,12 @@ impl SdkInventory {
             .or_insert_with(|| Batcher::new(Instances { ec2: self.ec2.clone(), filter }))
             .clone();
         Ok(batcher.get(query.clone(), look).await?.unwrap_or_default())
+    }
+
+    /// Auto Scaling need not be asked about what EC2 does not list. That is most of any round, and most
+    /// first looks while nodes are arriving ahead of EC2.
+    fn is_likely_listed(&self, look: Look) -> bool {
+        look == Look::First && self.last_unlisted.lock().is_none_or(|at| at.elapsed() > ARRIVALS_AHEAD)
     }
 
     /// Asks both services at once. Auto Scaling's answer is awaited only if EC2 lists the instance.

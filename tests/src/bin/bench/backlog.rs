@@ -86,7 +86,11 @@ impl Bench<'_> {
             for &contender in work.contenders {
                 self.cluster.rewind("backlog").await;
                 let run = contender.clear(&self.cluster, &self.aws, size).await;
-                eprintln!("{contender}: {:.2} s, {:.0} MiB, {} AWS calls", run.seconds(), run.peak_mib, run.aws_calls);
+                let Run { approvals, peak_mib, aws_calls } = &run;
+                let (first, last) = (approvals[0], run.seconds());
+                eprintln!(
+                    "{contender}: first at {first:.2} s, last at {last:.2} s, {peak_mib:.1} MiB, {aws_calls} AWS calls"
+                );
                 runs[contender as usize].push(run);
             }
         }
