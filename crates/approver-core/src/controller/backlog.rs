@@ -8,14 +8,12 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::agenda::{Agenda, Key};
-use super::entry::{Entry, Name, Notes, Task};
+use super::entry::{Entry, HEAVY_BYTES, Name, Notes, Task};
 use super::rounds::{RESYNC, WANTED};
 use crate::{Look, NodeName};
 
 /// About 20,000 requests of the usual size.
 pub(super) const MAX_BYTES: usize = 48 << 20;
-/// More than an attested request takes, or one for hundreds of addresses.
-const HEAVY_BYTES: usize = 16 << 10;
 
 /// The right to work on one entry, until it is given to [`Backlog::finish`].
 pub(super) struct Turn {
@@ -57,7 +55,8 @@ struct Listing {
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    entries: HashMap<Key, Entry>,
+    /// Boxed, as a table that grows is half empty and needs its old copy beside it.
+    entries: HashMap<Key, Box<Entry>>,
     agenda: Agenda,
     /// The sum of the entries' `Task::bytes`.
     bytes: usize,
@@ -88,7 +87,7 @@ impl Backlog {
             self.bytes -= known.task.bytes();
             known.update(entry);
         } else {
-            self.entries.insert(key, entry);
+            self.entries.insert(key, Box::new(entry));
         }
         if self.bytes > MAX_BYTES {
             self.shed();
@@ -97,7 +96,7 @@ impl Backlog {
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&Entry> {
-        self.entries.get(key)
+        self.entries.get(key).map(Box::as_ref)
     }
 
     pub(super) fn notes(&mut self, key: &str) -> Option<&mut Notes> {
@@ -188,7 +187,7 @@ impl Backlog {
     /// Frees an eighth of the memory, at the cost of whoever has the most. Of each requester's
     /// entries it keeps the light before the heavy, then those that have had no look, then the newest.
     fn shed(&mut self) {
-        let mut entries: Vec<(usize, &Key, &Entry)> = self.entries.iter().map(|(key, it)| (0, key, it)).collect();
+        let mut entries: Vec<(usize, &Key, &Entry)> = self.entries.iter().map(|(key, it)| (0, key, &**it)).collect();
         entries.sort_by_cached_key(|(_, _, it)| {
             (it.requester, it.task.bytes() > HEAVY_BYTES, !it.notes.logged.is_empty(), Reverse(it.created))
         });

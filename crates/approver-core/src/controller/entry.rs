@@ -13,6 +13,8 @@ use super::events::Notice;
 use crate::csr::CertificateSigningRequest;
 use crate::{NodeName, Reason};
 
+/// More than an attested request takes, or one for hundreds of addresses.
+pub(super) const HEAVY_BYTES: usize = 16 << 10;
 /// An entry with its places in the maps and the agenda, and the text of a verdict.
 const ENTRY_BYTES: usize = 700;
 /// What an allocation and a slot in a collection add to a piece of text.
@@ -45,12 +47,13 @@ impl Task {
 
     /// About how much memory an entry with this task takes.
     pub(super) fn bytes(&self) -> usize {
-        ENTRY_BYTES
-            + match self {
-                Self::Decide(csr) | Self::Audit(csr) => bytes_of(csr),
-                Self::Announce(notice) => notice.bytes(),
-                Self::Concluded | Self::Ignored | Self::Unreadable => 0,
-            }
+        let own = match self {
+            Self::Decide(csr) | Self::Audit(csr) => bytes_of(csr),
+            Self::Announce(notice) => notice.bytes(),
+            Self::Concluded | Self::Ignored | Self::Unreadable => 0,
+        };
+        // Large blocks that come and go leave holes, of which each thread's allocator keeps its own.
+        ENTRY_BYTES + if own > HEAVY_BYTES { 3 * own } else { own }
     }
 }
 

@@ -138,6 +138,8 @@ impl Running {
         match decision.verdict {
             _ if self.setup.dry_run => {}
             Verdict::Ignore => {}
+            // In a backlog, the API server's time is better spent on the verdicts that are waiting.
+            Verdict::Approve if self.writers.available_permits() == 0 => {}
             Verdict::Approve => _ = self.outbox.offer(&notice(Topic::Approval)),
             Verdict::Deny => self.announce(turn, csr, notice(Topic::Denial)),
             // One that finds no room is offered again at the next look.
