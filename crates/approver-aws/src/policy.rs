@@ -25,7 +25,7 @@ pub struct Policy {
     /// Accepts attestations that were made for this id.
     pub cluster_id: Option<ClusterId>,
     /// How long after its launch an instance may join on a shared token. The default is an hour.
-    #[serde(deserialize_with = "approver_core::internal::deserialize_duration")]
+    #[serde(deserialize_with = "approver_core::text::deserialize_duration")]
     pub launch_window: Duration,
     /// An instance tag whose value is one more name that the instance may take. Whoever can set
     /// that tag chooses the names of admitted nodes.

@@ -1,16 +1,18 @@
 //! An inventory in memory: for offline checks, and as the fake cloud of tests.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use approver_core::{Unavailable, async_trait};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::inventory::no_sts;
 use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Query};
 
 /// A set of instances. Clones share it, so a test can change the cloud under a verifier.
 #[derive(Clone, Debug, Default)]
-pub struct StaticInventory(Arc<Mutex<Cloud>>);
+pub struct StaticInventory(pub(crate) Arc<AssertUnwindSafe<Mutex<Cloud>>>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Cloud {
@@ -24,16 +26,12 @@ pub(crate) struct Cloud {
 impl StaticInventory {
     /// Adds an instance, or replaces the one with its id.
     pub fn insert(&self, instance: Instance) {
-        self.cloud().instances.insert(instance.id.clone(), Arc::new(instance));
-    }
-
-    pub(crate) fn cloud(&self) -> MutexGuard<'_, Cloud> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().instances.insert(instance.id.clone(), Arc::new(instance));
     }
 
     /// The cloud, for one look-up that is counted and may fail.
     fn ask(&self) -> Result<MutexGuard<'_, Cloud>, Unavailable> {
-        let mut cloud = self.cloud();
+        let mut cloud = self.0.lock();
         cloud.lookups += 1;
         cloud.fault.clone().map_or(Ok(cloud), Err)
     }

@@ -63,7 +63,7 @@ impl Instance {
 impl StaticInventory {
     /// Attaches a proof for `cluster_id`, dated now, that this fake's STS will attribute to `arn`.
     pub fn attest(&self, csr: Csr, arn: &str, cluster_id: &str) -> Csr {
-        let (now, mut cloud) = (Timestamp::now(), self.cloud());
+        let (now, mut cloud) = (Timestamp::now(), self.0.lock());
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(FIXED)
             .append_pair("X-Amz-Credential", "fake")
@@ -79,16 +79,16 @@ impl StaticInventory {
 
     /// Fails every look-up with this message, until [`recover`](Self::recover).
     pub fn fail(&self, message: &str) {
-        self.cloud().fault = Some(Unavailable::new(message));
+        self.0.lock().fault = Some(Unavailable::new(message));
     }
 
     /// Ends the fault.
     pub fn recover(&self) {
-        self.cloud().fault = None;
+        self.0.lock().fault = None;
     }
 
     /// How many look-ups it has been asked for.
     pub fn lookups(&self) -> usize {
-        self.cloud().lookups
+        self.0.lock().lookups
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use approver_core::checks::{IpPrefix, NodeNamePattern};
-use approver_core::internal::deserialize_duration;
+use approver_core::text::deserialize_duration;
 use approver_core::{DnsName, Pattern};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use approver_aws::Region;
-use approver_core::internal::api::SILENCE_LIMIT;
-use approver_core::internal::causes;
+use approver_core::cluster::SILENCE_LIMIT;
+use approver_core::text::causes;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use approver_core::internal::causes;
+use approver_core::text::causes;
 
 use crate::logging;
 

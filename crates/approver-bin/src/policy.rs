@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use approver_aws::{Allow, AwsVerifier, ClusterId, Inventory, Region, Role, SdkInventory, VpcId};
 use approver_core::checks::{IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, SystemResolver};
-use approver_core::internal::parse_duration;
+use approver_core::text::parse_duration;
 use approver_core::{Approver, DnsName, NoCloud, Pattern};
 use aws_config::SdkConfig;
 use clap::builder::BoolishValueParser;

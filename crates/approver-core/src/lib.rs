@@ -32,15 +32,15 @@
 
 mod approver;
 pub mod checks;
+pub mod cluster;
+mod conclusion;
 mod controller;
 pub mod csr;
-mod election;
-#[doc(hidden)]
-pub mod internal;
 mod invalid;
 mod name;
 mod no_cloud;
 mod nodes;
+pub mod pace;
 mod pattern;
 pub mod queue;
 mod request;
@@ -52,10 +52,8 @@ mod verifier;
 
 pub use approver::Approver;
 pub use async_trait::async_trait;
-pub use controller::{Controller, Readiness, TaskDied};
-pub use election::{Election, Leadership};
-#[doc(inline)]
-pub use internal::api::ApiError;
+pub use cluster::{ApiError, Election, Leadership, Readiness};
+pub use controller::{Controller, TaskDied};
 pub use invalid::Invalid;
 pub use name::{DnsName, NodeName};
 pub use no_cloud::NoCloud;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 
-use crate::internal::slim::SlimNode;
+use crate::cluster::SlimNode;
 use crate::{NodeName, Unavailable};
 
 /// A Node's Ready condition. A node writes the rest of its own object, so that proves nothing.

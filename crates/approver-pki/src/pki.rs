@@ -1,11 +1,10 @@
 //! Runs the controllers that are switched on.
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use approver_core::Leadership;
+use approver_core::cluster::{self, Sight, with_grace};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, CustomResourceExt};
 use prometheus_client::registry::Registry;
@@ -26,16 +25,12 @@ pub fn crds() -> [CustomResourceDefinition; 2] {
 
 /// Whether the controllers' view of the cluster is current. A standby's is too.
 #[derive(Clone, Debug)]
-pub struct Readiness {
-    /// A controller that is off counts as synced.
-    users: Arc<AtomicBool>,
-    enrollment: Arc<AtomicBool>,
-}
+pub struct Readiness(cluster::Readiness);
 
 impl Readiness {
     /// True while every watch is synced.
     pub fn is_ready(&self) -> bool {
-        self.users.load(Ordering::Relaxed) && self.enrollment.load(Ordering::Relaxed)
+        self.0.is_ready()
     }
 }
 
@@ -43,10 +38,10 @@ impl Readiness {
 pub struct Pki {
     client: Client,
     leadership: Leadership,
-    users: Option<Issuer>,
-    enrollment: Option<Enroller>,
+    users: Option<(Issuer, Sight)>,
+    enrollment: Option<(Enroller, Sight)>,
     trust: Option<Publication>,
-    synced: Readiness,
+    synced: cluster::Readiness,
 }
 
 impl fmt::Debug for Pki {
@@ -58,7 +53,7 @@ impl fmt::Debug for Pki {
 impl Pki {
     /// No controller yet, and no election.
     pub fn new(client: Client) -> Self {
-        let synced = Readiness { users: Arc::new(true.into()), enrollment: Arc::new(true.into()) };
+        let synced = cluster::Readiness::default();
         Self { client, leadership: Leadership::default(), users: None, enrollment: None, trust: None, synced }
     }
 
@@ -72,16 +67,16 @@ impl Pki {
     /// Keeps a kubeconfig for `endpoint` fresh for each [`UserCredential`] within `limits`.
     #[must_use]
     pub fn users(mut self, limits: UserLimits, endpoint: Endpoint) -> Self {
-        self.synced.users.store(false, Ordering::Relaxed);
-        self.users = Some(Issuer::new(self.client.clone(), limits, endpoint));
+        let sight = self.users.map_or_else(|| self.synced.add_watch(), |(_, sight)| sight);
+        self.users = Some((Issuer::new(self.client.clone(), limits, endpoint), sight));
         self
     }
 
     /// Enrolls and renews each [`Enrollment`] in `namespace`, with its expiry as a metric.
     #[must_use]
     pub fn enrollment(mut self, namespace: &str, registry: &mut Registry) -> Self {
-        self.synced.enrollment.store(false, Ordering::Relaxed);
-        self.enrollment = Some(Enroller::new(self.client.clone(), namespace, registry));
+        let sight = self.enrollment.map_or_else(|| self.synced.add_watch(), |(_, sight)| sight);
+        self.enrollment = Some((Enroller::new(self.client.clone(), namespace, registry), sight));
         self
     }
 
@@ -94,40 +89,33 @@ impl Pki {
 
     /// A handle for a readiness probe.
     pub fn readiness(&self) -> Readiness {
-        self.synced.clone()
+        Readiness(self.synced.clone())
     }
 
     /// Runs until `shutdown` resolves, then gives work in hand 20 seconds to finish.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { client, leadership, synced, .. } = &self;
-        let stop = &CancellationToken::new();
+        let _required = self.leadership.require(self.synced.clone());
+        with_grace(SHUTDOWN_GRACE, shutdown, |stop| self.run_until(stop)).await;
+    }
+
+    async fn run_until(&self, stop: CancellationToken) {
+        let (Self { client, leadership, .. }, stop) = (self, &stop);
         let users = async {
-            let Some(reconciler) = &self.users else { return };
+            let Some((reconciler, sight)) = &self.users else { return };
             let objects = Api::namespaced(client.clone(), &reconciler.limits.namespace);
-            let runner = Runner { reconciler, client, objects, leadership, synced: &synced.users };
+            let runner = Runner { reconciler, client, objects, leadership, sight };
             tokio::join!(runner.run(stop), stop.run_until_cancelled(reconciler.sweep_forever(leadership)));
         };
         let enrollment = async {
-            let Some(reconciler) = &self.enrollment else { return };
+            let Some((reconciler, sight)) = &self.enrollment else { return };
             let objects = Api::namespaced(client.clone(), &reconciler.namespace);
-            Runner { reconciler, client, objects, leadership, synced: &synced.enrollment }.run(stop).await;
+            Runner { reconciler, client, objects, leadership, sight }.run(stop).await;
         };
         let trust = async {
             let Some(publication) = &self.trust else { return };
             stop.run_until_cancelled(Trust::new(client.clone()).keep_published(publication, leadership)).await;
         };
-        let all = async {
-            tokio::join!(users, enrollment, trust, stop.cancelled());
-        };
-        let deadline = async {
-            shutdown.await;
-            stop.cancel();
-            tokio::time::sleep(SHUTDOWN_GRACE).await;
-        };
-        tokio::select! {
-            () = all => {}
-            () = deadline => {}
-        }
+        tokio::join!(users, enrollment, trust, stop.cancelled());
     }
 }
 

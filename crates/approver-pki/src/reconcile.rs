@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::fmt::Debug;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use approver_core::internal::api::{self, Objects, Watch};
+use approver_core::cluster::{self, Notice, Objects, Sight, Watch};
+use approver_core::pace::Backoff;
 use approver_core::queue::{Queue, Work};
 use approver_core::{ApiError, Leadership};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::PostParams;
 use kube::core::object::HasStatus;
@@ -27,7 +26,7 @@ const WORKERS: usize = 16;
 /// Secrets are not watched, as that would need the right to list them all. So a refusal is looked
 /// at again, in case a token or a Secret's owner has changed.
 const REFUSAL_POLL: Duration = Duration::from_secs(10);
-const STATUS_ATTEMPTS: usize = 5;
+const AFTER_A_CONFLICT: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(100));
 /// A certificate that is due as soon as it is issued must not be renewed in a loop.
 pub(crate) const MIN_RENEWAL_GAP: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
 
@@ -90,7 +89,7 @@ pub(crate) struct Runner<'a, R: Reconcile> {
     pub(crate) client: &'a Client,
     pub(crate) objects: Api<R::Object>,
     pub(crate) leadership: &'a Leadership,
-    pub(crate) synced: &'a AtomicBool,
+    pub(crate) sight: &'a Sight,
 }
 
 impl<R: Reconcile> Runner<'_, R> {
@@ -113,9 +112,9 @@ impl<R: Reconcile> Runner<'_, R> {
         let mut seen = HashMap::new();
         loop {
             match watch.next().await {
-                Ok(api::Event::Listing | api::Event::ListEnded) => {}
-                Ok(api::Event::CurrentUntil(_)) => self.synced.store(true, Ordering::Relaxed),
-                Ok(api::Event::Listed(read) | api::Event::Changed(read)) => match read {
+                Ok(cluster::Event::Listing | cluster::Event::ListEnded) => {}
+                Ok(cluster::Event::CurrentUntil(until)) => self.sight.renew(&R::Object::plural(&()), until),
+                Ok(cluster::Event::Listed(read) | cluster::Event::Changed(read)) => match read {
                     Ok(Watched { metadata: intent }) => {
                         if seen.insert(intent.name.clone(), intent.clone()).as_ref() != Some(&intent) {
                             queue.add(intent.name, 0);
@@ -123,14 +122,11 @@ impl<R: Reconcile> Runner<'_, R> {
                     }
                     Err(unreadable) => warn!("{unreadable}"),
                 },
-                Ok(api::Event::Deleted(gone)) => {
+                Ok(cluster::Event::Deleted(gone)) => {
                     seen.remove(&gone.name);
                     queue.add(gone.name, 0);
                 }
-                Err(error) => {
-                    warn!("{error}");
-                    self.synced.store(false, Ordering::Relaxed);
-                }
+                Err(error) => self.sight.lose(&error),
             }
         }
     }
@@ -150,7 +146,7 @@ impl<R: Reconcile> Runner<'_, R> {
 
     /// Returns when to come back, or `None` if the object is gone.
     async fn turn(&self, name: &str) -> Result<Option<Retry>, ApiError> {
-        let object = api::call("read the object", self.objects.get_opt(name)).await?;
+        let object = cluster::call("read the object", self.objects.get_opt(name)).await?;
         let Some(object) = object.filter(|object| object.meta().deletion_timestamp.is_none()) else { return Ok(None) };
         let mut status = object.status().cloned().unwrap_or_default();
         let (is_ready, reason, message, retry) = match self.reconciler.reconcile(&object, &mut status).await {
@@ -179,18 +175,18 @@ impl<R: Reconcile> Runner<'_, R> {
     async fn write_status(&self, mut object: R::Object, status: R::Status) -> Result<(), ApiError> {
         let (name, uid) = (object.name_any(), object.uid());
         let params = PostParams::default();
-        for attempt in 1.. {
+        let mut retries = AFTER_A_CONFLICT.retries(4);
+        loop {
             *object.status_mut() = Some(status.clone());
-            match api::call("write the status", self.objects.replace_status(&name, &params, &object)).await {
-                Err(error) if error.is_conflict() && attempt < STATUS_ATTEMPTS => {}
+            match cluster::call("write the status", self.objects.replace_status(&name, &params, &object)).await {
+                Err(error) if error.is_conflict() && retries.wait().await => {}
                 written => return written.map(drop),
             }
-            object = api::call("read the object", self.objects.get(&name)).await?;
+            object = cluster::call("read the object", self.objects.get(&name)).await?;
             if object.uid() != uid {
-                break;
+                return Ok(());
             }
         }
-        Ok(())
     }
 
     async fn announce(&self, object: &R::Object, is_ready: bool, Condition { reason, message, .. }: Condition) {
@@ -200,18 +196,8 @@ impl<R: Reconcile> Runner<'_, R> {
         } else {
             warn!(%kind, name, reason, "{message}");
         }
-        let mut event = Event {
-            involved_object: object.object_ref(&()),
-            type_: Some(if is_ready { "Normal" } else { "Warning" }.to_owned()),
-            reason: Some(reason),
-            message: Some(message),
-            source: Some(EventSource { component: Some("kube-approver-pki".to_owned()), host: None }),
-            last_timestamp: Some(Time(Timestamp::now())),
-            ..Default::default()
-        };
-        event.metadata.generate_name = Some(format!("{}-", kind.to_lowercase()));
-        let events = Api::<Event>::namespaced(self.client.clone(), &object.namespace().unwrap_or_default());
-        if let Err(error) = api::call("record an Event", events.create(&PostParams::default(), &event)).await {
+        let notice = Notice::new("kube-approver-pki", object, &reason, &message).warning(!is_ready);
+        if let Err(error) = notice.record(self.client).await {
             warn!("{error}");
         }
     }

@@ -1,6 +1,6 @@
 //! A Secret that one custom resource owns. No other Secret is ever written.
 
-use approver_core::internal::api;
+use approver_core::cluster;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, PostParams};
@@ -31,7 +31,7 @@ impl OwnedSecret {
         let is_owned = |secret: &Secret| {
             secret.owner_references().iter().any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
         };
-        let secret = match api::call("read the Secret", api.get_opt(name)).await? {
+        let secret = match cluster::call("read the Secret", api.get_opt(name)).await? {
             Some(secret) if is_owned(&secret) => secret,
             Some(_) => {
                 let message = format!(
@@ -77,8 +77,8 @@ impl OwnedSecret {
     pub(crate) async fn save(&mut self) -> Result<(), Error> {
         let (params, name) = (PostParams::default(), self.secret.name_any());
         self.secret = match self.secret.metadata.uid {
-            Some(_) => api::call("write the Secret", self.api.replace(&name, &params, &self.secret)).await?,
-            None => api::call("create the Secret", self.api.create(&params, &self.secret)).await?,
+            Some(_) => cluster::call("write the Secret", self.api.replace(&name, &params, &self.secret)).await?,
+            None => cluster::call("create the Secret", self.api.create(&params, &self.secret)).await?,
         };
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Which group an instance is in, and that group's tags.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use approver_core::Unavailable;
@@ -10,13 +10,12 @@ use aws_sdk_autoscaling::operation::describe_auto_scaling_instances::DescribeAut
 use aws_sdk_autoscaling::types::{AutoScalingGroup, AutoScalingInstanceDetails};
 use tokio::time::Instant;
 
-use super::Tags;
 use super::batcher::Fetch;
 use super::cache::Dated;
-use super::failure::WholeAnswers;
+use super::failure::{Operation, WholeAnswers};
 use super::metrics::Metrics;
 use super::rosters::Rosters;
-use super::service::{Budget, Operation, Service, Turn};
+use super::service::{Budget, Service, Turn};
 use crate::{InstanceId, Membership};
 
 const DESCRIBE_MEMBERS: Operation = Operation { service: "autoscaling", name: "DescribeAutoScalingInstances" };
@@ -24,6 +23,8 @@ const DESCRIBE_GROUPS: Operation = Operation { service: "autoscaling", name: "De
 
 /// Both calls take this many ids or names, and leave out those that they do not know.
 const MAX_KEYS: usize = 50;
+
+pub(super) type Tags = BTreeMap<String, String>;
 
 pub(super) struct AutoScaling {
     client: aws_sdk_autoscaling::Client,

@@ -12,13 +12,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use approver_core::internal::RateLimit;
+use approver_core::pace::RateLimit;
 use approver_core::{Look, Unavailable};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::MAX_AGE;
+use super::cache::MAX_AGE;
 use super::service::{Service, Turn};
 
 /// First looks that do not fill a batch get this many calls a second. So after a pause nothing waits,

@@ -15,9 +15,9 @@ use aws_sdk_ec2::types::{self, Filter};
 use jiff::Timestamp;
 
 use super::batcher::Fetch;
-use super::failure::{Failure, WholeAnswers};
+use super::failure::{Failure, Operation, WholeAnswers};
 use super::metrics::Metrics;
-use super::service::{Budget, Operation, Service, Turn};
+use super::service::{Budget, Service, Turn};
 use crate::instance::{is_attached, sans};
 use crate::{Instance, InstanceId, Query};
 

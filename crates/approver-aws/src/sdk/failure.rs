@@ -1,15 +1,23 @@
 //! How a call to AWS can fail, and the check for an answer that ends early.
 
 use std::error::Error;
+use std::time::Duration;
 
 use approver_core::Unavailable;
-use approver_core::internal::causes;
+use approver_core::text::causes;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::config::interceptors::AfterDeserializationInterceptorContextRef;
 use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_ec2::error::{BoxError, ProvideErrorMetadata, SdkError};
 
-use super::service::{ATTEMPT_DEADLINE, Operation};
+pub(super) const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
+
+/// One call, as metrics and IAM name it.
+#[derive(Clone, Copy)]
+pub(super) struct Operation {
+    pub(super) service: &'static str,
+    pub(super) name: &'static str,
+}
 
 /// Why one attempt failed.
 #[derive(Debug)]

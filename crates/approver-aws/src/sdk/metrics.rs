@@ -7,7 +7,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::service::Operation;
+use super::failure::Operation;
 use crate::Freshness;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];

@@ -24,9 +24,9 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, timeout};
 
-use self::autoscaling::{AutoScaling, GroupTags, Members};
+use self::autoscaling::{AutoScaling, GroupTags, Members, Tags};
 use self::batcher::Batcher;
-use self::cache::{Cache, Dated};
+use self::cache::{Cache, Dated, MAX_AGE};
 use self::ec2::{Ec2, Instances};
 use self::metrics::Metrics;
 use self::sts::Sts;
@@ -34,14 +34,11 @@ pub use self::sts::attest;
 use crate::rules::admission;
 use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Membership, Policy, Query};
 
-/// The oldest that facts may be when they are handed out, and so also a look-up's deadline.
-const MAX_AGE: Duration = Duration::from_secs(10);
 /// How long one request that is ahead of EC2 suggests that others are too.
 const ARRIVALS_AHEAD: Duration = Duration::from_millis(500);
 /// As many names and addresses as take the memory of the rest of an instance.
 const SANS_PER_WEIGHT: usize = 48;
 
-type Tags = BTreeMap<String, String>;
 /// What Auto Scaling said of one instance.
 type Group = Dated<Option<Membership>>;
 

@@ -4,9 +4,9 @@
 //! instance that is not here as `InService` or `Pending*` is asked about in the usual way.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::cache::Dated;
@@ -42,7 +42,7 @@ impl Rosters {
     }
 
     fn current(&self) -> MutexGuard<'_, HashMap<String, Dated<HashMap<InstanceId, String>>>> {
-        let mut rosters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rosters = self.0.lock();
         rosters.retain(|_, roster| roster.read_at.elapsed() < MAX_AGE);
         rosters
     }

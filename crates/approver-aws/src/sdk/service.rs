@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::Look;
-use approver_core::internal::{Backoff, RateLimit};
+use approver_core::pace::{Backoff, RateLimit};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::failure::Failure;
+use super::failure::{ATTEMPT_DEADLINE, Failure, Operation};
 use super::metrics::Metrics;
 
 const ATTEMPTS: u32 = 3;
-pub(super) const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 const THROTTLED: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
@@ -29,13 +28,6 @@ pub(super) struct Budget {
 impl Budget {
     /// EC2 refills 20 a second for the whole account and region, and others need it too.
     pub(super) const DESCRIBE: Self = Self { per_second: 10, burst: 20, in_flight: 3 };
-}
-
-/// One call, as metrics and IAM name it.
-#[derive(Clone, Copy)]
-pub(super) struct Operation {
-    pub(super) service: &'static str,
-    pub(super) name: &'static str,
 }
 
 /// The right to have a call in flight, and a token for its first attempt.
@@ -126,7 +118,7 @@ impl Service {
         operation: Operation,
         send: impl Fn() -> F,
     ) -> Result<T, Failure> {
-        let mut attempt = 1;
+        let mut retries = RETRY.retries(ATTEMPTS - 1);
         loop {
             let failure = match self.attempt(turn, operation, send()).await {
                 Ok(output) => return Ok(output),
@@ -134,11 +126,9 @@ impl Service {
             };
             let is_worth_repeating =
                 matches!(failure, Failure::Throttled) || (failure.is_outage() && !turn.has_fallback);
-            if attempt == ATTEMPTS || !is_worth_repeating {
+            if !is_worth_repeating || !retries.wait().await {
                 return Err(failure);
             }
-            sleep(RETRY.delay(attempt - 1)).await;
-            attempt += 1;
         }
     }
 

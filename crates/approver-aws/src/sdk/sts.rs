@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use approver_core::Unavailable;
 use approver_core::csr::{self, CertificateSigningRequest};
-use approver_core::internal::causes;
+use approver_core::text::causes;
 use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
@@ -14,9 +14,9 @@ use aws_types::service_config::ServiceConfigKey;
 use reqwest::redirect::Policy;
 use serde::Deserialize;
 
-use super::failure::{Failure, check_whole};
+use super::failure::{Failure, Operation, check_whole};
 use super::metrics::Metrics;
-use super::service::{Budget, Operation, Service};
+use super::service::{Budget, Service};
 use crate::attestation::{self, MAX_AGE};
 use crate::{Attestation, Caller, ClusterId};
 

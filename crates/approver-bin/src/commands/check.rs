@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use approver_aws::{Allow, CliOutput, StaticInventory};
+use approver_core::cluster::{Read, SlimCsr, SlimNode};
 use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::internal::api::Read;
-use approver_core::internal::slim::{SlimCsr, SlimNode};
 use approver_core::text::list;
 use approver_core::{ApiError, Approver, Decision, Kind, NodeState, Nodes, Reason, Verdict};
 use futures::{StreamExt, TryStreamExt, stream};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use approver_core::internal::parse_duration;
+use approver_core::text::parse_duration;
 use approver_pki::trust::{Authorities, Publication, Trust};
 use serde::Serialize;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use approver_core::Invalid;
-use approver_core::internal::parse_duration;
+use approver_core::text::parse_duration;
 use approver_pki::user::{self, Endpoint, MIN_TTL, Person};
 
 use crate::connect::{self, ClusterArgs};

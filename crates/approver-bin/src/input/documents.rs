@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use approver_core::NodeState;
+use approver_core::cluster::{SlimCsr, SlimNode};
 use approver_core::csr::CertificateSigningRequest;
-use approver_core::internal::slim::{SlimCsr, SlimNode};
 use approver_core::text::quote;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -77,7 +77,7 @@ impl Backlog {
             }
         }
         match entry.task {
-            Task::Decide(_) | Task::Audit(_) | Task::Announce(_) => {
+            Task::Decide(_) | Task::Audit(_) | Task::Announce(..) => {
                 self.agenda.add(key.clone(), entry.requester, entry.created.as_second());
             }
             Task::Concluded | Task::Ignored | Task::Unreadable => self.agenda.remove(&key),
@@ -232,7 +232,7 @@ impl Backlog {
                 }
                 Task::Ignored => summary.ignored += 1,
                 Task::Unreadable => summary.unreadable += 1,
-                Task::Audit(_) | Task::Announce(_) | Task::Concluded => {}
+                Task::Audit(_) | Task::Announce(..) | Task::Concluded => {}
             }
         }
         Summary { waiting_nodes: waiting.len(), ..summary }

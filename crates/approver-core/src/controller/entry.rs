@@ -9,7 +9,8 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::agenda::Requester;
-use super::events::Notice;
+use super::events::Topic;
+use crate::cluster::Notice;
 use crate::csr::CertificateSigningRequest;
 use crate::{NodeName, Reason};
 
@@ -30,7 +31,7 @@ pub(super) enum Task {
     /// Someone else approved it: judge it and report.
     Audit(Arc<CertificateSigningRequest>),
     /// An Event that must not be lost found the outbox full.
-    Announce(Arc<Notice>),
+    Announce(Topic, Arc<Notice>),
     /// Nothing. Our verdict is written, or would have been, and the watch will show how it ends.
     Concluded,
     /// Nothing: it is pending, and not ours.
@@ -42,14 +43,14 @@ pub(super) enum Task {
 impl Task {
     /// Whether the work remains to be done when the CSR is deleted.
     pub(super) fn outlives_its_csr(&self) -> bool {
-        matches!(self, Self::Audit(_) | Self::Announce(_))
+        matches!(self, Self::Audit(_) | Self::Announce(..))
     }
 
     /// About how much memory an entry with this task takes.
     pub(super) fn bytes(&self) -> usize {
         let own = match self {
             Self::Decide(csr) | Self::Audit(csr) => bytes_of(csr),
-            Self::Announce(notice) => notice.bytes(),
+            Self::Announce(_, notice) => notice.bytes(),
             Self::Concluded | Self::Ignored | Self::Unreadable => 0,
         };
         // Large blocks that come and go leave holes, of which each thread's allocator keeps its own.

@@ -23,7 +23,8 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use self::backlog::{Backlog, Turn};
@@ -31,8 +32,8 @@ use self::events::Outbox;
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
 use self::rounds::Rounds;
+use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use crate::internal::api::Sight;
 use crate::{Approver, Leadership, Look};
 
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.
@@ -54,17 +55,6 @@ impl From<JoinError> for TaskDied {
     }
 }
 
-/// Whether a controller's view of the cluster is current. A standby's is too.
-#[derive(Clone, Debug)]
-pub struct Readiness(Vec<Sight>);
-
-impl Readiness {
-    /// True while every watch is synced.
-    pub fn is_ready(&self) -> bool {
-        self.0.iter().all(Sight::is_current)
-    }
-}
-
 /// Watches a cluster's CSRs and writes an [`Approver`]'s verdicts to them.
 ///
 /// It needs `list` and `watch` on CSRs and Nodes, `patch` on `certificatesigningrequests/approval`,
@@ -80,6 +70,7 @@ pub struct Controller {
     dry_run: bool,
     audit: bool,
     metrics: Metrics,
+    readiness: Readiness,
     /// The signers that it watches.
     signers: Vec<(&'static str, Sight)>,
     /// `None` if it judges nothing that depends on Nodes.
@@ -112,9 +103,11 @@ impl Controller {
     /// A controller that decides as soon as it is [run](Self::run) and synced.
     pub fn new(client: Client, approver: Approver) -> Self {
         let signers = [SERVING_SIGNER].into_iter().chain(approver.judges_clients().then_some(CLIENT_SIGNER));
+        let readiness = Readiness::default();
         Self {
-            signers: signers.map(|signer| (signer, Sight::default())).collect(),
-            nodes: approver.judges_clients().then(Sight::default),
+            signers: signers.map(|signer| (signer, readiness.add_watch())).collect(),
+            nodes: approver.judges_clients().then(|| readiness.add_watch()),
+            readiness,
             client,
             approver,
             leadership: Leadership::default(),
@@ -155,7 +148,7 @@ impl Controller {
 
     /// A handle for a readiness probe.
     pub fn readiness(&self) -> Readiness {
-        Readiness(self.signers.iter().map(|(_, sight)| sight).chain(&self.nodes).cloned().collect())
+        self.readiness.clone()
     }
 
     /// Runs until `shutdown` resolves, then gives work in hand two seconds to finish.
@@ -163,7 +156,12 @@ impl Controller {
     /// Faults of the API server or the verifier are logged and retried. The only error is a panic
     /// in one of the controller's tasks, such as in your verifier.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskDied> {
-        let readiness = self.leadership.require(self.readiness());
+        let _required = self.leadership.require(self.readiness());
+        // What does not finish stays pending, for the next leader.
+        with_grace(SHUTDOWN_GRACE, shutdown, |stop| self.run_until(stop)).await.unwrap_or(Ok(()))
+    }
+
+    async fn run_until(self, stop: CancellationToken) -> Result<(), TaskDied> {
         let running = Arc::new(Running {
             backlog: Mutex::default(),
             changed: Notify::new(),
@@ -176,7 +174,7 @@ impl Controller {
 
         let mut background = JoinSet::new();
         background.spawn(running.clone().send_events());
-        background.spawn(running.clone().measure(readiness));
+        background.spawn(running.clone().measure());
         for (signer, sight) in &running.setup.signers {
             background.spawn(running.clone().watch_requests(signer, sight.clone()));
         }
@@ -185,11 +183,10 @@ impl Controller {
         }
 
         let (mut first, mut again) = (JoinSet::new(), JoinSet::new());
-        let mut shutdown = pin!(shutdown);
         loop {
             tokio::select! {
                 biased;
-                () = &mut shutdown => break,
+                () = stop.cancelled() => break,
                 Some(ended) = background.join_next() => {
                     ended?;
                     return Err(TaskDied("it returned".to_owned()));
@@ -206,13 +203,8 @@ impl Controller {
         }
 
         info!(in_flight = first.len() + again.len(), "shutting down");
-        let finish = async {
-            while first.join_next().await.is_some() || again.join_next().await.is_some() {}
-            running.outbox.flushed().await;
-        };
-        // What does not finish stays pending, for the next leader.
-        _ = timeout(SHUTDOWN_GRACE, finish).await;
-        tokio::join!(first.shutdown(), again.shutdown());
+        while first.join_next().await.is_some() || again.join_next().await.is_some() {}
+        running.outbox.flushed().await;
         Ok(())
     }
 }
@@ -249,8 +241,8 @@ impl Running {
         self.outbox.send_all(&self.setup.client).await;
     }
 
-    async fn measure(self: Arc<Self>, readiness: Arc<Readiness>) {
-        let Controller { metrics, approver, leadership, .. } = &self.setup;
+    async fn measure(self: Arc<Self>) {
+        let Controller { metrics, approver, leadership, readiness, .. } = &self.setup;
         loop {
             let summary = self.backlog.lock().summarize(approver.now());
             metrics.observe_cluster(&summary, self.nodes.unreadable(), approver.now());

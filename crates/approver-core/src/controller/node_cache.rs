@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use parking_lot::RwLock;
 
-use crate::internal::api::Sight;
+use crate::cluster::Sight;
 use crate::{NodeName, NodeState, Nodes, Unavailable};
 
 /// The state of each Node, which is `None` if it cannot be read.

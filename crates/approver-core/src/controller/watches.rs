@@ -6,18 +6,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
-use tracing::{error, info, warn};
+use tracing::warn;
 
 use super::Running;
 use super::agenda::Key;
 use super::backlog::is_wanted;
 use super::entry::{self, Entry, Task};
 use super::node_cache::States;
+use crate::NodeName;
+use crate::cluster::{Event, Read, Sight, SlimCsr, SlimNode, Unreadable, Watch};
 use crate::csr::{self, CertificateSigningRequest, State};
-use crate::internal::api::{Event, Read, Sight, Unreadable, Watch};
-use crate::internal::slim::{SlimCsr, SlimNode};
 use crate::text::{printable, quote};
-use crate::{ApiError, NodeName};
 
 /// How a CSR came to be seen.
 #[derive(Clone, Copy)]
@@ -65,7 +64,7 @@ impl Running {
                         backlog.remove(&key);
                     }
                 }
-                Err(error) => lose(sight, &error),
+                Err(error) => sight.lose(&error),
             }
         }
     }
@@ -150,7 +149,7 @@ impl Running {
                     self.change_node(&name, || self.nodes.set(name.clone(), state));
                 }
                 Ok(Event::Deleted(gone)) => self.change_node(&gone.name, || self.nodes.remove(&gone.name)),
-                Err(error) => lose(&self.nodes.sight, &error),
+                Err(error) => self.nodes.sight.lose(&error),
             }
         }
     }
@@ -174,20 +173,8 @@ impl Running {
     }
 
     fn gain(&self, sight: &Sight, what: &str, until: Instant) {
-        if !sight.is_current() {
-            info!("watching {what}");
-        }
-        sight.set(Some(until));
+        sight.renew(what, until);
         self.changed.notify_waiters();
-    }
-}
-
-fn lose(sight: &Sight, cause: &ApiError) {
-    sight.set(None);
-    if cause.is_refusal() {
-        error!("{cause}");
-    } else {
-        warn!("{cause}");
     }
 }
 

@@ -4,20 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 use tracing::{debug, error, info, warn};
 
 use super::Running;
 use super::backlog::{Next, Turn};
 use super::entry::{Entry, Notes, Task};
-use super::events::{Notice, Topic};
+use super::events::Topic;
 use super::rounds::YOUNG;
-use crate::csr::{self, CertificateSigningRequest};
+use crate::cluster::Notice;
+use crate::conclusion::{self, Conclusion, NotWritten};
+use crate::csr::CertificateSigningRequest;
 use crate::verdict::Lift;
 use crate::{Decision, Kind, NodeName, Reason, Verdict};
 
-/// A verdict that cannot be sent within this time is thrown away, as its facts are getting old.
-const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
 /// The API server itself keeps an Event no longer.
 const EVENT_LIFETIME: Duration = Duration::from_hours(1);
 const AUDIT_VIOLATION: Reason = Reason::new("AuditViolation");
@@ -39,11 +39,12 @@ macro_rules! log_decision {
 }
 
 impl Running {
+    #[tracing::instrument(level = "debug", name = "csr", skip_all, fields(uid = &*turn.key))]
     pub(super) async fn work(self: Arc<Self>, turn: Turn) {
         let (next, lift) = match &turn.task {
             Task::Decide(csr) => self.decide(&turn, csr).await,
             Task::Audit(csr) => (self.audit(&turn, csr).await, Lift::Facts),
-            Task::Announce(notice) => (self.offer_again(&turn, notice), Lift::Facts),
+            Task::Announce(topic, notice) => (self.offer_again(&turn, *topic, notice), Lift::Facts),
             resting => (Next::Rest(resting.clone()), Lift::Facts),
         };
         self.change_backlog(|backlog| {
@@ -61,8 +62,7 @@ impl Running {
         let started = Instant::now();
         let approver = &self.setup.approver;
         let decision = approver.soften(approver.look_at(csr, Some(&self.nodes), turn.look).await);
-        if matches!(decision.verdict, Verdict::Approve | Verdict::Deny)
-            && !self.setup.dry_run
+        if !self.setup.dry_run
             && let Err(again_at) = self.write(turn, csr, &decision).await
         {
             self.setup.metrics.retries.inc();
@@ -91,19 +91,18 @@ impl Running {
         }
     }
 
-    /// A verdict that was not written is never sent again. The error says when to judge afresh.
+    /// Writes an approval or a denial. The error says when to judge afresh.
     async fn write(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) -> Result<(), Instant> {
-        let permit = timeout(VERDICT_LIFETIME, self.writers.acquire()).await;
+        let Some(conclusion) = Conclusion::of(decision) else { return Ok(()) };
+        let permit = timeout_at(conclusion.expires, self.writers.acquire()).await;
         if permit.is_err() || !self.may_decide() {
             return Err(Instant::now());
         }
-        let written = if decision.verdict == Verdict::Approve {
-            self.note(turn, |notes| notes.sent = Some(csr::signed(&decision.message)));
-            csr::approve(&self.setup.client, csr, &decision.message).await
-        } else {
-            csr::deny(&self.setup.client, csr, decision.reason, &decision.message).await
-        };
-        written.map_err(|cause| {
+        if decision.verdict == Verdict::Approve {
+            self.note(turn, |notes| notes.sent = Some(conclusion::signed(&decision.message)));
+        }
+        conclusion.write(&self.setup.client, csr).await.map_err(|not_written| {
+            let NotWritten::Failed(cause) = not_written else { return Instant::now() };
             if cause.is_conflict() || cause.is_not_found() {
                 debug!(csr = csr.name_any(), "it changed while it was being judged");
             } else {
@@ -134,18 +133,18 @@ impl Running {
             }
         }
 
-        let notice = |topic: Topic| Notice::new(csr, topic, reason, decision.message.clone());
+        let notice = || Arc::new(conclusion::notice(csr, reason, &decision.message));
         match decision.verdict {
             _ if self.setup.dry_run => {}
             Verdict::Ignore => {}
             // In a backlog, the API server's time is better spent on the verdicts that are waiting.
             Verdict::Approve if self.writers.available_permits() == 0 => {}
-            Verdict::Approve => _ = self.outbox.offer(&notice(Topic::Approval)),
-            Verdict::Deny => self.announce(turn, csr, notice(Topic::Denial)),
+            Verdict::Approve => _ = self.outbox.offer(Topic::Approval, &notice()),
+            Verdict::Deny => self.announce(turn, csr, Topic::Denial, notice()),
             // One that finds no room is offered again at the next look.
             Verdict::Hold => {
                 self.note(turn, |notes| {
-                    if !notes.announced.contains(&reason) && self.outbox.offer(&notice(Topic::Hold)) {
+                    if !notes.announced.contains(&reason) && self.outbox.offer(Topic::Hold, &notice()) {
                         notes.announced.push(reason);
                     }
                 });
@@ -172,23 +171,23 @@ impl Running {
         log_decision!(error, csr, decision, audit = true, "{message}");
         self.setup.metrics.count_violation(decision.reason);
         if !self.setup.dry_run {
-            self.announce(turn, csr, Notice::new(csr, Topic::Violation, AUDIT_VIOLATION, message));
+            self.announce(turn, csr, Topic::Violation, Arc::new(conclusion::notice(csr, AUDIT_VIOLATION, &message)));
         }
         Next::Forget
     }
 
     /// For an Event that no later look would make again. Without room, it waits in the backlog.
-    fn announce(&self, turn: &Turn, csr: &CertificateSigningRequest, notice: Arc<Notice>) {
-        if !self.outbox.offer(&notice) {
-            let key = notice.name().into();
-            let entry = Entry::about(csr, Task::Announce(notice), turn.signer, Duration::ZERO);
+    fn announce(&self, turn: &Turn, csr: &CertificateSigningRequest, topic: Topic, notice: Arc<Notice>) {
+        if !self.outbox.offer(topic, &notice) {
+            let key = notice.key().into();
+            let entry = Entry::about(csr, Task::Announce(topic, notice), turn.signer, Duration::ZERO);
             self.change_backlog(|backlog| backlog.put(key, entry));
         }
     }
 
-    fn offer_again(&self, turn: &Turn, notice: &Arc<Notice>) -> Next {
+    fn offer_again(&self, turn: &Turn, topic: Topic, notice: &Arc<Notice>) -> Next {
         let age = self.age(turn);
-        if self.outbox.offer(notice) || age > EVENT_LIFETIME {
+        if self.outbox.offer(topic, notice) || age > EVENT_LIFETIME {
             return Next::Forget;
         }
         Next::At(self.rounds.for_failure(age))

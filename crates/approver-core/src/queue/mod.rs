@@ -24,14 +24,15 @@ mod state;
 use std::fmt;
 use std::hash::Hash;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use self::state::{Ending, Lane, State};
-use crate::internal::{Backoff, RateLimit};
+use crate::pace::{Backoff, RateLimit};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(100));
 const RETRIES_PER_SECOND: u32 = 10;
@@ -81,19 +82,19 @@ impl<K: Clone + Eq + Hash> Queue<K> {
 
     /// Forgets a key and its failures. If it is in work, that work is not retried.
     pub fn remove(&self, key: &K) {
-        self.state().remove(key);
+        self.0.state.lock().remove(key);
     }
 
     /// How many keys are waiting for a worker or for a retry token.
     pub fn depth(&self) -> usize {
-        let mut state = self.state();
+        let mut state = self.0.state.lock();
         state.wake(Instant::now());
         state.ready()
     }
 
     /// Whether no key is waiting, delayed or in work.
     pub fn is_idle(&self) -> bool {
-        self.state().tracked() == 0
+        self.0.state.lock().tracked() == 0
     }
 
     /// Waits for the next key. Cancelling this future loses nothing.
@@ -110,7 +111,7 @@ impl<K: Clone + Eq + Hash> Queue<K> {
 
     /// The next key, or when there may be one without anything being added.
     fn try_next(&self) -> Result<Work<K>, Option<Instant>> {
-        let mut state = self.state();
+        let mut state = self.0.state.lock();
         let now = Instant::now();
         let next_due = state.wake(now);
         // The token is taken now rather than reserved at the failure, so a new key's retry goes
@@ -125,12 +126,8 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     }
 
     fn change(&self, change: impl FnOnce(&mut State<K>)) {
-        change(&mut self.state());
+        change(&mut self.0.state.lock());
         self.0.changed.notify_waiters();
-    }
-
-    fn state(&self) -> MutexGuard<'_, State<K>> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

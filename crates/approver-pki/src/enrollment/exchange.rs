@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use approver_core::internal::Backoff;
+use approver_core::pace::Backoff;
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use rcgen::KeyPair;
@@ -117,11 +117,8 @@ impl<'a> Exchange<'a> {
     async fn insist(&self, store: &mut Store, change: impl Fn(&mut Store)) -> Result<(), Error> {
         change(store);
         let mut written = store.save().await;
-        for failures in 0..STORE_ATTEMPTS {
-            if !written.as_ref().is_err_and(|error| error.retry != Retry::Never) {
-                break;
-            }
-            tokio::time::sleep(STORE_BACKOFF.delay(failures)).await;
+        let mut retries = STORE_BACKOFF.retries(STORE_ATTEMPTS);
+        while written.as_ref().is_err_and(|error| error.retry != Retry::Never) && retries.wait().await {
             written = async {
                 *store = Store::open(self.client, self.object).await?;
                 change(store);

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use approver_core::internal::causes;
-use approver_core::text::{printable, quote};
+use approver_core::text::{causes, printable, quote};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;

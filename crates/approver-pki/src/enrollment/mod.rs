@@ -12,7 +12,7 @@ mod store;
 
 use std::time::Duration;
 
-use approver_core::internal::api;
+use approver_core::cluster;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -87,7 +87,7 @@ impl Enroller {
     async fn token(&self, TokenRef { name, key }: &TokenRef) -> Result<String, Error> {
         let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
         let key = key.as_deref().unwrap_or("token");
-        let secret = api::call("read the token's Secret", secrets.get_opt(name)).await?;
+        let secret = cluster::call("read the token's Secret", secrets.get_opt(name)).await?;
         let text = secret.and_then(|secret| String::from_utf8(secret.data?.remove(key)?.0).ok());
         let token =
             text.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|token| !token.is_empty());

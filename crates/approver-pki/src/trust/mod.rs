@@ -10,7 +10,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::time::Duration;
 
-use approver_core::internal::api;
+use approver_core::cluster;
 use approver_core::{ApiError, Leadership};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::api::{ObjectMeta, PostParams};
@@ -141,7 +141,7 @@ impl Trust {
     }
 
     async fn read(&self) -> Result<ConfigMap, ApiError> {
-        let stored = api::call("read the ConfigMap", self.config_maps().get_opt(NAME)).await?;
+        let stored = cluster::call("read the ConfigMap", self.config_maps().get_opt(NAME)).await?;
         Ok(stored.unwrap_or_else(|| ConfigMap { metadata: named(NAME), ..Default::default() }))
     }
 
@@ -149,13 +149,16 @@ impl Trust {
     async fn write(&self, config_map: &ConfigMap) -> Result<(), ApiError> {
         let (config_maps, params) = (self.config_maps(), PostParams::default());
         if config_map.metadata.resource_version.is_some() {
-            return api::call("write the ConfigMap", config_maps.replace(NAME, &params, config_map)).await.map(drop);
+            return cluster::call("write the ConfigMap", config_maps.replace(NAME, &params, config_map))
+                .await
+                .map(drop);
         }
-        let create = || api::call("create the ConfigMap", config_maps.create(&params, config_map));
+        let create = || cluster::call("create the ConfigMap", config_maps.create(&params, config_map));
         match create().await {
             Err(error) if error.is_not_found() => {
                 let namespace = Namespace { metadata: named(&self.namespace), ..Default::default() };
-                api::call("create the namespace", Api::all(self.client.clone()).create(&params, &namespace)).await?;
+                cluster::call("create the namespace", Api::all(self.client.clone()).create(&params, &namespace))
+                    .await?;
                 create().await.map(drop)
             }
             created => created.map(drop),

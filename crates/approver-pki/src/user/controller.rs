@@ -6,12 +6,11 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use approver_core::cluster::{self, SlimCsr};
 use approver_core::csr::CertificateSigningRequest;
-use approver_core::internal::slim::SlimCsr;
-use approver_core::internal::{api, deserialize_duration, parse_duration};
+use approver_core::text::{deserialize_duration, parse_duration};
 use approver_core::{ApiError, Leadership, Pattern};
 use futures::TryStreamExt;
 use jiff::Timestamp;
@@ -19,6 +18,7 @@ use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -156,9 +156,9 @@ impl Issuer {
         let name = format!("user-credential-{:016x}", fastrand::u64(..));
         let labels = Some([(LABEL.to_owned(), object.uid().unwrap_or_default())].into());
         let metadata = ObjectMeta { name: Some(name.clone()), labels, ..Default::default() };
-        self.in_flight().insert(name.clone());
+        self.in_flight.lock().insert(name.clone());
         let issued = super::issue_as(metadata, &self.client, person, ttl, PATIENCE).await;
-        self.in_flight().remove(&name);
+        self.in_flight.lock().remove(&name);
         issued
     }
 
@@ -177,21 +177,18 @@ impl Issuer {
         let csrs = Api::<CertificateSigningRequest>::all(self.client.clone());
         let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
         let review =
-            api::call("ask who we are", reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
+            cluster::call("ask who we are", reviews.create(&PostParams::default(), &SelfSubjectReview::default()))
+                .await?;
         let Some(us) = review.status.and_then(|status| status.user_info?.username) else { return Ok(()) };
         let mut labelled = pin!(SlimCsr::all(&self.client).labels(LABEL).list());
         while let Some(read) = labelled.try_next().await? {
             // Ours always parse.
             let Ok(SlimCsr(csr)) = read else { continue };
-            if csr.spec.username.as_ref() == Some(&us) && !self.in_flight().contains(&csr.name_any()) {
+            if csr.spec.username.as_ref() == Some(&us) && !self.in_flight.lock().contains(&csr.name_any()) {
                 super::delete(&csrs, &csr).await?;
             }
         }
         Ok(())
-    }
-
-    fn in_flight(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.in_flight.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use approver_core::ApiError;
+use approver_core::cluster;
 use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::internal::api;
 use approver_core::text::quote;
 use der::oid::db::rfc4519;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
@@ -104,7 +104,7 @@ async fn issue_as(
 
     // Only the object that the server returns for our own call is ever approved.
     let csrs = Api::<CertificateSigningRequest>::all(client.clone());
-    let filed = api::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?;
+    let filed = cluster::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?;
     let certified = async {
         csr::approve(client, &filed, "filed by this process, for a key that it holds").await?;
         timeout(patience, wait_for_certificate(&csrs, &filed.name_any())).await.map_err(|_| {
@@ -128,7 +128,7 @@ async fn issue_as(
 
 async fn wait_for_certificate(csrs: &Api<CertificateSigningRequest>, name: &str) -> Result<Vec<Certificate>, Error> {
     loop {
-        match api::call("read the CSR", csrs.get(name)).await {
+        match cluster::call("read the CSR", csrs.get(name)).await {
             Ok(csr) => match State::of(&csr) {
                 State::Issued => return Certificate::from_pem(csr::certificate(&csr).unwrap_or_default()),
                 state @ (State::Denied | State::Failed) => {
@@ -145,5 +145,5 @@ async fn wait_for_certificate(csrs: &Api<CertificateSigningRequest>, name: &str)
 
 async fn delete(csrs: &Api<CertificateSigningRequest>, csr: &CertificateSigningRequest) -> Result<(), ApiError> {
     let exactly = DeleteParams::default().preconditions(Preconditions { uid: csr.uid(), resource_version: None });
-    api::call("delete the CSR", csrs.delete_opt(&csr.name_any(), &exactly)).await.map(drop)
+    cluster::call("delete the CSR", csrs.delete_opt(&csr.name_any(), &exactly)).await.map(drop)
 }

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
+use approver_core::cluster::{Event, SlimCsr, Watch};
 use approver_core::csr::{self, CLIENT_SIGNER, CertificateSigningRequest};
-use approver_core::internal::api::{Event, Watch};
-use approver_core::internal::slim::SlimCsr;
 use approver_core::{ApiError, NodeName};
 use kube::{Client, ResourceExt};
 use tokio::sync::watch;

@@ -5,9 +5,10 @@ mod follow;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use approver_core::cluster;
 use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::internal::{Backoff, api, parse_duration};
-use approver_core::text::{list, quote};
+use approver_core::pace::Backoff;
+use approver_core::text::{list, parse_duration, quote};
 use approver_core::{Approver, Decision, NodeName, Nodes, Reason, Verdict};
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
@@ -197,14 +198,14 @@ impl Job<'_> {
 
         // Delete nothing that we could not create again. A conflict only says that it is still there.
         let trial = PostParams { dry_run: true, ..Default::default() };
-        match api::call("create the CSR again", csrs.create(&trial, &copy)).await {
+        match cluster::call("create the CSR again", csrs.create(&trial, &copy)).await {
             Err(error) if !error.is_conflict() => return Err(error.into()),
             _ => {}
         }
         let judged = Preconditions { uid: denied.uid(), resource_version: denied.resource_version() };
         let deletion = Request::new(csrs.resource_url()).delete(&name, &DeleteParams::default().preconditions(judged));
-        api::send(&self.client, api::CALL_DEADLINE, "delete the denied CSR", deletion).await?;
-        let copy = api::call("create the CSR again", csrs.create(&PostParams::default(), &copy)).await?;
+        cluster::send(&self.client, cluster::CALL_DEADLINE, "delete the denied CSR", deletion).await?;
+        let copy = cluster::call("create the CSR again", csrs.create(&PostParams::default(), &copy)).await?;
         self.replaced = Some((copy.uid(), denied.clone()));
         csr::approve(&self.client, &copy, &decision.message).await?;
         Ok(Standing::UnderWay("was denied by another approver, and is now created again and approved".to_owned()))

@@ -1,8 +1,7 @@
 //! The region, the credentials, the IAM permissions and the allowed groups.
 
 use approver_aws::{Allow, SdkInventory};
-use approver_core::internal::causes;
-use approver_core::text::{list, quote};
+use approver_core::text::{causes, list, quote};
 
 use super::Finding;
 use crate::connect;

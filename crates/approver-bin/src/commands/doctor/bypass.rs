@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::pin::pin;
 
 use approver_core::ApiError;
-use approver_core::internal::api::{Identity, Objects, Unreadable};
+use approver_core::cluster::{Identity, Objects, Unreadable};
 use approver_core::text::{list, quote};
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};

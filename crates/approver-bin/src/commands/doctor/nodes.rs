@@ -1,8 +1,8 @@
 //! What would happen to each existing Node at its next renewal and serving request.
 
 use approver_aws::reason;
+use approver_core::cluster::SlimNode;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use approver_core::internal::slim::SlimNode;
 use approver_core::{ApiError, Approver, Reason, Verdict};
 use futures::{TryStreamExt, future};
 use kube::Client;

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use approver_core::cluster;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use approver_core::internal::api;
 use approver_core::{ApiError, Invalid};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
@@ -149,11 +149,11 @@ async fn is_allowed(client: &Client, account: Option<&Account>, right: Right<'_>
         ]);
         let spec = SubjectAccessReviewSpec { resource_attributes, user, groups, ..Default::default() };
         let review = SubjectAccessReview { spec, ..Default::default() };
-        api::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
+        cluster::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
     } else {
         let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
         let review = SelfSubjectAccessReview { spec, ..Default::default() };
-        api::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
+        cluster::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
     };
     Ok(status.is_some_and(|status| status.allowed))
 }

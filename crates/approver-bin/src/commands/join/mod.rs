@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use approver_aws::{ClusterId, Region};
 use approver_core::NodeName;
+use approver_core::cluster::{self, Objects};
 use approver_core::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, State};
-use approver_core::internal::api::Objects;
-use approver_core::internal::{Backoff, api, causes, parse_duration};
-use approver_core::text::printable;
+use approver_core::pace::Backoff;
+use approver_core::text::{causes, parse_duration, printable};
 use aws_config::{SdkConfig, imds};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Event;
@@ -144,7 +144,7 @@ impl Joiner<'_> {
     async fn step(&mut self, progress: &mut Progress) -> Result<Option<Vec<u8>>> {
         let csrs = Api::<CertificateSigningRequest>::all(self.client.clone());
         if let Some((name, signed_at)) = &self.filed
-            && let Some(csr) = api::call("read the CSR", csrs.get_opt(name)).await?
+            && let Some(csr) = cluster::call("read the CSR", csrs.get_opt(name)).await?
         {
             match State::of(&csr) {
                 State::Issued => return Ok(csr::certificate(&csr).map(<[u8]>::to_vec)),
@@ -167,7 +167,7 @@ impl Joiner<'_> {
         let mut csr = self.request.clone();
         csr.metadata.generate_name = Some("join-".to_owned());
         approver_aws::attest(&mut csr, &self.args.cluster_id, &self.sdk, connect::aws_credentials(&self.sdk).await?)?;
-        let name = api::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?.metadata.name;
+        let name = cluster::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?.metadata.name;
         let name = name.context("the API server gave the CSR no name")?;
         progress.say(format!("filed {name}"));
         self.filed = Some((name, Instant::now()));

@@ -16,7 +16,7 @@ use kube::api::ObjectMeta;
 use kube::{Api, Client};
 use serde::Deserialize;
 
-use super::api::{Objects, Read};
+use super::{Objects, Read};
 use crate::NodeState;
 use crate::csr::{ANNOTATION_PREFIX, CertificateSigningRequest};
 use crate::request::pkcs10::{MAX_PEM_BYTES, OVERSIZED};

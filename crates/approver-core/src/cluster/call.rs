@@ -1,8 +1,4 @@
-//! Calls, lists and watches on the API server, each with a deadline and an error that a person can read.
-
-mod list_body;
-mod objects;
-mod watch;
+//! Calls to the API server, each with a deadline and an error that a person can read.
 
 use std::time::Duration;
 
@@ -12,14 +8,15 @@ use kube::client::Body;
 use kube::core::Status;
 use tokio::time::timeout;
 
-pub use self::objects::{Identity, Objects, Read, Unreadable};
-pub use self::watch::{Event, SILENCE_LIMIT, Sight, Watch};
-use super::causes;
 use crate::Unavailable;
-use crate::text::printable;
+use crate::text::{causes, printable};
 
 /// kube's client has no read timeout, and retries some errors by itself.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const WATCH_SECONDS: u32 = 30;
+/// The longest that a working connection to the API server says nothing. A client whose
+/// `read_timeout` is this also drops the idle connections that have died.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// No answer may put a retry off for longer.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -86,7 +83,7 @@ pub async fn call<T>(action: &str, call: impl Future<Output = kube::Result<T>>) 
     call_within(CALL_DEADLINE, action, call).await
 }
 
-async fn call_within<T>(
+pub(super) async fn call_within<T>(
     deadline: Duration,
     action: &str,
     call: impl Future<Output = kube::Result<T>>,

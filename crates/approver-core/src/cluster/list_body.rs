@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::timeout;
 
+use super::call::SILENCE_LIMIT;
 use super::objects::{Header, Read};
-use super::watch::SILENCE_LIMIT;
 
 /// The API server takes at most 3 MiB for an object, and escaping can make JSON six times as long.
 pub(super) const MAX_OBJECT_BYTES: usize = 20 << 20;

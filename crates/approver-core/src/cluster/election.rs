@@ -21,8 +21,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use crate::internal::api;
-use crate::{ApiError, Readiness};
+use super::{ApiError, Readiness, call};
 
 /// How long a standby must see the Lease unchanged before it takes over.
 const LEASE_SECONDS: i32 = 15;
@@ -63,7 +62,8 @@ impl Leadership {
     }
 
     /// Makes leading depend on `readiness`, for as long as the returned value lives.
-    pub(crate) fn require(&self, readiness: Readiness) -> Arc<Readiness> {
+    #[must_use]
+    pub fn require(&self, readiness: Readiness) -> Arc<Readiness> {
         let required = Arc::new(readiness);
         self.views.lock().push(Arc::downgrade(&required));
         required
@@ -165,7 +165,7 @@ impl Election {
 
     /// Takes or renews the Lease if it may, and says whether this replica now holds it.
     async fn claim(&mut self) -> Result<bool, ApiError> {
-        let stored = api::call("read the Lease", self.leases.get_opt(&self.name)).await?;
+        let stored = call("read the Lease", self.leases.get_opt(&self.name)).await?;
         let mut lease = stored.clone().unwrap_or_default();
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
@@ -186,8 +186,8 @@ impl Election {
 
         let params = PostParams::default();
         let written = match stored {
-            Some(_) => api::call("renew the Lease", self.leases.replace(&self.name, &params, &lease)).await,
-            None => api::call("create the Lease", self.leases.create(&params, &lease)).await,
+            Some(_) => call("renew the Lease", self.leases.replace(&self.name, &params, &lease)).await,
+            None => call("create the Lease", self.leases.create(&params, &lease)).await,
         };
         match written {
             Ok(_) => {
@@ -214,10 +214,10 @@ impl Election {
     }
 
     async fn release(&self) -> Result<(), ApiError> {
-        let mut lease = api::call("read the Lease", self.leases.get_opt(&self.name)).await?.unwrap_or_default();
+        let mut lease = call("read the Lease", self.leases.get_opt(&self.name)).await?.unwrap_or_default();
         let holder = &mut lease.spec.get_or_insert_default().holder_identity;
         if holder.take_if(|holder| *holder == self.identity).is_some() {
-            api::call("release the Lease", self.leases.replace(&self.name, &PostParams::default(), &lease)).await?;
+            call("release the Lease", self.leases.replace(&self.name, &PostParams::default(), &lease)).await?;
         }
         Ok(())
     }

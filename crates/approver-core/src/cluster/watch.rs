@@ -5,26 +5,20 @@
 
 use std::fmt;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, AsyncReadExt};
 use kube::core::Status;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::ApiError;
+use super::call::{ApiError, SILENCE_LIMIT};
 use super::list_body::{Body, MAX_OBJECT_BYTES, ended_early, too_large, went_silent};
 use super::objects::{Identity, Objects, Pages, Read, failed, read};
-use crate::internal::Backoff;
+use crate::pace::Backoff;
 
-pub(super) const WATCH_SECONDS: u32 = 30;
-/// The longest that a working connection to the API server says nothing. A client whose
-/// `read_timeout` is this also drops the idle connections that have died.
-pub const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// A watch that ends sooner did not work, and resuming it would spin.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const RELIST: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
@@ -44,22 +38,6 @@ pub enum Event<T> {
     Changed(Read<T>),
     /// An object is gone.
     Deleted(Identity),
-}
-
-/// Whether the view of one watch is current. It runs out by itself, even in a frozen process.
-#[derive(Clone, Debug, Default)]
-pub struct Sight(Arc<Mutex<Option<Instant>>>);
-
-impl Sight {
-    /// Takes in an [`Event::CurrentUntil`], or `None` for an error.
-    pub fn set(&self, until: Option<Instant>) {
-        *self.0.lock() = until;
-    }
-
-    /// Whether the view is current at this instant.
-    pub fn is_current(&self) -> bool {
-        self.0.lock().is_some_and(|until| Instant::now() < until)
-    }
 }
 
 /// Follows some [`Objects`], and starts over with a list after every error.

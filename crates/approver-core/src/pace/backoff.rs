@@ -22,4 +22,29 @@ impl Backoff {
         let full = self.first.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(self.limit);
         full.mul_f64(1.0 - fastrand::f64() / 5.0).max(self.first)
     }
+
+    /// At most this many retries, with these delays before them.
+    pub fn retries(self, most: u32) -> Retries {
+        Retries { backoff: self, made: 0, most }
+    }
+}
+
+/// The retries of one piece of work.
+#[derive(Debug)]
+pub struct Retries {
+    backoff: Backoff,
+    made: u32,
+    most: u32,
+}
+
+impl Retries {
+    /// Waits for the next retry, or says at once that there is none left.
+    pub async fn wait(&mut self) -> bool {
+        let has_more = self.made < self.most;
+        if has_more {
+            self.made += 1;
+            tokio::time::sleep(self.backoff.delay(self.made - 1)).await;
+        }
+        has_more
+    }
 }

@@ -11,11 +11,9 @@ use kube::{Api, Client, Resource};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::call::{ApiError, CALL_DEADLINE, SILENCE_LIMIT, WATCH_SECONDS, call, call_within};
 use super::list_body::{Body, ListBody};
-use super::watch::{SILENCE_LIMIT, WATCH_SECONDS};
-use super::{ApiError, CALL_DEADLINE, call, call_within};
-use crate::internal::causes;
-use crate::text::{printable, quote};
+use crate::text::{causes, printable, quote};
 
 /// Bounds what the API server has to hold for one answer.
 const PAGE_SIZE: u32 = 250;

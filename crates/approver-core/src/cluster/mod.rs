@@ -1,0 +1,31 @@
+//! The Kubernetes plumbing that every controller and command shares. Nothing here judges anything.
+//!
+//! | For | Use |
+//! |---|---|
+//! | One call, with a deadline and an error that a person can read | [`call`] |
+//! | Lists and watches that parse each object alone | [`Objects`], [`Watch`] |
+//! | CSRs and Nodes, read only as far as judging needs | [`SlimCsr`], [`SlimNode`] |
+//! | Whether the watches are current | [`Sight`], [`Readiness`] |
+//! | One replica at a time | [`Election`] |
+//! | Events | [`Notice`] |
+//! | Stopping | [`with_grace`] |
+
+mod call;
+mod election;
+mod list_body;
+mod notice;
+mod objects;
+mod readiness;
+mod shutdown;
+mod slim;
+mod watch;
+
+pub use self::call::{ApiError, SILENCE_LIMIT, call};
+pub use self::call::{CALL_DEADLINE, send};
+pub use self::election::{Election, Leadership};
+pub use self::notice::Notice;
+pub use self::objects::{Identity, Objects, Read, Unreadable};
+pub use self::readiness::{Readiness, Sight};
+pub use self::shutdown::with_grace;
+pub use self::slim::{SlimCsr, SlimNode};
+pub use self::watch::{Event, Watch};

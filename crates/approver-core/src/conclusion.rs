@@ -1,0 +1,112 @@
+//! The one place where a verdict is written to a CSR.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{Patch, PatchParams};
+use kube::core::Request;
+use kube::{Client, Resource, ResourceExt};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::cluster::{self, ApiError, Notice};
+use crate::{Decision, Reason, Verdict};
+
+/// A verdict that cannot be sent within this time is thrown away, as its facts are getting old.
+const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
+/// Short, because a client with `default_retry` sends a throttled write again until then, while the
+/// facts behind it get older.
+const WRITE_DEADLINE: Duration = Duration::from_secs(5);
+/// Opens every message that we write. Our reason, `AutoApproved`, is the built-in approver's too.
+const SIGNATURE: &str = "kube-approver: ";
+
+/// An approval or a denial that was reached a moment ago.
+pub(crate) struct Conclusion<'a> {
+    decision: &'a Decision,
+    type_: &'static str,
+    pub(crate) expires: Instant,
+}
+
+/// Why a verdict is not in its CSR. It is never sent again: the request is judged afresh.
+pub(crate) enum NotWritten {
+    Expired,
+    Failed(ApiError),
+}
+
+impl<'a> Conclusion<'a> {
+    /// Call this as soon as the decision is made. A hold or an ignore has nothing to write.
+    pub(crate) fn of(decision: &'a Decision) -> Option<Self> {
+        let type_ = match decision.verdict {
+            Verdict::Approve => "Approved",
+            Verdict::Deny => "Denied",
+            Verdict::Hold | Verdict::Ignore => return None,
+        };
+        Some(Self { decision, type_, expires: Instant::now() + VERDICT_LIFETIME })
+    }
+
+    pub(crate) async fn write(self, client: &Client, judged: &CertificateSigningRequest) -> Result<(), NotWritten> {
+        if Instant::now() > self.expires {
+            return Err(NotWritten::Expired);
+        }
+        let Decision { reason, message, .. } = self.decision;
+        write(client, judged, self.type_, *reason, message).await.map_err(NotWritten::Failed)
+    }
+}
+
+/// The Event that goes with a verdict, or with an audit of one.
+pub(crate) fn notice(csr: &CertificateSigningRequest, reason: Reason, message: &str) -> Notice {
+    Notice::new("kube-approver", csr, reason.code(), message).warning(reason != Reason::AUTO_APPROVED).once()
+}
+
+/// Approves exactly the version of the CSR that was judged.
+///
+/// If it has changed or been replaced since, the error [is a conflict](ApiError::is_conflict):
+/// read it again and judge it again.
+pub async fn approve(client: &Client, judged: &CertificateSigningRequest, message: &str) -> Result<(), ApiError> {
+    write(client, judged, "Approved", Reason::AUTO_APPROVED, message).await
+}
+
+/// Whether a condition says that kube-approver wrote it. Any approver could say so.
+pub fn claims_to_be_ours(condition: &CertificateSigningRequestCondition) -> bool {
+    condition.message.as_ref().is_some_and(|message| message.starts_with(SIGNATURE))
+}
+
+pub(crate) fn signed(message: &str) -> String {
+    format!("{SIGNATURE}{message}")
+}
+
+async fn write(
+    client: &Client,
+    judged: &CertificateSigningRequest,
+    type_: &str,
+    reason: Reason,
+    message: &str,
+) -> Result<(), ApiError> {
+    const ACTION: &str = "write a verdict to a CSR";
+    // Without these the API server would apply the verdict to whatever has this name by now.
+    let present = |field: Option<String>| field.filter(|value| !value.is_empty());
+    let (Some(uid), Some(version)) = (present(judged.uid()), present(judged.resource_version())) else {
+        return Err(ApiError::new(ACTION, None, "it has no uid or resourceVersion"));
+    };
+
+    let mut conditions = judged.status.as_ref().and_then(|status| status.conditions.clone()).unwrap_or_default();
+    conditions.push(CertificateSigningRequestCondition {
+        type_: type_.to_owned(),
+        status: "True".to_owned(),
+        reason: Some(reason.code().to_owned()),
+        message: Some(signed(message)),
+        last_update_time: Some(Time(Timestamp::now())),
+        last_transition_time: None,
+    });
+    // A patch, because a replacement would also write back the labels and annotations of `judged`,
+    // which the controller does not keep.
+    let patch = Patch::Merge(json!({
+        "metadata": {"uid": uid, "resourceVersion": version},
+        "status": {"conditions": conditions},
+    }));
+    let csrs = Request::new(CertificateSigningRequest::url_path(&(), None));
+    let request = csrs.patch_subresource("approval", &judged.name_any(), &PatchParams::default(), &patch);
+    cluster::send(client, WRITE_DEADLINE, ACTION, request).await
+}
