@@ -7,13 +7,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use approver_core::Objection;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::ClusterId;
-use crate::rules::requester::{CLOCK_SKEW, not_proven};
 
 /// Session tokens are typically under 4 KiB.
 const MAX_BYTES: usize = 8 * 1024;
@@ -34,6 +32,7 @@ const OPTIONAL: &str = "X-Amz-Security-Token";
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Attestation {
     query: String,
+    pub(crate) signed_at: Timestamp,
     headers: [(&'static str, String); 2],
 }
 
@@ -50,30 +49,22 @@ impl Attestation {
     /// The annotation that carries the proof.
     pub const ANNOTATION: &str = "kube-approver.io/attestation";
 
-    pub(crate) fn parse(
-        annotation: &str,
-        cluster: &ClusterId,
-        request_sha256: &[u8],
-        now: Timestamp,
-    ) -> Result<Self, Objection> {
-        let parameters = read_parameters(annotation).map_err(fails)?;
+    /// The error completes the sentence "the attestation …".
+    pub(crate) fn parse(annotation: &str, cluster: &ClusterId, request_sha256: &[u8]) -> Result<Self, String> {
+        let parameters = read_parameters(annotation)?;
         if let Some((name, value)) =
             FIXED.iter().find(|(name, value)| parameters.get(name).is_none_or(|found| found != value))
         {
-            return Err(fails(format!("does not have {name}={value}")));
+            return Err(format!("does not have {name}={value}"));
         }
         if let Some(name) = VARIABLE.iter().find(|name| !parameters.contains_key(*name)) {
-            return Err(fails(format!("has no {name}")));
+            return Err(format!("has no {name}"));
         }
-        let signed_at = parameters.get("X-Amz-Date").and_then(|date| read_date(date));
-        match now.duration_since(signed_at.ok_or_else(|| fails("has no readable X-Amz-Date"))?) {
-            age if age > MAX_AGE => return Err(fails("is over 15 minutes old")),
-            age if age < -CLOCK_SKEW => return Err(fails("is dated in the future; check the node's clock")),
-            _ => {}
-        }
+        let signed_at =
+            parameters.get("X-Amz-Date").and_then(|date| read_date(date)).ok_or("has no readable X-Amz-Date")?;
         // Written anew, so that STS reads exactly what was checked here.
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
-        Ok(Self { query, headers: headers(cluster, request_sha256) })
+        Ok(Self { query, signed_at, headers: headers(cluster, request_sha256) })
     }
 
     /// The query to `GET` from your own STS endpoint. Keep it out of logs.
@@ -95,10 +86,6 @@ impl fmt::Debug for Attestation {
 
 pub(crate) fn headers(cluster: &ClusterId, request_sha256: &[u8]) -> [(&'static str, String); 2] {
     [("x-kube-approver-cluster", cluster.to_string()), ("x-kube-approver-csr", hex::encode(request_sha256))]
-}
-
-pub(crate) fn fails(how: impl fmt::Display) -> Objection {
-    not_proven(format!("the attestation {how}"))
 }
 
 fn read_parameters(annotation: &str) -> Result<BTreeMap<&'static str, String>, &'static str> {

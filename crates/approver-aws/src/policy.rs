@@ -6,7 +6,7 @@ use std::time::Duration;
 use approver_core::{DnsName, Pattern};
 use serde::{Deserialize, Deserializer};
 
-use crate::{ClusterId, Instance, InstanceProfile, Region, Role, VpcId};
+use crate::{ClusterId, InstanceProfile, Region, Role, VpcId};
 
 /// The settings of an [`AwsVerifier`](crate::AwsVerifier).
 #[derive(Clone, Debug, Deserialize)]
@@ -66,14 +66,6 @@ impl Policy {
         }
         self.allow.iter().try_for_each(Allow::validate)
     }
-
-    pub(crate) fn entries_for(&self, instance: &Instance) -> impl Iterator<Item = &Allow> {
-        self.allow.iter().filter(|entry| entry.matches(instance))
-    }
-
-    pub(crate) fn admits(&self, instance: &Instance) -> bool {
-        self.entries_for(instance).next().is_some()
-    }
 }
 
 /// One way to be admitted. Every field that is set must hold.
@@ -108,31 +100,6 @@ impl Allow {
         Self { asg: Some(name.into()), ..Self::default() }
     }
 
-    /// Whether a group with this name and these tags meets the entry's demands on groups.
-    pub fn matches_group(&self, name: &str, tags: &BTreeMap<String, String>) -> bool {
-        self.asg.as_ref().is_none_or(|asg| asg == name)
-            && self.asg_pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
-            && has_all(tags, &self.asg_tags)
-    }
-
-    /// Whether the entry makes any demand on groups.
-    pub fn needs_group(&self) -> bool {
-        self.asg.is_some() || self.asg_pattern.is_some() || !self.asg_tags.is_empty()
-    }
-
-    fn matches(&self, instance: &Instance) -> bool {
-        let group_holds = match &instance.group {
-            Some(group) => self.matches_group(&group.name, &group.tags),
-            None => !self.needs_group(),
-        };
-        group_holds
-            && self
-                .instance_profile
-                .as_ref()
-                .is_none_or(|profile| instance.profile.as_deref() == Some(profile.as_str()))
-            && has_all(&instance.tags, &self.instance_tags)
-    }
-
     fn validate(&self) -> Result<(), PolicyError> {
         if self.asg.as_ref().is_some_and(String::is_empty) {
             Err(PolicyError::EmptyGroupName)
@@ -142,10 +109,6 @@ impl Allow {
             Err(PolicyError::EntryTooWide)
         }
     }
-}
-
-fn has_all(tags: &BTreeMap<String, String>, wanted: &BTreeMap<String, String>) -> bool {
-    wanted.iter().all(|(key, value)| tags.get(key) == Some(value))
 }
 
 /// A key whose value a template left blank must not widen its entry by vanishing.
@@ -180,7 +143,7 @@ fn sound_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Allow
 #[non_exhaustive]
 pub enum PolicyError {
     /// There is no `allow` entry.
-    #[error("no instance is allowed: give --allowed-asgs, or an aws.allow entry in the config file")]
+    #[error("no instance is allowed: aws.allow needs an entry")]
     NothingAllowed,
     /// An entry is empty, or has only instance tags.
     #[error("an allow entry needs asg, asgPattern, asgTags or instanceProfile; instanceTags never admit alone")]
@@ -189,6 +152,6 @@ pub enum PolicyError {
     #[error("an allowed group's name is empty")]
     EmptyGroupName,
     /// There is a cluster id, but no role whose attestations would count.
-    #[error("--cluster-id needs --node-roles: the roles whose attestations count")]
+    #[error("aws.clusterId needs aws.nodeRoles: the roles whose attestations count")]
     AttestationNeedsRoles,
 }

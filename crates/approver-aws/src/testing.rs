@@ -72,7 +72,7 @@ impl StaticInventory {
             .append_pair("X-Amz-Signature", &cloud.signers.len().to_string())
             .finish();
         let hash = csr::sha256(&csr.clone().build()).expect("a PEM request");
-        let attestation = Attestation::parse(&query, &cluster_id.parse().expect("a cluster id"), &hash, now);
+        let attestation = Attestation::parse(&query, &cluster_id.parse().expect("a cluster id"), &hash);
         cloud.signers.insert(attestation.expect("a well-formed proof"), arn.to_owned());
         csr.annotation(Attestation::ANNOTATION, &query)
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use approver_aws::{Allow, AwsVerifier, ClusterId, Inventory, Region, Role, SdkInventory, VpcId};
+use approver_aws::{Allow, AwsVerifier, ClusterId, Inventory, PolicyError, Region, Role, SdkInventory, VpcId};
 use approver_core::checks::{IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, SystemResolver};
 use approver_core::text::parse_duration;
 use approver_core::{Approver, DnsName, NoCloud, Pattern};
@@ -130,7 +130,11 @@ impl PolicyArgs {
 
 fn validate(config: &Config) -> Result<()> {
     match config.cloud {
-        Cloud::Aws => config.aws.validate().map_err(bad_input),
+        Cloud::Aws => config.aws.validate().map_err(|error| match error {
+            PolicyError::NothingAllowed => bad_input(format!("{error}, or give --allowed-asgs")),
+            PolicyError::AttestationNeedsRoles => bad_input(format!("{error} (--cluster-id and --node-roles)")),
+            _ => bad_input(error),
+        }),
         Cloud::None if config.node_name_pattern.is_none() || config.ip_prefixes.is_empty() => {
             Err(bad_input("--cloud none needs --node-name-pattern and --ip-prefixes"))
         }

@@ -1,4 +1,4 @@
-//! Judges one CSR: scope, shape, the verifier, the checks, and how their answers rank.
+//! Gathers what the [`rules`] need to know about one CSR, and has them judge it.
 
 use std::fmt;
 use std::slice;
@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
-use crate::csr::{self, CertificateSigningRequest, State};
-use crate::request::Limits;
-use crate::text::quote;
+use crate::csr::{self, CertificateSigningRequest};
+use crate::rules::scope::{self, Scope};
+use crate::rules::{self, Facts};
 use crate::{
-    Answer, Check, Context, Decision, Kind, Look, Nodes, Objection, Pattern, Reason, Request, Unavailable, Verdict,
+    Answer, Check, Context, Decision, Kind, Look, NodeView, Nodes, Objection, Pattern, Request, Unavailable, Verdict,
     Verifier,
 };
 
@@ -23,14 +24,15 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(45);
 pub struct Approver {
     verifier: Arc<dyn Verifier>,
     checks: Vec<Arc<dyn Check>>,
-    limits: Limits,
+    scope: Scope,
+    max_expiration: Duration,
     no_deny: bool,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
 impl fmt::Debug for Approver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Approver").field("limits", &self.limits).field("no_deny", &self.no_deny).finish_non_exhaustive()
+        f.debug_struct("Approver").field("scope", &self.scope).field("no_deny", &self.no_deny).finish_non_exhaustive()
     }
 }
 
@@ -38,9 +40,10 @@ impl Approver {
     /// An approver that trusts `verifier` to say who is asking.
     pub fn new(verifier: impl Verifier + 'static) -> Self {
         Self {
+            scope: Scope { clients: verifier.judges_clients(), ignore_nodes: Vec::new() },
             verifier: Arc::new(verifier),
             checks: Vec::new(),
-            limits: Limits::default(),
+            max_expiration: Duration::from_hours(367 * 24),
             no_deny: false,
             clock: Arc::new(Timestamp::now),
         }
@@ -56,7 +59,7 @@ impl Approver {
     /// Leaves requests for these node names to someone else.
     #[must_use]
     pub fn ignore_nodes(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
-        self.limits.ignore_nodes.extend(patterns);
+        self.scope.ignore_nodes.extend(patterns);
         self
     }
 
@@ -65,7 +68,7 @@ impl Approver {
     /// Kubelets do not set that field, so bound their lifetime at the signer.
     #[must_use]
     pub fn max_expiration(mut self, limit: Duration) -> Self {
-        self.limits.max_expiration = limit;
+        self.max_expiration = limit;
         self
     }
 
@@ -85,12 +88,9 @@ impl Approver {
 
     /// Says what should happen to a CSR, and writes nothing. A decided CSR is ignored.
     pub async fn evaluate(&self, csr: &CertificateSigningRequest, nodes: &dyn Nodes) -> Decision {
-        match (Kind::of(csr), State::of(csr)) {
-            (None, _) | (_, State::Pending) => self.review(csr, Some(nodes)).await,
-            (kind, state) => {
-                let objection = Objection::ignore(Reason::ALREADY_DECIDED, format!("it is already {state}"));
-                Decision::new(objection.into(), kind, None)
-            }
+        match scope::check_pending(csr) {
+            None => self.review(csr, Some(nodes)).await,
+            Some(decided) => Decision::new(decided.into(), Kind::of(csr), None),
         }
     }
 
@@ -101,6 +101,25 @@ impl Approver {
         self.soften(self.look_at(csr, nodes, Look::First).await)
     }
 
+    /// Says why a CSR stands as it does, for a person. Never act on this.
+    ///
+    /// It asks every check, even after a denial. An approved CSR is judged at the time of its filing,
+    /// and without the Node that it may have led to. The message says where the Node rule was left out.
+    pub async fn explain(&self, csr: &CertificateSigningRequest, nodes: Option<&dyn Nodes>) -> Decision {
+        let (context, left_out) = match self.as_filed(csr) {
+            Some(context) => (context, Some("it is approved already")),
+            None => (self.context(nodes, Look::First), nodes.is_none().then_some("the input has no Nodes")),
+        };
+        let mut decision = self.soften(self.decide(csr, &context, Checks::All).await);
+        if let Some(why) = left_out
+            && decision.verdict == Verdict::Approve
+            && decision.kind != Some(Kind::Serving)
+        {
+            decision.message = format!("{} (the Node rule was not applied: {why})", decision.message);
+        }
+        decision
+    }
+
     /// The decision before [`soften`](Self::soften).
     pub(crate) async fn look_at(
         &self,
@@ -108,14 +127,7 @@ impl Approver {
         nodes: Option<&dyn Nodes>,
         look: Look,
     ) -> Decision {
-        let kind = Kind::of(csr);
-        match self.parse(csr, kind) {
-            Ok(request) => {
-                let answer = self.judge(&request, &Context { now: self.now(), look, nodes }).await;
-                Decision::new(answer, kind, Some(request.node().clone()))
-            }
-            Err(objection) => Decision::new(objection.lasting().into(), kind, csr::node_name(csr)),
-        }
+        self.decide(csr, &self.context(nodes, look), Checks::UntilDenied).await
     }
 
     /// Applies [`no_deny`](Self::no_deny).
@@ -128,7 +140,7 @@ impl Approver {
 
     /// Whether client requests are in scope, as well as serving requests.
     pub fn judges_clients(&self) -> bool {
-        self.verifier.judges_clients()
+        self.scope.clients
     }
 
     pub(crate) fn now(&self) -> Timestamp {
@@ -136,76 +148,61 @@ impl Approver {
     }
 
     pub(crate) fn excludes(&self, csr: &CertificateSigningRequest) -> bool {
-        csr::node_name(csr).is_some_and(|node| self.limits.excluding(&node).is_some())
+        csr::node_name(csr).is_some_and(|node| self.scope.check_node(&node).is_err())
     }
 
-    fn parse(&self, csr: &CertificateSigningRequest, kind: Option<Kind>) -> Result<Request, Objection> {
-        match kind {
-            Some(kind) if kind == Kind::Serving || self.judges_clients() => Request::parse(csr, kind, &self.limits),
-            _ => Err(Objection::ignore(
-                Reason::OTHER_SIGNER,
-                format!("this approver does not serve the signer {}", quote(&csr.spec.signer_name)),
-            )),
+    fn context<'a>(&self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
+        Context { now: self.now(), look, nodes }
+    }
+
+    fn as_filed(&self, csr: &CertificateSigningRequest) -> Option<Context<'static>> {
+        csr::condition(csr, "Approved")?;
+        let now = csr.creation_timestamp().map_or_else(|| self.now(), |time| time.0);
+        Some(Context { now, ..self.context(None, Look::First) })
+    }
+
+    async fn decide(&self, csr: &CertificateSigningRequest, context: &Context<'_>, checks: Checks) -> Decision {
+        match rules::admit(csr, &self.scope, self.max_expiration) {
+            Ok(request) => {
+                let answer = rules::judge(&request, self.gather(&request, context, checks).await);
+                Decision::new(answer, Some(request.kind()), Some(request.node().clone()))
+            }
+            Err(objections) => {
+                let lasting = objections.into_iter().map(Objection::lasting).collect();
+                Decision::new(Answer::unproven(lasting), Kind::of(csr), csr::node_name(csr))
+            }
         }
     }
 
-    async fn judge(&self, request: &Request, context: &Context<'_>) -> Answer {
-        let mut objections = match check_node_credential(request).map(Objection::lasting) {
-            Some(denial) if denial.is_denial() => return denial.into(),
-            hold => Vec::from_iter(hold),
-        };
-
+    /// A verifier or check that fails or is late objects too.
+    async fn gather(&self, request: &Request, context: &Context<'_>, which: Checks) -> Facts {
         let verified = in_time("the verifier", self.verifier.verify(request, context)).await;
-        let mut answer = verified.unwrap_or_else(|error| Objection::from(error).into());
-        objections.extend(answer.objection().cloned());
+        let answer = verified.unwrap_or_else(|error| Objection::from(error).into());
 
+        let mut checks = Vec::new();
         for check in &self.checks {
-            if objections.iter().any(Objection::is_denial) {
+            if which == Checks::UntilDenied && answer.objections().iter().chain(&checks).any(Objection::is_denial) {
                 break;
             }
-            objections.extend(objection_of("a check", check.check(request, &answer.machine)).await);
-        }
-        if objections.is_empty() {
-            let names = slice::from_ref(request.node());
-            objections.extend(objection_of("the Node lookup", context.check_nodes(request, names, None)).await);
+            let checked = in_time("a check", check.check(request, &answer.machine)).await;
+            checks.extend(checked.unwrap_or_else(|error| Some(error.into())));
         }
 
-        // A denial outranks an error, and an error a hold. Among equals the first stands.
-        let rank = |objection: &Objection| (!objection.is_denial(), objection.reason() != Reason::UNAVAILABLE);
-        if let Some(strongest) = objections.into_iter().min_by_key(rank) {
-            answer.outcome = Err(strongest);
-        }
-        answer
+        let own_node = async { context.find_nodes(request, slice::from_ref(request.node())).await.0 };
+        Facts { answer, checks, nodes: NodeView(in_time("the Node lookup", own_node).await) }
     }
 }
 
-/// Whoever presents a node's username speaks for that node and for no other.
-fn check_node_credential(request: &Request) -> Option<Objection> {
-    let (requester, asked) = (request.requester(), request.node());
-    match requester.node() {
-        Some(own) if own != asked.as_str() => Some(Objection::deny(
-            Reason::REQUESTER_MISMATCH,
-            format!("node {} asked for the certificate of {asked}", quote(own)),
-        )),
-        None if request.kind() != Kind::Bootstrap => Some(Objection::hold(
-            Reason::REQUESTER_NOT_PROVEN,
-            format!("{} is not in the group system:nodes", quote(requester.username())),
-        )),
-        _ => None,
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Checks {
+    All,
+    /// A denied request's names are not worth a DNS query.
+    UntilDenied,
 }
 
 async fn in_time<T>(who: &str, answer: impl Future<Output = Result<T, Unavailable>>) -> Result<T, Unavailable> {
     let late = |_| Unavailable::new(format!("{who} gave no answer in {} s", ANSWER_DEADLINE.as_secs()));
     tokio::time::timeout(ANSWER_DEADLINE, answer).await.map_err(late)?
-}
-
-/// A check that fails or is late objects too.
-async fn objection_of(
-    who: &str,
-    check: impl Future<Output = Result<Option<Objection>, Unavailable>>,
-) -> Option<Objection> {
-    in_time(who, check).await.unwrap_or_else(|error| Some(error.into()))
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use k8s_openapi::api::certificates::v1::{CertificateSigningRequestCondition, Cer
 use crate::NodeName;
 pub use crate::conclusion::{approve, claims_to_be_ours};
 use crate::request::pkcs10::{self, Pkcs10};
+use crate::rules::shape;
 use crate::text::printable;
 
 /// The signer of kubelets' client certificates.
@@ -76,7 +77,7 @@ pub fn certificate(csr: &CertificateSigningRequest) -> Option<&[u8]> {
 
 /// The node that a CSR's subject names, if it parses. Nothing is verified.
 pub fn node_name(csr: &CertificateSigningRequest) -> Option<NodeName> {
-    Pkcs10::parse(&pkcs10::unwrap_pem(&csr.spec.request.0).ok()?).ok()?.node_name().ok()
+    shape::check_subject(&Pkcs10::parse(&pkcs10::unwrap_pem(&csr.spec.request.0).ok()?).ok()?).ok()
 }
 
 /// The SHA-256 of the request's DER, as [`Request::sha256`](crate::Request::sha256) will give it.

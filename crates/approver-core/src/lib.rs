@@ -44,6 +44,7 @@ pub mod pace;
 mod pattern;
 pub mod queue;
 mod request;
+mod rules;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
@@ -60,5 +61,6 @@ pub use no_cloud::NoCloud;
 pub use nodes::{NodeState, Nodes};
 pub use pattern::Pattern;
 pub use request::{Kind, Request, Requester, San};
+pub use rules::node::NodeView;
 pub use verdict::{Answer, Decision, Machine, Objection, Reason, Unavailable, Verdict};
 pub use verifier::{Check, Context, Look, Verifier};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::rules::rank::rank;
 use crate::text::printable;
 use crate::{Kind, NodeName, NodeState, San};
 
@@ -167,6 +168,11 @@ impl Objection {
         self.verdict == Verdict::Deny
     }
 
+    /// What it would make of the request if it stood alone.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
     /// The reason code.
     pub fn reason(&self) -> Reason {
         self.reason
@@ -177,9 +183,15 @@ impl Objection {
         &self.message
     }
 
-    /// The first denial, or else the first hold.
+    /// The first denial, or else the first `Unavailable`, or else the first hold.
     pub fn strongest(objections: impl IntoIterator<Item = Self>) -> Option<Self> {
-        objections.into_iter().min_by_key(|objection| !objection.is_denial())
+        rank(objections).into_iter().next()
+    }
+}
+
+impl From<Objection> for Vec<Objection> {
+    fn from(objection: Objection) -> Self {
+        vec![objection]
     }
 }
 
@@ -216,14 +228,22 @@ pub struct Machine {
 /// A verifier's answer: [`Answer::proven`], or an [`Objection`] turned `into()` one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
-    pub(crate) outcome: Result<String, Objection>,
+    /// How the request is proven. Without this it is not, even if nothing objects.
+    proof: Option<String>,
+    /// The strongest first.
+    objections: Vec<Objection>,
     pub(crate) machine: Machine,
 }
 
 impl Answer {
     /// The requester is the machine that it names and owns every SAN. `how` is kept in the CSR.
     pub fn proven(how: impl AsRef<str>) -> Self {
-        Self { outcome: Ok(printable(how.as_ref(), MESSAGE_LIMIT)), machine: Machine::default() }
+        Self { proof: Some(printable(how.as_ref(), MESSAGE_LIMIT)), ..Self::unproven(Vec::new()) }
+    }
+
+    /// The request is not proven, for all these reasons.
+    pub fn unproven(objections: Vec<Objection>) -> Self {
+        Self { proof: None, objections: rank(objections), machine: Machine::default() }
     }
 
     /// Names the machine that the answer is about.
@@ -232,15 +252,24 @@ impl Answer {
         Self { machine, ..self }
     }
 
-    /// The objection, unless the request is proven.
+    /// The strongest objection, if there is any.
     pub fn objection(&self) -> Option<&Objection> {
-        self.outcome.as_ref().err()
+        self.objections.first()
+    }
+
+    pub(crate) fn objections(&self) -> &[Objection] {
+        &self.objections
+    }
+
+    /// Replaces the objections.
+    pub(crate) fn with_objections(self, objections: Vec<Objection>) -> Self {
+        Self { objections: rank(objections), ..self }
     }
 }
 
 impl From<Objection> for Answer {
     fn from(objection: Objection) -> Self {
-        Self { outcome: Err(objection), machine: Machine::default() }
+        Self::unproven(vec![objection])
     }
 }
 
@@ -262,16 +291,24 @@ pub struct Decision {
     pub instance: Option<String>,
     /// That machine's group.
     pub group: Option<String>,
+    /// Every objection that was raised. The first gave the verdict.
+    pub objections: Vec<Objection>,
     pub(crate) lift: Lift,
 }
 
 impl Decision {
     pub(crate) fn new(answer: Answer, kind: Option<Kind>, node: Option<NodeName>) -> Self {
-        let (verdict, reason, message, lift) = match answer.outcome {
-            Ok(how) => (Verdict::Approve, Reason::AUTO_APPROVED, how, Lift::Nothing),
-            Err(Objection { verdict, reason, message, lift }) => (verdict, reason, message, lift),
+        let Objection { verdict, reason, message, lift } = match (answer.objections.first(), answer.proof) {
+            (Some(strongest), _) => strongest.clone(),
+            (None, Some(how)) => Objection {
+                verdict: Verdict::Approve,
+                reason: Reason::AUTO_APPROVED,
+                message: how,
+                lift: Lift::Nothing,
+            },
+            (None, None) => Unavailable::new("the verifier gave neither a proof nor an objection").into(),
         };
         let Machine { instance, group, .. } = answer.machine;
-        Self { verdict, reason, message, kind, node, instance, group, lift }
+        Self { verdict, reason, message, kind, node, instance, group, objections: answer.objections, lift }
     }
 }

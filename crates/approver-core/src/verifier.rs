@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use crate::{Answer, Kind, Machine, NodeName, Nodes, Objection, Reason, Request, Unavailable};
+use crate::{Answer, Kind, Machine, NodeName, NodeView, Nodes, Objection, Request, Unavailable};
 
 /// Proves who is asking. An [`Approver`](crate::Approver) has exactly one.
 ///
@@ -96,43 +96,26 @@ impl Context<'_> {
         names: &[NodeName],
         quiet_since: Option<Timestamp>,
     ) -> Result<Option<Objection>, Unavailable> {
-        match (self.nodes, request.kind()) {
-            (Some(nodes), Kind::Bootstrap) => check_vacant(nodes, names, quiet_since).await,
-            (Some(nodes), Kind::Renewal) => check_registered(nodes, request.node()).await,
-            (None, _) | (_, Kind::Serving) => Ok(None),
-        }
+        let nodes = self.find_nodes(request, names).await;
+        nodes.0.as_ref().map_err(Clone::clone)?;
+        Ok(nodes.check(request, quiet_since))
     }
-}
 
-async fn check_vacant(
-    nodes: &dyn Nodes,
-    names: &[NodeName],
-    quiet_since: Option<Timestamp>,
-) -> Result<Option<Objection>, Unavailable> {
-    for name in names {
-        let Some(node) = nodes.get(name).await? else { continue };
-        let heard_since = |start: Timestamp| node.last_heartbeat.is_none_or(|beat| beat >= start);
-        let message = if node.ready {
-            format!(
-                "Node {name} is Ready, so this machine already has an identity; \
-                 if it was rebuilt, wait for that Node to turn NotReady or delete it"
-            )
-        } else if quiet_since.is_some_and(heard_since) {
-            format!(
-                "Node {name} was registered since this machine started, and the requester's \
-                 proof is too weak to replace it; delete the Node to let it join again"
-            )
-        } else {
-            continue;
+    /// Reads what the Node rule needs, for a verifier that gathers its facts before it judges. `names`
+    /// are all that the machine may take.
+    pub async fn find_nodes(&self, request: &Request, names: &[NodeName]) -> NodeView {
+        let (nodes, names) = match (self.nodes, request.kind()) {
+            (Some(nodes), Kind::Bootstrap) => (nodes, names),
+            (Some(nodes), Kind::Renewal) => (nodes, std::slice::from_ref(request.node())),
+            (None, _) | (_, Kind::Serving) => return NodeView(Ok(Vec::new())),
         };
-        return Ok(Some(Objection::hold(Reason::NODE_EXISTS, message).until_change_of(name, Some(node))));
+        let mut found = Vec::new();
+        for name in names {
+            match nodes.get(name).await {
+                Ok(node) => found.push((name.clone(), node)),
+                Err(unavailable) => return NodeView(Err(unavailable)),
+            }
+        }
+        NodeView(Ok(found))
     }
-    Ok(None)
-}
-
-async fn check_registered(nodes: &dyn Nodes, name: &NodeName) -> Result<Option<Objection>, Unavailable> {
-    Ok(nodes.get(name).await?.is_none().then(|| {
-        let message = format!("there is no Node {name} to renew for; restart its kubelet to register it");
-        Objection::hold(Reason::NODE_MISSING, message).until_change_of(name, None)
-    }))
 }

@@ -1,33 +1,58 @@
-//! Rule 4: the instance exists, is the only one of its name, is allowed and is active.
+//! Rule 4: the instance exists, is the only one of its name, and is active.
 
 use std::sync::Arc;
 
 use approver_core::text::{list, quote};
 use approver_core::{Kind, NodeName, Objection};
 
+use super::allow;
+use super::claims::Claims;
 use super::names::{Names, Standing};
 use crate::{Instance, InstanceId, Policy, VpcId, reason};
 
-/// The instance that the requester says it is. Whoever else has the name is beside the point.
-pub(crate) fn select_by_id(
-    found: &[Arc<Instance>],
-    id: &InstanceId,
+/// What [`select`] makes of the instances that have been found so far.
+pub(crate) enum Selection {
+    One(Arc<Instance>),
+    None(Objection),
+    /// It cannot say without the instances that have the node's name.
+    NeedsNamesakes,
+}
+
+/// The instance to judge: that of the requester's id if it carries one, and otherwise that of the name.
+pub(crate) fn select(
+    claims: &Claims,
+    node: &NodeName,
+    with_id: &[Arc<Instance>],
+    namesakes: Option<&[Arc<Instance>]>,
     policy: &Policy,
-) -> Result<Arc<Instance>, Objection> {
+) -> Selection {
+    let own = claims.instance().map(|id| (id, select_by_id(with_id, id, policy)));
+    // Nothing makes a tag's value unique, so the instance must also be the one of that name.
+    let is_by_tag = |own: &Instance| allow::admits(own, policy) && Names::of(own, policy).is_from_tag(node.as_str());
+    let selected = match (own, namesakes) {
+        (Some((_, own)), _) if !own.as_deref().is_ok_and(is_by_tag) => own,
+        (_, None) => return Selection::NeedsNamesakes,
+        (Some((id, _)), Some(found)) => {
+            select_by_name(found, node, policy).and_then(|it| select_by_id(&[it], id, policy))
+        }
+        (None, Some(found)) => select_by_name(found, node, policy),
+    };
+    selected.map_or_else(Selection::None, Selection::One)
+}
+
+/// The instance that the requester says it is. Whoever else has the name is beside the point.
+fn select_by_id(found: &[Arc<Instance>], id: &InstanceId, policy: &Policy) -> Result<Arc<Instance>, Objection> {
     let instance = found.iter().find(|instance| instance.id == *id && exists(instance, policy));
     instance.cloned().ok_or_else(|| not_found(&format!("with the id {id}"), policy))
 }
 
 /// The one instance that may take `name`. An IP-based name repeats over time and across VPCs.
-pub(crate) fn select_by_name(
-    found: &[Arc<Instance>],
-    name: &NodeName,
-    policy: &Policy,
-) -> Result<Arc<Instance>, Objection> {
+fn select_by_name(found: &[Arc<Instance>], name: &NodeName, policy: &Policy) -> Result<Arc<Instance>, Objection> {
     let has_name = |instance: &Instance| Names::of(instance, policy).standing(name.as_str()) != Standing::Foreign;
     let live: Vec<&Arc<Instance>> =
         found.iter().filter(|instance| exists(instance, policy) && has_name(instance)).collect();
-    let admitted: Vec<&Arc<Instance>> = live.iter().copied().filter(|instance| policy.admits(instance)).collect();
+    let admitted: Vec<&Arc<Instance>> =
+        live.iter().copied().filter(|instance| allow::admits(instance, policy)).collect();
     let ids = |instances: &[&Arc<Instance>]| list(instances.iter().map(|instance| &instance.id));
     match (&live[..], &admitted[..]) {
         ([], _) => Err(not_found(&format!("named {name}"), policy)),
@@ -39,7 +64,7 @@ pub(crate) fn select_by_name(
         (_, _) => Err(Objection::hold(
             reason::INSTANCE_AMBIGUOUS,
             format!(
-                "several allowed instances are named {name} ({}); set --vpc-ids, or name nodes by instance id",
+                "several allowed instances are named {name} ({}); set aws.vpcIds, or name nodes by instance id",
                 ids(&admitted)
             ),
         )),
@@ -56,19 +81,6 @@ fn not_found(which: &str, policy: &Policy) -> Objection {
     let vpcs = if policy.vpc_ids.is_empty() { String::new() } else { format!(" in {}", list(&policy.vpc_ids)) };
     let message = format!("EC2 lists no live instance {which}{vpcs}{region}; a new one can take a moment to show");
     Objection::hold(reason::INSTANCE_NOT_FOUND, message)
-}
-
-pub(crate) fn check_allowed(instance: &Instance, policy: &Policy) -> Option<Objection> {
-    (!policy.admits(instance)).then(|| {
-        let message = format!(
-            "no allow entry admits {} (group: {}; instance profile: {}); \
-             if it belongs in this cluster, add it to --allowed-asgs or aws.allow",
-            instance.id,
-            list(instance.group.iter().map(|group| quote(&group.name))),
-            list(&instance.profile),
-        );
-        Objection::hold(reason::INSTANCE_NOT_ALLOWED, message)
-    })
 }
 
 pub(crate) fn check_active(instance: &Instance, kind: Kind) -> Option<Objection> {

@@ -27,7 +27,7 @@ impl Standing {
             Self::UnknownDomain => Some(Objection::hold(
                 Reason::UNKNOWN_DOMAIN,
                 format!(
-                    "{} has the host name of {id} under an unknown domain; if {} is yours, add it to --domains",
+                    "{} has the host name of {id} under an unknown domain; if {} is yours, add it to aws.domains",
                     quote(name),
                     quote(domain)
                 ),

@@ -130,7 +130,7 @@ async fn without_a_cluster_id_a_proof_is_held_and_without_roles_the_id_is_refuse
 
     world.policy.cluster_id = None;
     let decision = world.decide(attested(&world)).await;
-    assert!(decision.reason.code() == "RequesterNotProven" && decision.message.contains("--cluster-id"));
+    assert!(decision.reason.code() == "RequesterNotProven" && decision.message.contains("aws.clusterId"));
 }
 
 #[tokio::test]

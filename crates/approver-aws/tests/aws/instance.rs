@@ -31,11 +31,11 @@ async fn an_instance_may_take_each_of_its_names_and_is_found_by_each() {
 }
 
 #[tokio::test]
-async fn an_unknown_domain_is_held_and_the_flag_is_named() {
+async fn an_unknown_domain_is_held_and_the_setting_is_named() {
     let (world, name) = (World::new(), "ip-10-0-1-5.corp.example");
     for csr in [bootstrap_by(ID, name), Csr::serving(name, ["10.0.1.5"]), serving([name])] {
         assert_eq!(world.judge(csr.clone()).await, "hold UnknownDomain");
-        assert!(world.decide(csr).await.message.contains("\"corp.example\" is yours, add it to --domains"));
+        assert!(world.decide(csr).await.message.contains("\"corp.example\" is yours, add it to aws.domains"));
     }
 }
 

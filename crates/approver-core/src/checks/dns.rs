@@ -9,7 +9,8 @@ use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 use super::IpPrefixes;
-use crate::{Check, DnsName, Machine, Objection, Reason, Request, San, Unavailable};
+use crate::rules::optional;
+use crate::{Check, DnsName, Machine, Objection, Request, San, Unavailable};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -60,26 +61,17 @@ impl ResolveDns {
         Self { resolver: Box::new(resolver), prefixes }
     }
 
-    async fn find_mismatch(&self, sans: &[San]) -> Result<Option<String>, Unavailable> {
-        let asks_for_addresses = sans.iter().any(|san| matches!(san, San::Ip(_)));
+    async fn find_mismatch(&self, sans: &[San]) -> Result<Option<Objection>, Unavailable> {
+        let asked = sans.iter().filter_map(|san| if let San::Ip(ip) = san { Some(*ip) } else { None }).collect();
+        let prefixes = self.prefixes.as_ref().map(|prefixes| prefixes.0.as_slice());
         for san in sans {
             let San::Dns(name) = san else { continue };
-            let addresses = match name.parse() {
+            let resolved = match name.parse() {
                 Ok(name) => self.resolver.resolve(&name).await?,
                 Err(_) => Vec::new(),
             };
-            if addresses.is_empty() {
-                return Ok(Some(format!("{san} resolves to nothing")));
-            }
-            for address in addresses.iter().map(IpAddr::to_canonical) {
-                if asks_for_addresses && !sans.contains(&San::Ip(address)) {
-                    return Ok(Some(format!(
-                        "{san} resolves to {address}, which is not among the request's addresses"
-                    )));
-                }
-                if self.prefixes.as_ref().is_some_and(|prefixes| !prefixes.contains(address)) {
-                    return Ok(Some(format!("{san} resolves to {address}, which is outside --ip-prefixes")));
-                }
+            if let Some(mismatch) = optional::check_resolved(san, &resolved, &asked, prefixes) {
+                return Ok(Some(mismatch));
             }
         }
         Ok(None)
@@ -90,7 +82,6 @@ impl ResolveDns {
 impl Check for ResolveDns {
     async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
         let late = |_| Unavailable::new(format!("DNS gave no answer in {} s", DEADLINE.as_secs()));
-        let mismatch = timeout(DEADLINE, self.find_mismatch(request.sans())).await.map_err(late)??;
-        Ok(mismatch.map(|message| Objection::hold(Reason::DNS_MISMATCH, message)))
+        timeout(DEADLINE, self.find_mismatch(request.sans())).await.map_err(late)?
     }
 }

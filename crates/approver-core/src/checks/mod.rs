@@ -1,4 +1,4 @@
-//! Ready-made [`Check`]s. Each only holds: what is merely not admitted is not provably false.
+//! Ready-made [`Check`]s, and their settings. Each only ever holds.
 
 mod dns;
 
@@ -12,8 +12,8 @@ use regex::Regex;
 use serde::Deserialize;
 
 pub use self::dns::{ResolveDns, Resolver, SystemResolver};
-use crate::text::{list, quote};
-use crate::{Check, Invalid, Machine, Objection, Reason, Request, San, Unavailable};
+use crate::rules::optional;
+use crate::{Check, Invalid, Machine, Objection, Request, Unavailable};
 
 /// Holds a request unless a regular expression matches the whole of its node name.
 #[derive(Clone, Debug, Deserialize)]
@@ -50,10 +50,7 @@ impl TryFrom<String> for NodeNamePattern {
 #[async_trait]
 impl Check for NodeNamePattern {
     async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
-        Ok((!self.anchored.is_match(request.node().as_str())).then(|| {
-            let message = format!("{} does not match --node-name-pattern {}", request.node(), quote(&self.written));
-            Objection::hold(Reason::NODE_NAME_NOT_ALLOWED, message).lasting()
-        }))
+        Ok(optional::check_node_name(request, &self.anchored, &self.written))
     }
 }
 
@@ -89,27 +86,19 @@ impl fmt::Display for IpPrefix {
 
 /// Holds a request with an IP SAN that is outside all of these prefixes.
 #[derive(Clone, Debug)]
-pub struct IpPrefixes(Vec<IpPrefix>);
+pub struct IpPrefixes(Vec<IpNet>);
 
 impl IpPrefixes {
     /// With no prefix, no address passes.
     pub fn new(prefixes: impl IntoIterator<Item = IpPrefix>) -> Self {
-        Self(prefixes.into_iter().collect())
-    }
-
-    fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|prefix| prefix.0.contains(&address))
+        Self(prefixes.into_iter().map(|prefix| prefix.0).collect())
     }
 }
 
 #[async_trait]
 impl Check for IpPrefixes {
     async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
-        let outside = request.sans().iter().find(|san| matches!(san, San::Ip(ip) if !self.contains(*ip)));
-        Ok(outside.map(|ip| {
-            Objection::hold(Reason::IP_NOT_ALLOWED, format!("{ip} is outside --ip-prefixes ({})", list(&self.0)))
-                .lasting()
-        }))
+        Ok(optional::check_prefixes(request, &self.0))
     }
 }
 
@@ -122,13 +111,6 @@ pub struct PrimaryAddressesOnly;
 #[async_trait]
 impl Check for PrimaryAddressesOnly {
     async fn check(&self, request: &Request, machine: &Machine) -> Result<Option<Objection>, Unavailable> {
-        let primary = &machine.primary_sans;
-        Ok(request.sans().iter().find(|san| !primary.contains(san)).map(|san| {
-            let message = format!(
-                "{san} is not one of the node's primary addresses and names ({}); give its kubelet --node-ip",
-                list(primary)
-            );
-            Objection::hold(Reason::ADDRESS_NOT_PRIMARY, message)
-        }))
+        Ok(optional::check_primary(request, machine))
     }
 }

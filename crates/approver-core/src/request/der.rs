@@ -7,33 +7,33 @@ use x509_parser::asn1_rs::{Any, FromDer};
 
 use crate::{Objection, Reason};
 
-pub(super) const BOOLEAN: u8 = 0x01;
-pub(super) const INTEGER: u8 = 0x02;
-pub(super) const BIT_STRING: u8 = 0x03;
-pub(super) const OCTET_STRING: u8 = 0x04;
-pub(super) const NULL: u8 = 0x05;
-pub(super) const OID: u8 = 0x06;
-pub(super) const UTF8_STRING: u8 = 0x0c;
-pub(super) const PRINTABLE_STRING: u8 = 0x13;
-pub(super) const SEQUENCE: u8 = 0x30;
-pub(super) const SET: u8 = 0x31;
+pub(crate) const BOOLEAN: u8 = 0x01;
+pub(crate) const INTEGER: u8 = 0x02;
+pub(crate) const BIT_STRING: u8 = 0x03;
+pub(crate) const OCTET_STRING: u8 = 0x04;
+pub(crate) const NULL: u8 = 0x05;
+pub(crate) const OID: u8 = 0x06;
+pub(crate) const UTF8_STRING: u8 = 0x0c;
+pub(crate) const PRINTABLE_STRING: u8 = 0x13;
+pub(crate) const SEQUENCE: u8 = 0x30;
+pub(crate) const SET: u8 = 0x31;
 
-pub(super) fn malformed(what: impl AsRef<str>) -> Objection {
+pub(crate) fn malformed(what: impl AsRef<str>) -> Objection {
     Objection::deny(Reason::MALFORMED_REQUEST, what)
 }
 
 /// One tag, length and value.
 #[derive(Clone, Copy)]
-pub(super) struct Element<'a> {
+pub(crate) struct Element<'a> {
     /// The first byte: class, form and number together.
-    pub(super) tag: u8,
-    pub(super) content: &'a [u8],
-    pub(super) whole: &'a [u8],
+    pub(crate) tag: u8,
+    pub(crate) content: &'a [u8],
+    pub(crate) whole: &'a [u8],
 }
 
 impl<'a> Element<'a> {
     /// The one element that fills `bytes`.
-    pub(super) fn only(bytes: &'a [u8]) -> Result<Self, Objection> {
+    pub(crate) fn only(bytes: &'a [u8]) -> Result<Self, Objection> {
         match Self::first(bytes)? {
             (element, []) => Ok(element),
             (_, rest) => Err(malformed(format!("{} bytes trail a DER structure", rest.len()))),
@@ -54,7 +54,7 @@ impl<'a> Element<'a> {
     }
 
     /// The content, if the tag is `tag`.
-    pub(super) fn expect(self, tag: u8) -> Result<&'a [u8], Objection> {
+    pub(crate) fn expect(self, tag: u8) -> Result<&'a [u8], Objection> {
         if self.tag != tag {
             return Err(malformed(format!("found DER tag {:#04x} where {tag:#04x} belongs", self.tag)));
         }
@@ -62,7 +62,7 @@ impl<'a> Element<'a> {
     }
 
     /// Every element inside a structure with this `tag`.
-    pub(super) fn children(self, tag: u8) -> Result<Vec<Self>, Objection> {
+    pub(crate) fn children(self, tag: u8) -> Result<Vec<Self>, Objection> {
         let mut rest = self.expect(tag)?;
         let mut children = Vec::new();
         while !rest.is_empty() {
@@ -74,13 +74,13 @@ impl<'a> Element<'a> {
     }
 
     /// The exactly `N` fields of a sequence.
-    pub(super) fn fields<const N: usize>(self) -> Result<[Self; N], Objection> {
+    pub(crate) fn fields<const N: usize>(self) -> Result<[Self; N], Objection> {
         let wrong = |found: Vec<Self>| malformed(format!("a DER sequence has {} fields; expected {N}", found.len()));
         self.children(SEQUENCE)?.try_into().map_err(wrong)
     }
 
     /// The bytes of a bit string that has no spare bits.
-    pub(super) fn bits(self) -> Result<&'a [u8], Objection> {
+    pub(crate) fn bits(self) -> Result<&'a [u8], Objection> {
         self.expect(BIT_STRING)?.strip_prefix(&[0]).ok_or_else(|| malformed("a bit string is not whole bytes"))
     }
 }

@@ -1,28 +1,22 @@
-//! Turns a CSR into a [`Request`], refusing whatever a kubelet would not send.
+//! From the bytes of a CSR to a [`Request`]. This reads strictly, and [`rules`](crate::rules) judge.
 
-mod der;
-mod key;
+pub(crate) mod der;
 pub(crate) mod pkcs10;
 mod requester;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
-use std::time::Duration;
 
-use humantime::format_duration;
+use kube::ResourceExt;
 
-use self::pkcs10::Pkcs10;
 pub use self::requester::Requester;
 use crate::csr::{ANNOTATION_PREFIX, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER};
-use crate::text::{list, quote};
-use crate::{DnsName, NodeName, Objection, Pattern, Reason};
+use crate::text::quote;
+use crate::{DnsName, NodeName};
 
 pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
 pub(crate) const NODES_GROUP: &str = "system:nodes";
-
-/// A kubelet asks for every pod address of its machine: 750 on the largest EC2 types.
-const MAX_SANS: usize = 1024;
 
 /// What a kubelet is asking for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,10 +30,14 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// The key in `spec.extra` that marks a requester as a token's, whatever its username. This is all
+    /// that the core knows of any cloud: aws-iam-authenticator sets it, and gives tokens a node's
+    /// username. Such a requester has no certificate to renew.
+    pub const TOKEN_EXTRA: &str = "arn";
+
     /// The kind of a CSR, or `None` if it is not for a kubelet signer.
     pub fn of(csr: &CertificateSigningRequest) -> Option<Self> {
-        // A node's username with an `arn` came from a token webhook, not from a certificate.
-        let by_token = csr.spec.extra.as_ref().is_some_and(|extra| extra.contains_key("arn"));
+        let by_token = csr.spec.extra.as_ref().is_some_and(|extra| extra.contains_key(Self::TOKEN_EXTRA));
         match csr.spec.signer_name.as_str() {
             SERVING_SIGNER => Some(Self::Serving),
             CLIENT_SIGNER if has_node_username(csr) && !by_token => Some(Self::Renewal),
@@ -83,25 +81,6 @@ impl fmt::Display for San {
     }
 }
 
-/// The settings of the scope and shape rules.
-#[derive(Clone, Debug)]
-pub(crate) struct Limits {
-    pub(crate) ignore_nodes: Vec<Pattern>,
-    pub(crate) max_expiration: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { ignore_nodes: Vec::new(), max_expiration: Duration::from_hours(367 * 24) }
-    }
-}
-
-impl Limits {
-    pub(crate) fn excluding(&self, node: &NodeName) -> Option<&Pattern> {
-        self.ignore_nodes.iter().find(|pattern| pattern.matches(node.as_str()))
-    }
-}
-
 /// A CSR with a kubelet's shape. Only the approver makes one, so holding one proves that much.
 #[derive(Clone)]
 pub struct Request {
@@ -114,32 +93,16 @@ pub struct Request {
 }
 
 impl Request {
-    pub(crate) fn parse(csr: &CertificateSigningRequest, kind: Kind, limits: &Limits) -> Result<Self, Objection> {
-        check_serves_a_node(csr, kind)?;
-        let der = pkcs10::unwrap_pem(&csr.spec.request.0)?;
-        let parsed = Pkcs10::parse(&der)?;
-        let node = parsed.node_name()?;
-        if let Some(pattern) = limits.excluding(&node) {
-            let message = format!("{node} matches {pattern} in ignoreNodes");
-            return Err(Objection::ignore(Reason::EXCLUDED, message));
-        }
-        parsed.signed.verify()?;
-        check_usages(csr, kind, &parsed)?;
-        check_sans(kind, &parsed)?;
-        check_expiration(csr, limits.max_expiration)?;
-
-        let annotations = csr.metadata.annotations.iter().flatten();
-        Ok(Self {
+    pub(crate) fn new(csr: &CertificateSigningRequest, kind: Kind, node: NodeName, sans: Vec<San>, der: &[u8]) -> Self {
+        let ours = csr.annotations().iter().filter(|(key, _)| key.starts_with(ANNOTATION_PREFIX));
+        Self {
             kind,
             node,
-            sans: parsed.sans,
+            sans,
             requester: Requester::of(csr),
-            annotations: annotations
-                .filter(|(key, _)| key.starts_with(ANNOTATION_PREFIX))
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect(),
-            sha256: pkcs10::sha256(&der),
-        })
+            annotations: ours.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            sha256: pkcs10::sha256(der),
+        }
     }
 
     /// What is being asked for.
@@ -185,71 +148,6 @@ impl fmt::Debug for Request {
     }
 }
 
-fn has_node_username(csr: &CertificateSigningRequest) -> bool {
+pub(crate) fn has_node_username(csr: &CertificateSigningRequest) -> bool {
     csr.spec.username.as_ref().is_some_and(|name| name.starts_with(NODE_USER_PREFIX))
-}
-
-fn check_serves_a_node(csr: &CertificateSigningRequest, kind: Kind) -> Result<(), Objection> {
-    if kind != Kind::Serving || has_node_username(csr) {
-        return Ok(());
-    }
-    let username = quote(csr.spec.username.as_deref().unwrap_or_default());
-    Err(Objection::ignore(
-        Reason::NOT_A_NODE,
-        format!(
-            "{username} asked for a serving certificate, which only system:node:<name> gets; \
-             if this is a kubelet, its role is mapped to the wrong username"
-        ),
-    ))
-}
-
-fn check_usages(csr: &CertificateSigningRequest, kind: Kind, parsed: &Pkcs10<'_>) -> Result<(), Objection> {
-    let purpose = if kind == Kind::Serving { "server auth" } else { "client auth" };
-    let asked = csr.spec.usages.as_deref().unwrap_or_default();
-    let needed: BTreeSet<&str> =
-        asked.iter().map(String::as_str).filter(|&usage| usage != "key encipherment").collect();
-    let message = if needed != BTreeSet::from(["digital signature", purpose]) {
-        format!(
-            "the usages are {}; expected digital signature and {purpose}, with or without key encipherment",
-            list(asked.iter().map(|usage| quote(usage)))
-        )
-    } else if parsed.asks_to_be_ca {
-        "the request asks for a CA certificate".to_owned()
-    } else {
-        return Ok(());
-    };
-    Err(Objection::deny(Reason::BAD_USAGES, message))
-}
-
-fn check_sans(kind: Kind, parsed: &Pkcs10<'_>) -> Result<(), Objection> {
-    let sans = &parsed.sans;
-    let is_wildcard = |san: &&San| matches!(san, San::Dns(name) if name.contains('*'));
-    let message = if parsed.has_other_sans {
-        "the request has a SAN that is neither a DNS name nor an IP address".to_owned()
-    } else if kind != Kind::Serving && !sans.is_empty() {
-        format!("a client certificate has no SANs, and this asks for {}", list(sans))
-    } else if kind == Kind::Serving && !(1..=MAX_SANS).contains(&sans.len()) {
-        format!("the request has {} SANs; expected 1 to {MAX_SANS}", sans.len())
-    } else if let Some(wildcard) = sans.iter().find(is_wildcard) {
-        format!("{wildcard} is a wildcard")
-    } else {
-        return Ok(());
-    };
-    Err(Objection::deny(Reason::FORBIDDEN_SAN, message))
-}
-
-fn check_expiration(csr: &CertificateSigningRequest, limit: Duration) -> Result<(), Objection> {
-    match csr.spec.expiration_seconds {
-        Some(seconds) if !u64::try_from(seconds).is_ok_and(|seconds| seconds <= limit.as_secs()) => {
-            Err(Objection::deny(
-                Reason::EXPIRATION_TOO_LONG,
-                format!(
-                    "expirationSeconds is {seconds}; --max-expiration allows {} ({})",
-                    limit.as_secs(),
-                    format_duration(limit)
-                ),
-            ))
-        }
-        _ => Ok(()),
-    }
 }

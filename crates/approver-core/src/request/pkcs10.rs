@@ -7,15 +7,11 @@ use aws_lc_rs::digest::{SHA256, digest};
 use pem::Pem;
 use x509_parser::asn1_rs::FromDer;
 use x509_parser::extensions::{ParsedExtension, X509Extension};
-use x509_parser::oid_registry::{
-    OID_PKCS9_EXTENSION_REQUEST, OID_X509_COMMON_NAME, OID_X509_EXT_SUBJECT_ALT_NAME, OID_X509_ORGANIZATION_NAME,
-};
+use x509_parser::oid_registry::{OID_PKCS9_EXTENSION_REQUEST, OID_X509_EXT_SUBJECT_ALT_NAME};
+use x509_parser::x509::AlgorithmIdentifier;
 
 use super::der::{self, Element, malformed};
-use super::key::Signed;
-use super::{NODE_USER_PREFIX, NODES_GROUP};
-use crate::text::{list, quote};
-use crate::{DnsName, NodeName, Objection, Reason, San};
+use crate::{DnsName, Objection, San};
 
 /// Room for the most SANs allowed, at the length of EC2's names.
 pub(crate) const MAX_PEM_BYTES: usize = 64 * 1024;
@@ -53,11 +49,11 @@ pub(crate) fn sha256(der: &[u8]) -> Vec<u8> {
 /// A request that is well formed. Whether it is acceptable is for the shape rules to say.
 pub(crate) struct Pkcs10<'a> {
     /// Each attribute's type and value.
-    subject: Vec<(&'a [u8], Element<'a>)>,
-    pub(super) signed: Signed<'a>,
-    pub(super) sans: Vec<San>,
-    pub(super) has_other_sans: bool,
-    pub(super) asks_to_be_ca: bool,
+    pub(crate) subject: Vec<(&'a [u8], Element<'a>)>,
+    pub(crate) signed: Signed<'a>,
+    pub(crate) sans: Vec<San>,
+    pub(crate) has_other_sans: bool,
+    pub(crate) asks_to_be_ca: bool,
 }
 
 impl<'a> Pkcs10<'a> {
@@ -81,27 +77,6 @@ impl<'a> Pkcs10<'a> {
             }
         }
         Ok(request)
-    }
-
-    /// The node named by a subject of exactly one O and one CN. Go would take the last of several.
-    pub(crate) fn node_name(&self) -> Result<NodeName, Objection> {
-        let text_of = |wanted: &[u8]| {
-            let (_, value) = self.subject.iter().find(|(oid, _)| *oid == wanted)?;
-            let is_text = matches!(value.tag, der::UTF8_STRING | der::PRINTABLE_STRING);
-            str::from_utf8(value.content).ok().filter(|_| is_text)
-        };
-        text_of(OID_X509_COMMON_NAME.as_bytes())
-            .filter(|_| self.subject.len() == 2)
-            .filter(|_| text_of(OID_X509_ORGANIZATION_NAME.as_bytes()) == Some(NODES_GROUP))
-            .and_then(|common_name| common_name.strip_prefix(NODE_USER_PREFIX)?.parse().ok())
-            .ok_or_else(|| {
-                let message = format!(
-                    "the subject is {}; expected O={NODES_GROUP} and CN={NODE_USER_PREFIX}<a valid Node name>, \
-                     as UTF8String or PrintableString",
-                    list(self.subject.iter().map(|(oid, value)| describe_attribute(oid, value.content)))
-                );
-                Objection::deny(Reason::BAD_SUBJECT, message)
-            })
     }
 
     /// Takes what matters from one extension, and returns its type.
@@ -144,6 +119,41 @@ impl<'a> Pkcs10<'a> {
     }
 }
 
+/// A message, its signature, and the key that is said to have made it.
+pub(crate) struct Signed<'a> {
+    pub(crate) message: &'a [u8],
+    pub(crate) key_type: AlgorithmIdentifier<'a>,
+    pub(crate) key: &'a [u8],
+    pub(crate) signature_type: AlgorithmIdentifier<'a>,
+    pub(crate) signature: &'a [u8],
+}
+
+impl<'a> Signed<'a> {
+    fn read(
+        message: Element<'a>,
+        key: Element<'a>,
+        signature_type: Element<'a>,
+        signature: Element<'a>,
+    ) -> Result<Self, Objection> {
+        let [key_type, key] = key.fields()?;
+        Ok(Self {
+            message: message.whole,
+            key_type: read_algorithm(key_type)?,
+            key: key.bits()?,
+            signature_type: read_algorithm(signature_type)?,
+            signature: signature.bits()?,
+        })
+    }
+}
+
+fn read_algorithm(element: Element<'_>) -> Result<AlgorithmIdentifier<'_>, Objection> {
+    let tags: Vec<u8> = element.children(der::SEQUENCE)?.iter().map(|field| field.tag).collect();
+    match (&tags[..], AlgorithmIdentifier::from_der(element.whole)) {
+        ([der::OID] | [der::OID, der::NULL | der::OID | der::SEQUENCE], Ok((_, algorithm))) => Ok(algorithm),
+        _ => Err(malformed("an algorithm identifier does not parse")),
+    }
+}
+
 fn read_subject(subject: Element<'_>) -> Result<Vec<(&[u8], Element<'_>)>, Objection> {
     let mut attributes = Vec::new();
     for part in subject.children(der::SEQUENCE)? {
@@ -153,15 +163,6 @@ fn read_subject(subject: Element<'_>) -> Result<Vec<(&[u8], Element<'_>)>, Objec
         }
     }
     Ok(attributes)
-}
-
-fn describe_attribute(oid: &[u8], value: &[u8]) -> String {
-    let label = match oid {
-        _ if oid == OID_X509_COMMON_NAME.as_bytes() => "CN",
-        _ if oid == OID_X509_ORGANIZATION_NAME.as_bytes() => "O",
-        _ => "other",
-    };
-    format!("{label}={}", quote(&String::from_utf8_lossy(value)))
 }
 
 /// Go merges several extension requests, where other parsers read only the first.

@@ -14,7 +14,7 @@ pub struct Requester {
 }
 
 impl Requester {
-    pub(super) fn of(csr: &CertificateSigningRequest) -> Self {
+    pub(crate) fn of(csr: &CertificateSigningRequest) -> Self {
         Self {
             username: csr.spec.username.clone().unwrap_or_default(),
             groups: csr.spec.groups.clone().unwrap_or_default(),

@@ -1,12 +1,12 @@
-//! The accepted keys and hashes, and the self-signature that shows the requester holds the key.
+//! Rule 2: the accepted keys and hashes, and the self-signature that shows the requester holds the key.
 
 use aws_lc_rs::signature::{self as lc, UnparsedPublicKey, VerificationAlgorithm};
-use x509_parser::asn1_rs::{FromDer, Oid};
+use x509_parser::asn1_rs::Oid;
 use x509_parser::oid_registry as oid;
 use x509_parser::signature_algorithm::RsaSsaPssParams;
-use x509_parser::x509::AlgorithmIdentifier;
 
-use super::der::{self, Element, malformed};
+use crate::request::der::{self, Element, malformed};
+use crate::request::pkcs10::Signed;
 use crate::{Objection, Reason};
 
 /// The upper bound is the most that aws-lc-rs verifies.
@@ -56,82 +56,49 @@ enum Scheme {
     Ed25519,
 }
 
-/// A message, its signature, and the key that is said to have made it.
-pub(super) struct Signed<'a> {
-    message: &'a [u8],
-    key_type: AlgorithmIdentifier<'a>,
-    key: &'a [u8],
-    signature_type: AlgorithmIdentifier<'a>,
-    signature: &'a [u8],
+pub(super) fn check(signed: &Signed<'_>) -> Result<(), Objection> {
+    algorithm(key(signed)?, scheme(signed)?)
+        .and_then(|algorithm| {
+            UnparsedPublicKey::new(algorithm, signed.key).verify(signed.message, signed.signature).ok()
+        })
+        .ok_or_else(|| malformed("the request's signature was not made with its own key"))
 }
 
-impl<'a> Signed<'a> {
-    pub(super) fn read(
-        message: Element<'a>,
-        key: Element<'a>,
-        signature_type: Element<'a>,
-        signature: Element<'a>,
-    ) -> Result<Self, Objection> {
-        let [key_type, key] = key.fields()?;
-        Ok(Self {
-            message: message.whole,
-            key_type: read_algorithm(key_type)?,
-            key: key.bits()?,
-            signature_type: read_algorithm(signature_type)?,
-            signature: signature.bits()?,
-        })
+fn key(signed: &Signed<'_>) -> Result<Key, Objection> {
+    let family = &signed.key_type.algorithm;
+    let curve = signed.key_type.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
+    let weak = |found: String| {
+        let expected = "RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519";
+        Objection::deny(Reason::WEAK_KEY, format!("the key is {found}; expected {expected}"))
+    };
+    if *family == oid::OID_PKCS1_RSAENCRYPTION {
+        let bits = rsa_bits(signed.key)?;
+        return if RSA_BITS.contains(&bits) { Ok(Key::Rsa) } else { Err(weak(format!("RSA of {bits} bits"))) };
     }
+    let key = match &curve {
+        Some(curve) if *family == oid::OID_KEY_TYPE_EC_PUBLIC_KEY => find(curve, CURVES),
+        _ => (*family == oid::OID_SIG_ED25519).then_some(Key::Ed25519),
+    };
+    key.ok_or_else(|| weak(format!("of type {}", curve.as_ref().unwrap_or(family))))
+}
 
-    pub(super) fn verify(&self) -> Result<(), Objection> {
-        algorithm(self.key()?, self.scheme()?)
-            .and_then(|algorithm| UnparsedPublicKey::new(algorithm, self.key).verify(self.message, self.signature).ok())
-            .ok_or_else(|| malformed("the request's signature was not made with its own key"))
-    }
+fn scheme(signed: &Signed<'_>) -> Result<Scheme, Objection> {
+    let named = &signed.signature_type.algorithm;
+    let scheme =
+        if *named == oid::OID_PKCS1_RSASSAPSS { pss_hash(signed).map(Scheme::Pss) } else { find(named, SCHEMES) };
+    scheme.ok_or_else(|| {
+        let message = format!("the signature is of type {named}; expected Ed25519, SHA-256, SHA-384 or SHA-512");
+        Objection::deny(Reason::WEAK_KEY, message)
+    })
+}
 
-    fn key(&self) -> Result<Key, Objection> {
-        let family = &self.key_type.algorithm;
-        let curve = self.key_type.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
-        let weak = |found: String| {
-            let expected = "RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519";
-            Objection::deny(Reason::WEAK_KEY, format!("the key is {found}; expected {expected}"))
-        };
-        if *family == oid::OID_PKCS1_RSAENCRYPTION {
-            let bits = rsa_bits(self.key)?;
-            return if RSA_BITS.contains(&bits) { Ok(Key::Rsa) } else { Err(weak(format!("RSA of {bits} bits"))) };
-        }
-        let key = match &curve {
-            Some(curve) if *family == oid::OID_KEY_TYPE_EC_PUBLIC_KEY => find(curve, CURVES),
-            _ => (*family == oid::OID_SIG_ED25519).then_some(Key::Ed25519),
-        };
-        key.ok_or_else(|| weak(format!("of type {}", curve.as_ref().unwrap_or(family))))
-    }
-
-    fn scheme(&self) -> Result<Scheme, Objection> {
-        let named = &self.signature_type.algorithm;
-        let scheme =
-            if *named == oid::OID_PKCS1_RSASSAPSS { self.pss_hash().map(Scheme::Pss) } else { find(named, SCHEMES) };
-        scheme.ok_or_else(|| {
-            let message = format!("the signature is of type {named}; expected Ed25519, SHA-256, SHA-384 or SHA-512");
-            Objection::deny(Reason::WEAK_KEY, message)
-        })
-    }
-
-    fn pss_hash(&self) -> Option<Hash> {
-        let parameters = RsaSsaPssParams::try_from(self.signature_type.parameters.as_ref()?).ok()?;
-        find(parameters.hash_algorithm_oid(), HASHES)
-    }
+fn pss_hash(signed: &Signed<'_>) -> Option<Hash> {
+    let parameters = RsaSsaPssParams::try_from(signed.signature_type.parameters.as_ref()?).ok()?;
+    find(parameters.hash_algorithm_oid(), HASHES)
 }
 
 fn find<T>(wanted: &Oid<'_>, table: impl IntoIterator<Item = (Oid<'static>, T)>) -> Option<T> {
     table.into_iter().find(|(known, _)| known == wanted).map(|(_, value)| value)
-}
-
-fn read_algorithm(element: Element<'_>) -> Result<AlgorithmIdentifier<'_>, Objection> {
-    let tags: Vec<u8> = element.children(der::SEQUENCE)?.iter().map(|field| field.tag).collect();
-    match (&tags[..], AlgorithmIdentifier::from_der(element.whole)) {
-        ([der::OID] | [der::OID, der::NULL | der::OID | der::SEQUENCE], Ok((_, algorithm))) => Ok(algorithm),
-        _ => Err(malformed("an algorithm identifier does not parse")),
-    }
 }
 
 /// Counts from the highest set bit, so that leading zeros do not flatter a short key.

@@ -1,0 +1,66 @@
+//! Every condition of an approval that needs no cloud. Nothing here waits or asks.
+//!
+//! A request is approved only if neither list objects, and its verifier has proven it.
+
+pub(crate) mod credential;
+pub(crate) mod key;
+pub(crate) mod no_cloud;
+pub(crate) mod node;
+pub(crate) mod optional;
+pub(crate) mod rank;
+pub(crate) mod scope;
+pub(crate) mod shape;
+
+use std::time::Duration;
+
+use self::node::NodeView;
+use self::scope::Scope;
+use crate::csr::CertificateSigningRequest;
+use crate::request::pkcs10::{self, Pkcs10};
+use crate::{Answer, Objection, Request};
+
+/// The rules that need only the CSR. What passes them is a [`Request`], which a verifier may see.
+pub(crate) fn admit(
+    csr: &CertificateSigningRequest,
+    scope: &Scope,
+    max_expiration: Duration,
+) -> Result<Request, Vec<Objection>> {
+    // Each of these needs the one before it.
+    let kind = scope.check_signer(csr)?;
+    scope::check_serves_a_node(csr, kind)?;
+    let der = pkcs10::unwrap_pem(&csr.spec.request.0)?;
+    let parsed = Pkcs10::parse(&der)?;
+    let node = shape::check_subject(&parsed)?;
+    scope.check_node(&node)?;
+
+    let objections = [
+        key::check(&parsed.signed).err(),
+        shape::check_usages(csr, kind, &parsed),
+        shape::check_sans(kind, &parsed),
+        shape::check_expiration(csr, max_expiration),
+        credential::check_own_name(csr, &node),
+    ];
+    match Vec::from_iter(objections.into_iter().flatten()) {
+        objections if objections.is_empty() => Ok(Request::new(csr, kind, node, parsed.sans, &der)),
+        objections => Err(objections),
+    }
+}
+
+/// What has been found out about a request.
+pub(crate) struct Facts {
+    /// The verifier's. It alone can prove a request.
+    pub(crate) answer: Answer,
+    /// Those of the checks, such as the [`optional`] ones.
+    pub(crate) checks: Vec<Objection>,
+    pub(crate) nodes: NodeView,
+}
+
+/// The rules that hold whatever the verifier says.
+pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes }: Facts) -> Answer {
+    let objections = (credential::check_is_a_node(request).into_iter())
+        .chain(answer.objections().iter().cloned())
+        .chain(checks)
+        .chain(nodes.check(request, None))
+        .collect();
+    answer.with_objections(objections)
+}

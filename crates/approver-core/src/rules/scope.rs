@@ -1,0 +1,50 @@
+//! Rule 1: whether a CSR is ours to judge.
+
+use crate::csr::{CertificateSigningRequest, State};
+use crate::request::has_node_username;
+use crate::text::quote;
+use crate::{Kind, NodeName, Objection, Pattern, Reason};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Scope {
+    pub(crate) clients: bool,
+    pub(crate) ignore_nodes: Vec<Pattern>,
+}
+
+impl Scope {
+    pub(super) fn check_signer(&self, csr: &CertificateSigningRequest) -> Result<Kind, Objection> {
+        Kind::of(csr).filter(|&kind| kind == Kind::Serving || self.clients).ok_or_else(|| {
+            let message = format!("this approver does not serve the signer {}", quote(&csr.spec.signer_name));
+            Objection::ignore(Reason::OTHER_SIGNER, message)
+        })
+    }
+
+    pub(crate) fn check_node(&self, node: &NodeName) -> Result<(), Objection> {
+        match self.ignore_nodes.iter().find(|pattern| pattern.matches(node.as_str())) {
+            Some(pattern) => {
+                Err(Objection::ignore(Reason::EXCLUDED, format!("{node} matches {pattern} in ignoreNodes")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn check_pending(csr: &CertificateSigningRequest) -> Option<Objection> {
+    let state = State::of(csr);
+    (Kind::of(csr).is_some() && state != State::Pending)
+        .then(|| Objection::ignore(Reason::ALREADY_DECIDED, format!("it is already {state}")))
+}
+
+pub(super) fn check_serves_a_node(csr: &CertificateSigningRequest, kind: Kind) -> Result<(), Objection> {
+    if kind != Kind::Serving || has_node_username(csr) {
+        return Ok(());
+    }
+    let username = quote(csr.spec.username.as_deref().unwrap_or_default());
+    Err(Objection::ignore(
+        Reason::NOT_A_NODE,
+        format!(
+            "{username} asked for a serving certificate, which only system:node:<name> gets; \
+             if this is a kubelet, its role is mapped to the wrong username"
+        ),
+    ))
+}

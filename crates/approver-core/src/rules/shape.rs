@@ -1,0 +1,97 @@
+//! Rule 2: a request has the shape that a kubelet gives it. [`key`](super::key) has the rest of this rule.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use humantime::format_duration;
+use x509_parser::oid_registry::{OID_X509_COMMON_NAME, OID_X509_ORGANIZATION_NAME};
+
+use crate::csr::CertificateSigningRequest;
+use crate::request::pkcs10::Pkcs10;
+use crate::request::{NODE_USER_PREFIX, NODES_GROUP, der};
+use crate::text::{list, quote};
+use crate::{Kind, NodeName, Objection, Reason, San};
+
+/// A kubelet asks for every pod address of its machine: 750 on the largest EC2 types.
+const MAX_SANS: usize = 1024;
+
+/// The node named by a subject of exactly one O and one CN. Go would take the last of several.
+pub(crate) fn check_subject(parsed: &Pkcs10<'_>) -> Result<NodeName, Objection> {
+    let text_of = |wanted: &[u8]| {
+        let (_, value) = parsed.subject.iter().find(|(oid, _)| *oid == wanted)?;
+        let is_text = matches!(value.tag, der::UTF8_STRING | der::PRINTABLE_STRING);
+        str::from_utf8(value.content).ok().filter(|_| is_text)
+    };
+    text_of(OID_X509_COMMON_NAME.as_bytes())
+        .filter(|_| parsed.subject.len() == 2)
+        .filter(|_| text_of(OID_X509_ORGANIZATION_NAME.as_bytes()) == Some(NODES_GROUP))
+        .and_then(|common_name| common_name.strip_prefix(NODE_USER_PREFIX)?.parse().ok())
+        .ok_or_else(|| {
+            let message = format!(
+                "the subject is {}; expected O={NODES_GROUP} and CN={NODE_USER_PREFIX}<a valid Node name>, \
+                     as UTF8String or PrintableString",
+                list(parsed.subject.iter().map(|(oid, value)| describe_attribute(oid, value.content)))
+            );
+            Objection::deny(Reason::BAD_SUBJECT, message)
+        })
+}
+
+fn describe_attribute(oid: &[u8], value: &[u8]) -> String {
+    let label = match oid {
+        _ if oid == OID_X509_COMMON_NAME.as_bytes() => "CN",
+        _ if oid == OID_X509_ORGANIZATION_NAME.as_bytes() => "O",
+        _ => "other",
+    };
+    format!("{label}={}", quote(&String::from_utf8_lossy(value)))
+}
+
+pub(super) fn check_usages(csr: &CertificateSigningRequest, kind: Kind, parsed: &Pkcs10<'_>) -> Option<Objection> {
+    let purpose = if kind == Kind::Serving { "server auth" } else { "client auth" };
+    let asked = csr.spec.usages.as_deref().unwrap_or_default();
+    let needed: BTreeSet<&str> =
+        asked.iter().map(String::as_str).filter(|&usage| usage != "key encipherment").collect();
+    let message = if needed != BTreeSet::from(["digital signature", purpose]) {
+        format!(
+            "the usages are {}; expected digital signature and {purpose}, with or without key encipherment",
+            list(asked.iter().map(|usage| quote(usage)))
+        )
+    } else if parsed.asks_to_be_ca {
+        "the request asks for a CA certificate".to_owned()
+    } else {
+        return None;
+    };
+    Some(Objection::deny(Reason::BAD_USAGES, message))
+}
+
+pub(super) fn check_sans(kind: Kind, parsed: &Pkcs10<'_>) -> Option<Objection> {
+    let sans = &parsed.sans;
+    let is_wildcard = |san: &&San| matches!(san, San::Dns(name) if name.contains('*'));
+    let message = if parsed.has_other_sans {
+        "the request has a SAN that is neither a DNS name nor an IP address".to_owned()
+    } else if kind != Kind::Serving && !sans.is_empty() {
+        format!("a client certificate has no SANs, and this asks for {}", list(sans))
+    } else if kind == Kind::Serving && !(1..=MAX_SANS).contains(&sans.len()) {
+        format!("the request has {} SANs; expected 1 to {MAX_SANS}", sans.len())
+    } else if let Some(wildcard) = sans.iter().find(is_wildcard) {
+        format!("{wildcard} is a wildcard")
+    } else {
+        return None;
+    };
+    Some(Objection::deny(Reason::FORBIDDEN_SAN, message))
+}
+
+pub(super) fn check_expiration(csr: &CertificateSigningRequest, limit: Duration) -> Option<Objection> {
+    match csr.spec.expiration_seconds {
+        Some(seconds) if !u64::try_from(seconds).is_ok_and(|seconds| seconds <= limit.as_secs()) => {
+            Some(Objection::deny(
+                Reason::EXPIRATION_TOO_LONG,
+                format!(
+                    "expirationSeconds is {seconds}; maxExpiration allows {} ({})",
+                    limit.as_secs(),
+                    format_duration(limit)
+                ),
+            ))
+        }
+        _ => None,
+    }
+}
