@@ -81,14 +81,3 @@ impl Membership {
         Self { name: name.into(), lifecycle: lifecycle.into(), tags: BTreeMap::new() }
     }
 }
-
-/// The names and addresses among EC2's fields, which are often absent or empty.
-pub(crate) fn sans<'a>(fields: impl IntoIterator<Item = Option<&'a str>>) -> impl Iterator<Item = San> {
-    fields.into_iter().flatten().filter(|text| !text.is_empty()).map(San::parse)
-}
-
-/// Whether an interface with this attachment status is the instance's. A kubelet can see an
-/// interface before EC2 calls it attached.
-pub(crate) fn is_attached(status: Option<&str>) -> bool {
-    matches!(status, None | Some("attached" | "attaching"))
-}

@@ -32,6 +32,7 @@ mod cli_output;
 mod ids;
 mod instance;
 mod inventory;
+mod listing;
 mod policy;
 pub mod reason;
 mod rules;

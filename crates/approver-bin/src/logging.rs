@@ -62,6 +62,12 @@ impl LogArgs {
     }
 }
 
+/// For a command that has no log: the libraries' warnings go between its lines of progress.
+pub(crate) fn warnings_only() {
+    let lines = fmt::layer().with_writer(stderr).with_target(false).without_time().with_ansi(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("approver_", LevelFilter::WARN)).init();
+}
+
 #[derive(Debug)]
 struct DroppedLines(ErrorCounter);
 

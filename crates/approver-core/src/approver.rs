@@ -106,8 +106,8 @@ impl Approver {
     /// It asks every check, even after a denial. An approved CSR is judged at the time of its filing,
     /// and without the Node that it may have led to. The message says where the Node rule was left out.
     pub async fn explain(&self, csr: &CertificateSigningRequest, nodes: Option<&dyn Nodes>) -> Decision {
-        let (context, left_out) = match self.as_filed(csr) {
-            Some(context) => (context, Some("it is approved already")),
+        let (context, left_out) = match csr::condition(csr, "Approved") {
+            Some(_) => (self.context_of_filing(csr), Some("it is approved already")),
             None => (self.context(nodes, Look::First), nodes.is_none().then_some("the input has no Nodes")),
         };
         let mut decision = self.soften(self.decide(csr, &context, Checks::All).await);
@@ -118,6 +118,11 @@ impl Approver {
             decision.message = format!("{} (the Node rule was not applied: {why})", decision.message);
         }
         decision
+    }
+
+    /// Judges a CSR at the time of its filing, and without the Node that it may have led to.
+    pub(crate) async fn review_as_filed(&self, csr: &CertificateSigningRequest) -> Decision {
+        self.decide(csr, &self.context_of_filing(csr), Checks::UntilDenied).await
     }
 
     /// The decision before [`soften`](Self::soften).
@@ -155,10 +160,9 @@ impl Approver {
         Context { now: self.now(), look, nodes }
     }
 
-    fn as_filed(&self, csr: &CertificateSigningRequest) -> Option<Context<'static>> {
-        csr::condition(csr, "Approved")?;
+    fn context_of_filing(&self, csr: &CertificateSigningRequest) -> Context<'static> {
         let now = csr.creation_timestamp().map_or_else(|| self.now(), |time| time.0);
-        Some(Context { now, ..self.context(None, Look::First) })
+        Context { now, ..self.context(None, Look::First) }
     }
 
     async fn decide(&self, csr: &CertificateSigningRequest, context: &Context<'_>, checks: Checks) -> Decision {

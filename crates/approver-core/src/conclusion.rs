@@ -24,7 +24,7 @@ const SIGNATURE: &str = "kube-approver: ";
 
 /// An approval or a denial that was reached a moment ago.
 pub(crate) struct Conclusion<'a> {
-    decision: &'a Decision,
+    pub(crate) decision: &'a Decision,
     type_: &'static str,
     pub(crate) expires: Instant,
 }

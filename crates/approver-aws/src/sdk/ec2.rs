@@ -7,18 +7,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use approver_core::{DnsName, San, Unavailable};
+use approver_core::Unavailable;
 use aws_config::SdkConfig;
 use aws_sdk_ec2::operation::describe_instances::DescribeInstancesOutput;
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
-use aws_sdk_ec2::types::{self, Filter};
-use jiff::Timestamp;
+use aws_sdk_ec2::types::{Filter, Reservation};
 
 use super::batcher::Fetch;
 use super::failure::{Failure, Operation, WholeAnswers};
+use super::listing;
 use super::metrics::Metrics;
 use super::service::{Budget, Service, Turn};
-use crate::instance::{is_attached, sans};
 use crate::{Instance, InstanceId, Query};
 
 const DESCRIBE_INSTANCES: Operation = Operation { service: "ec2", name: "DescribeInstances" };
@@ -78,9 +77,9 @@ impl Ec2 {
         let (request, mut listed) = (request.include_managed_resources(true), Listed::new());
         let send = |token| request.clone().set_next_token(token).send();
         let read = |page: DescribeInstancesOutput| {
-            for reservation in page.reservations.into_iter().flatten() {
-                let convert = |raw| self.convert(reservation.owner_id(), raw);
-                listed.extend(reservation.instances().iter().filter_map(convert).map(|it| (it.id.clone(), it)));
+            for Reservation { owner_id, instances, .. } in page.reservations.into_iter().flatten() {
+                let convert = |raw| Some(listing::of(raw, &self.wanted_tags)?.into_instance(owner_id.as_deref()?));
+                listed.extend(instances.into_iter().flatten().filter_map(convert).map(|it| (it.id.clone(), it)));
             }
             page.next_token
         };
@@ -92,38 +91,6 @@ impl Ec2 {
         }
         Ok(listed)
     }
-
-    fn convert(&self, account: Option<&str>, raw: &types::Instance) -> Option<Instance> {
-        let wanted = |tag: &types::Tag| Some((self.wanted_tags.get(tag.key()?)?.clone(), tag.value.clone()?));
-        let interface_sans: BTreeSet<San> = raw.network_interfaces().iter().flat_map(interface_sans).collect();
-        Some(Instance {
-            vpc_id: raw.vpc_id.clone(),
-            launch_time: raw.launch_time().and_then(|time| Timestamp::from_second(time.secs()).ok()),
-            profile: raw.iam_instance_profile().and_then(|profile| profile.arn.clone()),
-            tags: raw.tags().iter().filter_map(wanted).collect(),
-            private_ip: raw.private_ip_address().and_then(|ip| ip.parse().ok()),
-            private_dns_name: raw.private_dns_name().filter(|name| !name.is_empty()).map(DnsName::fold),
-            primary_sans: sans([raw.public_ip_address(), raw.public_dns_name(), raw.ipv6_address()]).collect(),
-            interface_sans: interface_sans.into_iter().collect(),
-            ..Instance::new(raw.instance_id()?.parse().ok()?, account?, raw.state()?.name()?.as_str())
-        })
-    }
-}
-
-fn interface_sans(interface: &types::InstanceNetworkInterface) -> Vec<San> {
-    let status = interface.attachment().and_then(|attachment| attachment.status());
-    if !is_attached(status.map(|status| status.as_str())) {
-        return Vec::new();
-    }
-    let mut fields = vec![interface.private_ip_address(), interface.private_dns_name()];
-    let mut associations = Vec::from_iter(interface.association());
-    for address in interface.private_ip_addresses() {
-        fields.extend([address.private_ip_address(), address.private_dns_name()]);
-        associations.extend(address.association());
-    }
-    fields.extend(associations.iter().flat_map(|public| [public.public_ip(), public.public_dns_name()]));
-    fields.extend(interface.ipv6_addresses().iter().map(|address| address.ipv6_address()));
-    sans(fields).collect()
 }
 
 pub(super) fn filter_name(query: &Query) -> String {

@@ -5,6 +5,7 @@ mod batcher;
 mod cache;
 mod ec2;
 mod failure;
+mod listing;
 mod metrics;
 mod rosters;
 mod service;

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use approver_aws::{Allow, CliOutput, StaticInventory};
 use approver_core::cluster::{Read, SlimCsr, SlimNode};
-use approver_core::csr::{self, CertificateSigningRequest, State};
+use approver_core::csr::State;
 use approver_core::text::list;
-use approver_core::{ApiError, Approver, Decision, Kind, NodeState, Nodes, Reason, Verdict};
+use approver_core::{ApiError, Approver, Decision, NodeState, Nodes, Reason, Verdict};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Client, ResourceExt};
 use serde::Serialize;
@@ -89,7 +89,8 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
 async fn row(approver: &Approver, csr: Read<SlimCsr>, nodes: Option<&HashMap<String, NodeState>>) -> Row {
     match csr {
         Ok(SlimCsr(csr)) => {
-            let Decision { verdict, reason, message, .. } = judge(approver, &csr, nodes).await;
+            let Decision { verdict, reason, message, .. } =
+                approver.explain(&csr, nodes.map(|nodes| nodes as &dyn Nodes)).await;
             let state = State::of(&csr).to_string();
             Row { name: csr.name_any(), verdict: verdict.as_str(), reason: reason.code(), message, state }
         }
@@ -101,31 +102,6 @@ async fn row(approver: &Approver, csr: Read<SlimCsr>, nodes: Option<&HashMap<Str
             state: "Unknown".to_owned(),
         },
     }
-}
-
-async fn judge(
-    approver: &Approver,
-    csr: &CertificateSigningRequest,
-    nodes: Option<&HashMap<String, NodeState>>,
-) -> Decision {
-    let (mut decision, left_out) = match nodes {
-        _ if csr::condition(csr, "Approved").is_some() => {
-            (review_as_filed(approver, csr).await, Some("it is approved already"))
-        }
-        Some(nodes) => (approver.review(csr, Some(nodes as &dyn Nodes)).await, None),
-        None => (approver.review(csr, None).await, Some("the input has no Nodes")),
-    };
-    if let Some(why) = left_out.filter(|_| decision.verdict == Verdict::Approve && decision.kind != Some(Kind::Serving))
-    {
-        decision.message = format!("{} (the Node rule was not applied: {why})", decision.message);
-    }
-    decision
-}
-
-/// Judges an approved CSR at the time of its filing, and without the Node that it may have led to.
-pub(super) async fn review_as_filed(approver: &Approver, csr: &CertificateSigningRequest) -> Decision {
-    let filed = csr.creation_timestamp().map_or_else(jiff::Timestamp::now, |time| time.0);
-    approver.clone().clock(move || filed).review(csr, None).await
 }
 
 fn read_files(paths: &[PathBuf]) -> Result<Objects> {

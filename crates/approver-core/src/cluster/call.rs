@@ -12,7 +12,7 @@ use crate::Unavailable;
 use crate::text::{causes, printable};
 
 /// kube's client has no read timeout, and retries some errors by itself.
-pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
+pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(10);
 pub(super) const WATCH_SECONDS: u32 = 30;
 /// The longest that a working connection to the API server says nothing. A client whose
 /// `read_timeout` is this also drops the idle connections that have died.
@@ -94,7 +94,7 @@ pub(super) async fn call_within<T>(
 
 /// Makes a write whose answer is not needed, and does not parse it: the write has been made even if
 /// the object that comes back cannot be read.
-pub async fn send(
+pub(crate) async fn send(
     client: &Client,
     deadline: Duration,
     action: &str,

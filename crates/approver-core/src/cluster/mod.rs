@@ -21,7 +21,7 @@ mod slim;
 mod watch;
 
 pub use self::call::{ApiError, SILENCE_LIMIT, call};
-pub use self::call::{CALL_DEADLINE, send};
+pub(crate) use self::call::{CALL_DEADLINE, send};
 pub use self::election::{Election, Leadership};
 pub use self::notice::Notice;
 pub use self::objects::{Identity, Objects, Read, Unreadable};

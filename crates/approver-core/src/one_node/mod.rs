@@ -1,70 +1,42 @@
-//! `approve --node`: wait for one node's client CSR, put it through the rules, and approve it.
+//! Sees one node through to its client certificate, for provisioning scripts.
 
 mod follow;
 
+use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use approver_core::cluster;
-use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::pace::Backoff;
-use approver_core::text::{list, parse_duration, quote};
-use approver_core::{Approver, Decision, NodeName, Nodes, Reason, Verdict};
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tracing::warn;
 
 use self::follow::{Seen, follow};
-use super::check::review_as_filed;
-use crate::exit::{Outcome, bad_input, timed_out};
-use crate::output::{self, Progress};
-use crate::policy::PolicyArgs;
+use crate::cluster::{self, ApiError};
+use crate::conclusion::{self, Conclusion, NotWritten};
+use crate::csr::{self, CertificateSigningRequest, State};
+use crate::pace::Backoff;
+use crate::text::{list, quote};
+use crate::{Approver, Decision, NodeName, Nodes, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
 const ORIGINAL_REQUESTER: &str = "kube-approver.io/original-requester";
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 
-#[derive(clap::Args)]
-#[command(after_help = "\
-Example:
-  kube-approver approve --node ip-10-0-1-5.ec2.internal --allowed-asgs workers --timeout 10m
-
-Exits 0 once the node has its certificate, 1 if it cannot get it, and 3 on time-out.")]
-pub(crate) struct Args {
-    /// The node's exact name
-    #[arg(long, value_name = "NAME")]
-    node: NodeName,
-
-    /// How long to wait in all
-    #[arg(long, default_value = "5m", value_parser = parse_duration, value_name = "DURATION")]
-    timeout: Duration,
-
-    /// If another approver denied a node-csr-* request that passes our rules, create it again, once
-    #[arg(long)]
-    replace_denied: bool,
-
-    #[command(flatten)]
-    policy: PolicyArgs,
-}
-
-pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let approver = args.policy.resolve()?.approver(&mut Default::default()).await?;
-    if !approver.judges_clients() {
-        return Err(bad_input("approve is for client certificates, which --cloud none cannot verify"));
-    }
-    let client = args.policy.cluster.deciding_client().await?;
-    let (sender, seen) = watch::channel(Seen::NotYet);
-    let mut progress = Progress::default();
-    let mut job = Job { args: &args, client: client.clone(), approver, replaced: None };
-    let finished = tokio::select! {
-        never = follow(client, &args.node, sender) => match never {},
-        finished = timeout(args.timeout, job.finish(seen, &mut progress)) => finished,
-    };
-    let done = finished.map_err(|_| timed_out(args.timeout, progress.last()))??;
-    output::print(format!("{} {done}\n", args.node))?;
-    Ok(Outcome::Yes)
+/// Why a node will not get its certificate.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotJoined {
+    /// The API server refused a call, as for want of a right.
+    #[error(transparent)]
+    Refused(#[from] ApiError),
+    /// The node's own request passes and was denied, and [`OneNode::replace_denied`] would create it again.
+    #[error("{0}")]
+    Replaceable(String),
+    /// The node's own request is denied or failed for good.
+    #[error("{0}")]
+    Stuck(String),
 }
 
 /// What one CSR means for the job.
@@ -73,22 +45,61 @@ enum Standing {
     /// It is, or may be, the node's own request, and is not through yet.
     UnderWay(String),
     /// It is the node's own, and will never get through.
-    Stuck(String),
+    Stuck(NotJoined),
     /// It is someone else's, or is not proven: an impostor must not decide the outcome.
     Aside(String),
 }
 
-struct Job<'a> {
-    args: &'a Args,
+/// Waits for a client CSR for exactly one node that passes every rule, approves it, and waits for the
+/// certificate. Requests that do not pass are left alone.
+///
+/// It needs `list` and `watch` on CSRs, `patch` on their approval, `approve` on the kubelet client
+/// signer and `get` on Nodes. With `create` on Events in `default`, an approval gets its Event.
+pub struct OneNode {
     client: Client,
     approver: Approver,
+    node: NodeName,
+    replace_denied: bool,
     /// The uid of the copy that we made, and the CSR that it stands for.
     replaced: Option<(Option<String>, CertificateSigningRequest)>,
 }
 
-impl Job<'_> {
-    async fn finish(&mut self, mut seen: watch::Receiver<Seen>, progress: &mut Progress) -> Result<String> {
-        progress.say(format!("waiting for a client CSR for {}", self.args.node));
+impl fmt::Debug for OneNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OneNode").field("node", &self.node).finish_non_exhaustive()
+    }
+}
+
+impl OneNode {
+    /// Give it a client as for a [`Controller`](crate::Controller).
+    pub fn new(client: Client, approver: Approver, node: NodeName) -> Self {
+        Self { client, approver, node, replace_denied: false, replaced: None }
+    }
+
+    /// If another approver denied a `node-csr-*` request that passes, creates it again, once. That
+    /// needs `create` and `delete` on CSRs.
+    #[must_use]
+    pub fn replace_denied(self, replace_denied: bool) -> Self {
+        Self { replace_denied, ..self }
+    }
+
+    /// Runs until the node is through, and says how, as in `has its certificate, from "csr-1"`.
+    ///
+    /// It rides out passing faults, so give it a time-out. `progress` is told what it is waiting for.
+    pub async fn run(mut self, mut progress: impl FnMut(String)) -> Result<String, NotJoined> {
+        let (sender, seen) = watch::channel(Seen::NotYet);
+        tokio::select! {
+            never = follow(self.client.clone(), self.node.clone(), sender) => match never {},
+            finished = self.finish(seen, &mut progress) => finished,
+        }
+    }
+
+    async fn finish(
+        &mut self,
+        mut seen: watch::Receiver<Seen>,
+        progress: &mut impl FnMut(String),
+    ) -> Result<String, NotJoined> {
+        progress(format!("waiting for a client CSR for {}", self.node));
         let mut round: u32 = 0;
         loop {
             let current = seen.borrow_and_update().clone();
@@ -100,7 +111,8 @@ impl Job<'_> {
             match looked {
                 Ok(Some(done)) => return Ok(done),
                 Ok(None) => {}
-                Err(error) => progress.ride_out(error)?,
+                Err(NotJoined::Refused(error)) if !error.is_refusal() => progress(format!("{error}; trying again")),
+                Err(error) => return Err(error),
             }
             _ = timeout(LOOK_AGAIN.delay(round), seen.changed()).await;
             round = round.saturating_add(1);
@@ -108,38 +120,42 @@ impl Job<'_> {
     }
 
     /// Advances each CSR, and returns how the node came to be through, if it is.
-    async fn look(&mut self, csrs: &[CertificateSigningRequest], progress: &mut Progress) -> Result<Option<String>> {
+    async fn look(
+        &mut self,
+        csrs: &[CertificateSigningRequest],
+        progress: &mut impl FnMut(String),
+    ) -> Result<Option<String>, NotJoined> {
         let (mut done, mut under_way, mut stuck, mut aside) = (None, Vec::new(), None, Vec::new());
         for csr in csrs {
             let name = quote(&csr.name_any());
             match self.advance(csr).await? {
                 Standing::Done => done = Some(format!("has its certificate, from {name}")),
                 Standing::UnderWay(why) => under_way.push(format!("{name} {why}")),
-                Standing::Stuck(why) => stuck = Some(format!("{name} {why}")),
+                Standing::Stuck(why) => stuck = Some(why),
                 Standing::Aside(why) => aside.push(format!("{name} {why}")),
             }
         }
         if !under_way.is_empty() {
-            progress.say(list(under_way));
+            progress(list(under_way));
             return Ok(None);
         }
         if done.is_some() {
             return Ok(done);
         }
         // Issued CSRs are deleted after an hour, and then the Node is the only sign of success.
-        if self.client.get(&self.args.node).await.is_ok_and(|node| node.is_some_and(|node| node.ready)) {
+        if self.client.get(&self.node).await.is_ok_and(|node| node.is_some_and(|node| node.ready)) {
             return Ok(Some("has joined already: its Node is Ready".to_owned()));
         }
         if let Some(why) = stuck {
-            bail!(why);
+            return Err(why);
         }
         if !aside.is_empty() {
-            progress.say(format!("waiting for a CSR that passes: {}", list(aside)));
+            progress(format!("waiting for a CSR that passes: {}", list(aside)));
         }
         Ok(None)
     }
 
-    async fn advance(&mut self, csr: &CertificateSigningRequest) -> Result<Standing> {
+    async fn advance(&mut self, csr: &CertificateSigningRequest) -> Result<Standing, ApiError> {
         if self.replaced.as_ref().is_some_and(|(_, original)| original.uid() == csr.uid()) {
             return Ok(Standing::UnderWay("is being replaced".to_owned()));
         }
@@ -151,10 +167,10 @@ impl Job<'_> {
             Some(approval) if state == State::Issued && is_a_copy && csr::claims_to_be_ours(approval) => {
                 return Ok(Standing::Done);
             }
-            Some(_) => review_as_filed(&self.approver, subject).await,
+            Some(_) => self.approver.review_as_filed(subject).await,
             None => self.approver.review(subject, Some(&self.client)).await,
         };
-        if decision.verdict != Verdict::Approve {
+        let Some(conclusion) = Conclusion::of(&decision).filter(|_| decision.verdict == Verdict::Approve) else {
             let why = format!(
                 "is {state}, and our verdict is {} {}: {}",
                 decision.verdict, decision.reason, decision.message
@@ -162,35 +178,46 @@ impl Job<'_> {
             let may_be_its_own =
                 state == State::Pending && matches!(decision.reason, Reason::UNAVAILABLE | Reason::NODE_EXISTS);
             return Ok(if may_be_its_own { Standing::UnderWay(why) } else { Standing::Aside(why) });
-        }
+        };
 
+        let refused = |how: &str| format!("{} {how}: {}", quote(&csr.name_any()), csr::refusal(csr));
         let is_denied_by_us = csr::condition(csr, "Denied").is_some_and(csr::claims_to_be_ours);
         Ok(match state {
             State::Issued => Standing::Done,
-            State::Failed => Standing::Stuck(format!("was refused by the signer: {}", csr::refusal(csr))),
-            State::Pending | State::Approved => {
-                if state == State::Pending {
-                    csr::approve(&self.client, csr, &decision.message).await?;
-                }
-                Standing::UnderWay(format!("is approved ({}); waiting for the signer", decision.message))
-            }
+            State::Failed => Standing::Stuck(NotJoined::Stuck(refused("was refused by the signer"))),
+            State::Pending => self.approve(csr, conclusion).await?,
+            State::Approved => approved(&decision),
             // A rotating kubelet never uses a copy, and files a new request by itself.
             State::Denied if !csr.name_any().starts_with("node-csr-") => {
                 Standing::Aside("was denied; its kubelet will file another".to_owned())
             }
             State::Denied if is_a_copy || is_denied_by_us || self.replaced.is_some() => {
-                Standing::Stuck(format!("was denied, and will not be replaced: {}", csr::refusal(csr)))
+                Standing::Stuck(NotJoined::Stuck(refused("was denied, and will not be replaced")))
             }
-            State::Denied if self.args.replace_denied => self.replace(csr, &decision).await?,
-            State::Denied => Standing::Stuck(format!(
-                "passes our rules but was denied: {}; --replace-denied would create it again",
-                csr::refusal(csr)
-            )),
+            State::Denied if self.replace_denied => self.replace(csr, conclusion).await?,
+            State::Denied => Standing::Stuck(NotJoined::Replaceable(refused("passes our rules but was denied"))),
         })
     }
 
+    async fn approve(&self, csr: &CertificateSigningRequest, conclusion: Conclusion<'_>) -> Result<Standing, ApiError> {
+        let decision = conclusion.decision;
+        match conclusion.write(&self.client, csr).await {
+            Ok(()) => {}
+            Err(NotWritten::Failed(error)) => return Err(error),
+            Err(NotWritten::Expired) => return Ok(Standing::UnderWay("is being judged again".to_owned())),
+        }
+        if let Err(error) = conclusion::notice(csr, decision.reason, &decision.message).record(&self.client).await {
+            warn!("{error}");
+        }
+        Ok(approved(decision))
+    }
+
     /// If this fails after the deletion, nothing is lost: the kubelet files the same request again.
-    async fn replace(&mut self, denied: &CertificateSigningRequest, decision: &Decision) -> Result<Standing> {
+    async fn replace(
+        &mut self,
+        denied: &CertificateSigningRequest,
+        conclusion: Conclusion<'_>,
+    ) -> Result<Standing, ApiError> {
         let (csrs, name) = (Api::<CertificateSigningRequest>::all(self.client.clone()), denied.name_any());
         let mut copy = CertificateSigningRequest { spec: denied.spec.clone(), ..Default::default() };
         copy.metadata.name = Some(name.clone());
@@ -199,7 +226,7 @@ impl Job<'_> {
         // Delete nothing that we could not create again. A conflict only says that it is still there.
         let trial = PostParams { dry_run: true, ..Default::default() };
         match cluster::call("create the CSR again", csrs.create(&trial, &copy)).await {
-            Err(error) if !error.is_conflict() => return Err(error.into()),
+            Err(error) if !error.is_conflict() => return Err(error),
             _ => {}
         }
         let judged = Preconditions { uid: denied.uid(), resource_version: denied.resource_version() };
@@ -207,7 +234,10 @@ impl Job<'_> {
         cluster::send(&self.client, cluster::CALL_DEADLINE, "delete the denied CSR", deletion).await?;
         let copy = cluster::call("create the CSR again", csrs.create(&PostParams::default(), &copy)).await?;
         self.replaced = Some((copy.uid(), denied.clone()));
-        csr::approve(&self.client, &copy, &decision.message).await?;
-        Ok(Standing::UnderWay("was denied by another approver, and is now created again and approved".to_owned()))
+        self.approve(&copy, conclusion).await
     }
+}
+
+fn approved(decision: &Decision) -> Standing {
+    Standing::UnderWay(format!("is approved ({}); waiting for the signer", decision.message))
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use approver_core::cluster::{Event, SlimCsr, Watch};
-use approver_core::csr::{self, CLIENT_SIGNER, CertificateSigningRequest};
-use approver_core::{ApiError, NodeName};
 use kube::{Client, ResourceExt};
 use tokio::sync::watch;
+use tracing::warn;
+
+use crate::NodeName;
+use crate::cluster::{ApiError, Event, SlimCsr, Watch};
+use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest};
 
 #[derive(Clone)]
 pub(super) enum Seen {
@@ -17,7 +19,7 @@ pub(super) enum Seen {
 }
 
 /// Keeps `seen` up to date. A list that is half read is never shown.
-pub(super) async fn follow(client: Client, node: &NodeName, seen: watch::Sender<Seen>) -> Infallible {
+pub(super) async fn follow(client: Client, node: NodeName, seen: watch::Sender<Seen>) -> Infallible {
     let mut watch = Watch::new(SlimCsr::of_signer(&client, CLIENT_SIGNER));
     let mut csrs: BTreeMap<String, CertificateSigningRequest> = BTreeMap::new();
     let show = |csrs: &BTreeMap<String, CertificateSigningRequest>| {
@@ -26,8 +28,8 @@ pub(super) async fn follow(client: Client, node: &NodeName, seen: watch::Sender<
     loop {
         match watch.next().await {
             Ok(Event::Listed(Ok(SlimCsr(csr))) | Event::Changed(Ok(SlimCsr(csr))))
-                if csr::node_name(&csr).as_ref() != Some(node) => {}
-            Ok(Event::Listed(Err(unreadable)) | Event::Changed(Err(unreadable))) => eprintln!("the CSR {unreadable}"),
+                if csr::node_name(&csr).as_ref() != Some(&node) => {}
+            Ok(Event::Listed(Err(unreadable)) | Event::Changed(Err(unreadable))) => warn!("the CSR {unreadable}"),
             Ok(Event::Listing) => csrs.clear(),
             Ok(Event::Listed(Ok(SlimCsr(csr)))) => _ = csrs.insert(csr.name_any(), csr),
             Ok(Event::ListEnded) => show(&csrs),
