@@ -1,6 +1,7 @@
 //! `check`, offline and live.
 
 use std::fs;
+use std::process::Command;
 
 use approver_core::csr::State;
 use approver_core::testing::Csr;
@@ -73,7 +74,7 @@ async fn files_are_read_however_they_were_saved() {
         assert_eq!(column(&check_bytes(content).await, "reason"), SAMPLE_REASONS);
     }
 
-    let mut shell = std::process::Command::new("sh");
+    let mut shell = Command::new("sh");
     let line = format!(r#""$0" check --allowed-asgs workers -o json {INVENTORY} - < examples/csrs.yaml"#);
     let command = binary(NO_AWS);
     shell.envs(command.get_envs().map(|(name, value)| (name, value.unwrap()))).current_dir(repository(""));
@@ -191,4 +192,25 @@ async fn live_it_explains_pending_and_decided_requests_and_writes_nothing() {
     assert_eq!(column(&output, "reason"), ["AutoApproved", "AutoApproved", "NodeExists", "NotANode"]);
     assert_eq!(column(&output, "state"), ["Pending", "Issued", "Pending", "Pending"]);
     assert_eq!(cluster.state("a").await, State::Pending);
+}
+
+#[tokio::test]
+async fn a_name_that_does_not_exist_is_a_mismatch_and_a_resolver_that_fails_is_not() {
+    let (scratch, unshare) = (Scratch::default(), ["--map-root-user", "--mount", "--net"]);
+    if Process::run(Command::new("env").arg("unshare").args(unshare).arg("true")).await.code != Some(0) {
+        return lab::skip("it needs user namespaces");
+    }
+    let csr = scratch.write("csr", json!(Csr::serving("absent", ["absent"]).build()).to_string());
+    // The namespace has no network, so DNS can only fail.
+    for (hosts, reason) in [("files", "DnsMismatch"), ("dns", "Unavailable")] {
+        let (ours, switch) = (binary(NO_AWS), scratch.write("nsswitch.conf", format!("hosts: {hosts}\n")));
+        let script = format!(
+            r#"mount --bind {switch} /etc/nsswitch.conf &&
+               exec "$0" check --cloud none --node-name-pattern '.*' --ip-prefixes 10.0.0.0/8 --resolve-dns -o json {csr}"#
+        );
+        let mut command = Command::new("unshare");
+        command.envs(ours.get_envs().map(|(name, value)| (name, value.unwrap())));
+        let output = Process::run(command.args(unshare).args(["sh", "-c", &script]).arg(ours.get_program())).await;
+        assert_eq!(column(&output, "reason"), [reason]);
+    }
 }

@@ -69,6 +69,8 @@ impl Reason {
     pub const BAD_USAGES: Self = Self("BadUsages");
     /// The key or the signature's hash is not on the accepted list.
     pub const WEAK_KEY: Self = Self("WeakKey");
+    /// The key is of a type that is neither accepted nor known to be weak.
+    pub const UNKNOWN_KEY_TYPE: Self = Self("UnknownKeyType");
     /// The number or type of SANs is wrong for this signer.
     pub const FORBIDDEN_SAN: Self = Self("ForbiddenSan");
     /// The lifetime asked for is over the limit.

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::net::lookup_host;
+use dns_lookup::{LookupErrorKind, getaddrinfo};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::IpPrefixes;
@@ -28,17 +29,23 @@ impl<F: Fn(&DnsName) -> Result<Vec<IpAddr>, Unavailable> + Send + Sync> Resolver
     }
 }
 
-/// The operating system's resolver. It does not tell a missing name from a failure, so both are
-/// [`Unavailable`].
+/// The operating system's resolver.
 #[derive(Clone, Copy, Debug)]
 pub struct SystemResolver;
 
 #[async_trait]
 impl Resolver for SystemResolver {
     async fn resolve(&self, name: &DnsName) -> Result<Vec<IpAddr>, Unavailable> {
-        match lookup_host((name.as_str(), 0)).await {
-            Ok(found) => Ok(found.map(|socket| socket.ip()).collect()),
-            Err(error) => Err(Unavailable::new(format!("could not resolve {name}: {error}"))),
+        let failed = |cause: &dyn fmt::Display| Unavailable::new(format!("could not resolve {name}: {cause}"));
+        // The standard library's look-up does not tell a missing name from a failure.
+        let host = name.to_string();
+        let look_up = move || {
+            getaddrinfo(Some(&host), None, None).map(|found| found.flatten().map(|it| it.sockaddr.ip()).collect())
+        };
+        match spawn_blocking(look_up).await.map_err(|error| failed(&error))? {
+            Ok(addresses) => Ok(addresses),
+            Err(error) if matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData) => Ok(Vec::new()),
+            Err(error) => Err(failed(&error)),
         }
     }
 }

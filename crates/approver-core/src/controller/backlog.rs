@@ -14,6 +14,8 @@ use crate::{Look, NodeName};
 
 /// About 20,000 requests of the usual size.
 pub(super) const MAX_BYTES: usize = 48 << 20;
+/// The most to have in work in one lane. Parsed, a request takes several times its size.
+const MAX_BYTES_IN_WORK: usize = 4 << 20;
 
 /// The right to work on one entry, until it is given to [`Backlog::finish`].
 pub(super) struct Turn {
@@ -60,6 +62,8 @@ pub(super) struct Backlog {
     agenda: Agenda,
     /// The sum of the entries' `Task::bytes`.
     bytes: usize,
+    /// The same for the turns of each `Look` that are not finished.
+    bytes_in_work: [usize; 2],
     /// Exactly the entries that have a `blocker`.
     blocked: BTreeSet<(NodeName, Key)>,
     /// When each node's newest approved request was filed. Nobody waits for one from before that.
@@ -112,12 +116,17 @@ impl Backlog {
     /// The next turn of a lane, or else when the next round is.
     pub(super) fn start(&mut self, look: Look) -> Result<Turn, Option<Instant>> {
         let next_round = self.agenda.advance(Instant::now());
+        if self.bytes_in_work[look as usize] > MAX_BYTES_IN_WORK {
+            return Err(next_round);
+        }
         let key = self.agenda.start(look).ok_or(next_round)?;
         let entry = self.entries.get(&key).ok_or(next_round)?;
+        self.bytes_in_work[look as usize] += entry.task.bytes();
         Ok(Turn { look, task: entry.task.clone(), signer: entry.signer, version: entry.version.clone(), key })
     }
 
-    pub(super) fn finish(&mut self, Turn { key, version, .. }: Turn, next: Next) {
+    pub(super) fn finish(&mut self, Turn { key, look, task, version, .. }: Turn, next: Next) {
+        self.bytes_in_work[look as usize] -= task.bytes();
         self.set_blocker(&key, None);
         let again_at = match (next, self.entries.get_mut(&key).filter(|entry| entry.version == version)) {
             // It is gone, or has changed and gets a first look again.
@@ -285,6 +294,16 @@ mod tests {
         backlog.end_list(CLIENT_SIGNER);
 
         assert_eq!([gone, serving, kept].map(|key| backlog.get(&key).is_some()), [false, true, true]);
+    }
+
+    #[test]
+    fn only_a_few_large_requests_are_in_work_at_once() {
+        let (mut backlog, large) = (Backlog::default(), Csr::bootstrap("a").request(vec![0; 400_000]));
+        (0..9).for_each(|n| _ = put(&mut backlog, &n.to_string(), large.clone(), CLIENT_SIGNER));
+        let mut turns = Vec::from_iter(std::iter::from_fn(|| backlog.start(Look::First).ok()));
+        assert_eq!(turns.len(), 4);
+        backlog.finish(turns.remove(0), Next::Forget);
+        assert!(backlog.start(Look::First).is_ok());
     }
 
     #[test]

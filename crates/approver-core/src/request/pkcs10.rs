@@ -14,7 +14,7 @@ use super::der::{self, Element, malformed};
 use crate::{DnsName, Objection, San};
 
 /// Room for the most SANs allowed, at the length of EC2's names.
-pub(crate) const MAX_PEM_BYTES: usize = 64 * 1024;
+pub(crate) const MAX_PEM_BYTES: usize = 512 * 1024;
 /// Stands for a request that is over that limit, so that it need not be kept.
 pub(crate) const OVERSIZED: &[u8] = b"(too large to keep)";
 

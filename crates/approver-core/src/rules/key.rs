@@ -1,7 +1,7 @@
 //! Rule 2: the accepted keys and hashes, and the self-signature that shows the requester holds the key.
 
 use aws_lc_rs::signature::{self as lc, UnparsedPublicKey, VerificationAlgorithm};
-use x509_parser::asn1_rs::Oid;
+use x509_parser::asn1_rs::{Oid, oid};
 use x509_parser::oid_registry as oid;
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 
@@ -14,6 +14,10 @@ const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=8192;
 
 const CURVES: [(Oid<'static>, Key); 3] =
     [(oid::OID_EC_P256, Key::P256), (oid::OID_NIST_EC_P384, Key::P384), (oid::OID_NIST_EC_P521, Key::P521)];
+
+/// DSA, P-192, P-224 and secp256k1. Any other type that is not accepted may well be sound.
+const REFUSED: [Oid<'static>; 4] =
+    [oid::OID_KEY_TYPE_DSA, oid!(1.2.840.10045.3.1.1), oid!(1.3.132.0.33), oid!(1.3.132.0.10)];
 
 const HASHES: [(Oid<'static>, Hash); 3] = [
     (oid::OID_NIST_HASH_SHA256, Hash::Sha256),
@@ -65,21 +69,30 @@ pub(super) fn check(signed: &Signed<'_>) -> Result<(), Objection> {
 }
 
 fn key(signed: &Signed<'_>) -> Result<Key, Objection> {
-    let family = &signed.key_type.algorithm;
-    let curve = signed.key_type.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
-    let weak = |found: String| {
-        let expected = "RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519";
-        Objection::deny(Reason::WEAK_KEY, format!("the key is {found}; expected {expected}"))
+    let describe = |found: String| {
+        format!("the key is {found}; expected RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
     };
+    let family = &signed.key_type.algorithm;
     if *family == oid::OID_PKCS1_RSAENCRYPTION {
         let bits = rsa_bits(signed.key)?;
-        return if RSA_BITS.contains(&bits) { Ok(Key::Rsa) } else { Err(weak(format!("RSA of {bits} bits"))) };
+        let weak = || Objection::deny(Reason::WEAK_KEY, describe(format!("RSA of {bits} bits")));
+        return RSA_BITS.contains(&bits).then_some(Key::Rsa).ok_or_else(weak);
     }
+    let parameters = signed.key_type.parameters.as_ref().filter(|_| *family == oid::OID_KEY_TYPE_EC_PUBLIC_KEY);
+    let curve = parameters.and_then(|parameters| parameters.as_oid().ok());
     let key = match &curve {
-        Some(curve) if *family == oid::OID_KEY_TYPE_EC_PUBLIC_KEY => find(curve, CURVES),
-        _ => (*family == oid::OID_SIG_ED25519).then_some(Key::Ed25519),
+        Some(curve) => find(curve, CURVES),
+        None => (*family == oid::OID_SIG_ED25519).then_some(Key::Ed25519),
     };
-    key.ok_or_else(|| weak(format!("of type {}", curve.as_ref().unwrap_or(family))))
+    key.ok_or_else(|| {
+        let type_ = curve.as_ref().unwrap_or(family);
+        let message = describe(format!("of type {type_}"));
+        if REFUSED.contains(type_) {
+            Objection::deny(Reason::WEAK_KEY, message)
+        } else {
+            Objection::hold(Reason::UNKNOWN_KEY_TYPE, message)
+        }
+    })
 }
 
 fn scheme(signed: &Signed<'_>) -> Result<Scheme, Objection> {

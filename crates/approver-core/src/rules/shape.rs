@@ -12,8 +12,9 @@ use crate::request::{NODE_USER_PREFIX, NODES_GROUP, der};
 use crate::text::{list, quote};
 use crate::{Kind, NodeName, Objection, Reason, San};
 
-/// A kubelet asks for every pod address of its machine: 750 on the largest EC2 types.
-const MAX_SANS: usize = 1024;
+/// A kubelet may ask for every pod address of its machine. 64 interfaces, each with 50 IPv4 addresses,
+/// their names and 50 IPv6 addresses, make 9,600.
+const MAX_SANS: usize = 10_240;
 
 /// The node named by a subject of exactly one O and one CN. Go would take the last of several.
 pub(crate) fn check_subject(parsed: &Pkcs10<'_>) -> Result<NodeName, Objection> {

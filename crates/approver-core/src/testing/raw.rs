@@ -19,7 +19,8 @@ pub fn tlv(tag: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
     let length = match content.len() {
         n @ 0..0x80 => vec![n as u8],
         n @ 0x80..0x100 => vec![0x81, n as u8],
-        n => vec![0x82, (n >> 8) as u8, n as u8],
+        n @ 0x100..0x1_0000 => vec![0x82, (n >> 8) as u8, n as u8],
+        n => vec![0x83, (n >> 16) as u8, (n >> 8) as u8, n as u8],
     };
     [&[tag], &length[..], content].concat()
 }

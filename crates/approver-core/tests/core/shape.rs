@@ -92,11 +92,11 @@ async fn only_one_pem_block_with_whitespace_around_it_passes() {
 }
 
 #[tokio::test]
-async fn the_size_limit_is_64_kib() {
+async fn the_size_limit_is_512_kib() {
     let good = pem(&Raw::new("n", &[dns("n")]).der());
     let padded = |size: usize| good.clone() + &"\n".repeat(size - good.len());
-    assert_eq!(judge_pem(padded(65_536)).await, APPROVED);
-    assert_eq!(judge_pem(padded(65_537)).await, MALFORMED);
+    assert_eq!(judge_pem(padded(524_288)).await, APPROVED);
+    assert_eq!(judge_pem(padded(524_289)).await, MALFORMED);
 }
 
 #[tokio::test]
@@ -108,7 +108,8 @@ async fn no_cut_flipped_or_extended_request_passes_or_panics() {
         for mask in [0x01, 0x20, 0x80] {
             let mut flipped = der.clone();
             flipped[at] ^= mask;
-            assert!(judge_pem(pem(&flipped)).await.starts_with("deny"), "{mask:#x} at {at}");
+            let outcome = judge_pem(pem(&flipped)).await;
+            assert!(outcome.starts_with("deny") || outcome == "hold UnknownKeyType", "{mask:#x} at {at}");
         }
     }
 }
@@ -238,7 +239,8 @@ async fn short_keys_other_curves_and_old_hashes_are_weak() {
         rsa([vec![1], vec![0xff; 1024]].concat()),
         ec_key(&[0x2b, 0x81, 4, 0, 0x21], &[4; 57]),
         ec_key(&[0x2b, 0x81, 4, 0, 0x0a], &[4; 65]),
-        seq(&[seq(&[oid(&[0x2a, 3]), oid(&[0x2a, 0x86, 0x48, 0xce, 0x3d, 3, 1, 7])]), bits(&[4; 65])]),
+        ec_key(&[0x2a, 0x86, 0x48, 0xce, 0x3d, 3, 1, 1], &[4; 49]),
+        seq(&[seq(&[oid(&[0x2a, 0x86, 0x48, 0xce, 0x38, 4, 1])]), bits(&[2, 1, 1])]),
     ] {
         assert_eq!(judge_raw(|raw| raw.key = Some(key)).await, "deny WeakKey");
     }
@@ -258,8 +260,8 @@ async fn clients_have_no_sans_and_servers_only_names_and_addresses() {
         assert_eq!(judge_sans(&[dns("n"), other]).await, FORBIDDEN);
     }
     assert_eq!(judge_sans(&[]).await, FORBIDDEN);
-    assert_eq!(judge_sans(&vec![dns("n"); 1024]).await, APPROVED);
-    assert_eq!(judge_sans(&vec![dns("n"); 1025]).await, FORBIDDEN);
+    assert_eq!(judge_sans(&vec![dns("n"); 10_240]).await, APPROVED);
+    assert_eq!(judge_sans(&vec![dns("n"); 10_241]).await, FORBIDDEN);
 }
 
 #[tokio::test]
@@ -305,4 +307,37 @@ async fn a_curve_passes_with_any_accepted_hash() {
     for request in requests {
         assert_eq!(judge(Csr::bootstrap("n").request(pem(request.contents()))).await, APPROVED);
     }
+}
+
+#[tokio::test]
+async fn a_key_of_an_unknown_type_is_held_unless_something_else_is_false() {
+    let ml_dsa = seq(&[oid(&[0x60, 0x86, 0x48, 1, 0x65, 3, 4, 3, 18])]);
+    let raw =
+        Raw { key: Some(seq(&[ml_dsa.clone(), bits(&[7; 1952])])), algorithm: Some(ml_dsa), ..Raw::new("n", &[]) };
+    let csr = Csr::bootstrap("n").request(pem(&raw.der()));
+    assert_eq!(judge(csr.clone()).await, "hold UnknownKeyType");
+    let decision = trusting().evaluate(&csr.usages(["any"]).build(), &no_nodes()).await;
+    assert_eq!(
+        Vec::from_iter(decision.objections.iter().map(|it| it.reason().code())),
+        ["BadUsages", "UnknownKeyType"]
+    );
+
+    let brainpool = ec_key(&[0x2b, 0x24, 3, 3, 2, 8, 1, 1, 7], &[4; 65]);
+    let on_p256 = seq(&[seq(&[oid(&[0x2a, 3]), oid(&[0x2a, 0x86, 0x48, 0xce, 0x3d, 3, 1, 7])]), bits(&[4; 65])]);
+    for key in [brainpool, on_p256] {
+        assert_eq!(judge_raw(|raw| raw.key = Some(key)).await, "hold UnknownKeyType");
+    }
+}
+
+#[tokio::test]
+async fn the_largest_machine_may_ask_for_every_address_with_its_name() {
+    let each = |n: u32| {
+        let (x, y) = (100 + n / 100, 100 + n % 100);
+        [
+            format!("100.100.{x}.{y}"),
+            format!("ip-100-100-{x}-{y}.ap-southeast-2.compute.internal"),
+            format!("2001:db8::{n}"),
+        ]
+    };
+    assert_eq!(judge(Csr::serving("n", (0..64 * 50).flat_map(each))).await, APPROVED);
 }
