@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use approver_core::csr::State;
+use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER, State};
 use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance};
 use lab::{Cluster, Output, Process, Replica, binary, repository, tool};
@@ -144,7 +144,9 @@ async fn the_eks_profile_approves_never_denies_and_audits() {
     let session = format!("arn:aws:sts::123456789012:assumed-role/nodes/{}", node.id);
     let on_eks = |csr: Csr| csr.group("system:bootstrappers").extra("arn", &session);
 
+    let client = cluster.file(node.bootstrap()).await;
     assert_eq!(cluster.ask(on_eks(node.serving())).await, ISSUED);
+    assert!(approver.lines_about(&client).is_empty() && !may_approve(&cluster, CLIENT_SIGNER).await);
     let names = cluster
         .file_all([Csr::serving("fargate-1", ["10.9.9.8"]), on_eks(Csr::serving(&node.name, ["10.9.9.9"]))])
         .await;
@@ -178,4 +180,17 @@ async fn with_no_cloud_it_approves_serving_requests_only() {
     assert_eq!(cluster.ask(Csr::serving("rack-1", ["rack-10"])).await, "Denied SanNotOwned");
     assert_eq!((cluster.state(&client).await, aws.calls()), (State::Pending, 0));
     assert!(!may_approve(&cluster, "kubernetes.io/kube-apiserver-client-kubelet").await);
+}
+
+#[tokio::test]
+async fn with_the_client_signer_alone_serving_requests_are_neither_watched_nor_granted() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
+    let (approver, node) = (deploy(&cluster, &aws, &[WORKERS, "config.signers=client"]).await, Instance::worker(0));
+    let serving = cluster.file(node.serving()).await;
+    assert_eq!(cluster.ask(node.bootstrap()).await, ISSUED);
+    assert!(approver.lines_about(&serving).is_empty() && !may_approve(&cluster, SERVING_SIGNER).await);
+
+    let account = "--service-account kube-system:lab-kube-approver --leader-election-id lab-kube-approver";
+    doctor(&cluster, &aws, &format!("{account} --signers client")).await.expect(0, "has every right");
+    doctor(&cluster, &aws, account).await.expect(1, "may not approve signers kubernetes.io/kubelet-serving");
 }

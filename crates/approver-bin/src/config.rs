@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use approver_core::checks::{IpPrefix, NodeNamePattern};
 use approver_core::text::deserialize_duration;
-use approver_core::{DnsName, Pattern};
+use approver_core::{DnsName, Pattern, Signers};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
@@ -16,6 +16,7 @@ use crate::input::Source;
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Config {
     pub(crate) cloud: Cloud,
+    pub(crate) signers: Signers,
     pub(crate) ignore_nodes: Vec<Pattern>,
     #[serde(deserialize_with = "some_duration")]
     pub(crate) max_expiration: Option<Duration>,
@@ -26,6 +27,12 @@ pub(crate) struct Config {
     /// The same as `aws.domains`, for a file that has no `aws` section.
     pub(crate) domains: Vec<DnsName>,
     pub(crate) aws: approver_aws::Policy,
+}
+
+impl Config {
+    pub(crate) fn judges_clients(&self) -> bool {
+        self.cloud == Cloud::Aws && self.signers != Signers::Serving
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use approver_aws::{Allow, AwsVerifier, ClusterId, Inventory, PolicyError, Region, Role, SdkInventory, VpcId};
 use approver_core::checks::{IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, SystemResolver};
 use approver_core::text::parse_duration;
-use approver_core::{Approver, DnsName, NoCloud, Pattern};
+use approver_core::{Approver, DnsName, NoCloud, Pattern, Signers};
 use aws_config::SdkConfig;
 use clap::builder::BoolishValueParser;
 use prometheus_client::registry::Registry;
@@ -29,6 +29,10 @@ pub(crate) struct PolicyArgs {
     /// The source of identity; with none, only serving requests are judged [default: aws]
     #[arg(long, value_enum)]
     cloud: Option<Cloud>,
+
+    /// The kubelet certificates to judge: both, client or serving [default: both]
+    #[arg(long, value_name = "WHICH")]
+    signers: Option<Signers>,
 
     /// The AWS region [default: AWS_REGION, the AWS profile, then instance metadata]
     #[arg(long, visible_alias = "region-name")]
@@ -101,6 +105,7 @@ impl PolicyArgs {
         config.max_expiration = self.max_expiration.or(config.max_expiration);
 
         config.cloud = self.cloud.unwrap_or(config.cloud);
+        config.signers = self.signers.unwrap_or(config.signers);
         config.node_name_pattern = self.node_name_pattern.clone().or(config.node_name_pattern);
         override_list(&mut config.ip_prefixes, &self.ip_prefixes);
         config.resolve_dns = self.resolve_dns.unwrap_or(config.resolve_dns);
@@ -140,6 +145,9 @@ fn validate(config: &Config) -> Result<()> {
         }
         Cloud::None if !config.aws.allow.is_empty() || config.primary_addresses_only => {
             Err(bad_input("--cloud none cannot enforce allowed groups or --primary-addresses-only"))
+        }
+        Cloud::None if config.signers == Signers::Client => {
+            Err(bad_input("--cloud none cannot verify client certificates"))
         }
         Cloud::None => Ok(()),
     }
@@ -188,7 +196,7 @@ impl Policy {
     fn with_checks(&self, approver: Approver) -> Approver {
         let config = &self.config;
         let prefixes = (!config.ip_prefixes.is_empty()).then(|| IpPrefixes::new(config.ip_prefixes.clone()));
-        let mut approver = approver.ignore_nodes(config.ignore_nodes.clone());
+        let mut approver = approver.signers(config.signers).ignore_nodes(config.ignore_nodes.clone());
         if let Some(limit) = config.max_expiration {
             approver = approver.max_expiration(limit);
         }

@@ -12,8 +12,8 @@ use crate::csr::{self, CertificateSigningRequest};
 use crate::rules::scope::{self, Scope};
 use crate::rules::{self, Facts};
 use crate::{
-    Answer, Check, Context, Decision, Kind, Look, NodeView, Nodes, Objection, Pattern, Request, Unavailable, Verdict,
-    Verifier,
+    Answer, Check, Context, Decision, Kind, Look, NodeView, Nodes, Objection, Pattern, Request, Signers, Unavailable,
+    Verdict, Verifier,
 };
 
 /// A backstop for a verifier or check that has no deadline of its own.
@@ -40,7 +40,7 @@ impl Approver {
     /// An approver that trusts `verifier` to say who is asking.
     pub fn new(verifier: impl Verifier + 'static) -> Self {
         Self {
-            scope: Scope { clients: verifier.judges_clients(), ignore_nodes: Vec::new() },
+            scope: Scope { clients: verifier.judges_clients(), serving: true, ignore_nodes: Vec::new() },
             verifier: Arc::new(verifier),
             checks: Vec::new(),
             max_expiration: Duration::from_hours(367 * 24),
@@ -53,6 +53,15 @@ impl Approver {
     #[must_use]
     pub fn check(mut self, check: impl Check + 'static) -> Self {
         self.checks.push(Arc::new(check));
+        self
+    }
+
+    /// Leaves the other signer's requests to someone else. A [`Controller`](crate::Controller) then
+    /// does not watch them, and needs no right to approve them.
+    #[must_use]
+    pub fn signers(mut self, signers: Signers) -> Self {
+        self.scope.clients = signers != Signers::Serving && self.verifier.judges_clients();
+        self.scope.serving = signers != Signers::Client;
         self
     }
 
@@ -143,9 +152,14 @@ impl Approver {
         decision
     }
 
-    /// Whether client requests are in scope, as well as serving requests.
+    /// Whether client requests are in scope.
     pub fn judges_clients(&self) -> bool {
         self.scope.clients
+    }
+
+    /// Whether serving requests are in scope.
+    pub fn judges_serving(&self) -> bool {
+        self.scope.serving
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -46,6 +46,7 @@ mod pattern;
 pub mod queue;
 mod request;
 mod rules;
+mod signers;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
@@ -64,5 +65,6 @@ pub use one_node::{NotJoined, OneNode};
 pub use pattern::Pattern;
 pub use request::{Kind, Request, Requester, San};
 pub use rules::node::NodeView;
+pub use signers::Signers;
 pub use verdict::{Answer, Decision, Machine, Objection, Reason, Unavailable, Verdict};
 pub use verifier::{Check, Context, Look, Verifier};

@@ -1,5 +1,5 @@
 # kubeadm: on the control-plane nodes and their network, so that it works when nothing else does.
-# eks: an ordinary pod with IRSA or Pod Identity, which audits and never denies.
+# eks: an ordinary pod with IRSA or Pod Identity, which judges serving requests only, audits and never denies.
 # generic: an ordinary pod, as for `cloud: none`.
 profile: kubeadm
 

@@ -38,7 +38,9 @@ pub(crate) struct Args {
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let approver = args.policy.resolve()?.approver(&mut Default::default()).await?;
     if !approver.judges_clients() {
-        return Err(bad_input("approve is for client certificates, which --cloud none cannot verify"));
+        return Err(bad_input(
+            "approve is for client certificates, which --cloud none and --signers serving leave out",
+        ));
     }
     let client = args.policy.cluster.deciding_client().await?;
     let job = OneNode::new(client, approver, args.node.clone()).replace_denied(args.replace_denied);

@@ -58,7 +58,7 @@ impl From<JoinError> for TaskDied {
 /// Watches a cluster's CSRs and writes an [`Approver`]'s verdicts to them.
 ///
 /// It needs `list` and `watch` on CSRs and Nodes, `patch` on `certificatesigningrequests/approval`,
-/// `approve` on both kubelet signers, and `create` on Events in the namespace `default`.
+/// `approve` on the signers that it serves, and `create` on Events in the namespace `default`.
 ///
 /// Give it a client whose `Config` has `default_retry` off, a `read_timeout` of 35 s and
 /// `reset_reader_on_write` on. With the defaults, a throttled verdict may be sent again for 5 s without
@@ -102,10 +102,11 @@ struct Running {
 impl Controller {
     /// A controller that decides as soon as it is [run](Self::run) and synced.
     pub fn new(client: Client, approver: Approver) -> Self {
-        let signers = [SERVING_SIGNER].into_iter().chain(approver.judges_clients().then_some(CLIENT_SIGNER));
+        let signers =
+            [approver.judges_serving().then_some(SERVING_SIGNER), approver.judges_clients().then_some(CLIENT_SIGNER)];
         let readiness = Readiness::default();
         Self {
-            signers: signers.map(|signer| (signer, readiness.add_watch())).collect(),
+            signers: signers.into_iter().flatten().map(|signer| (signer, readiness.add_watch())).collect(),
             nodes: approver.judges_clients().then(|| readiness.add_watch()),
             readiness,
             client,

@@ -8,12 +8,13 @@ use crate::{Kind, NodeName, Objection, Pattern, Reason};
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
     pub(crate) clients: bool,
+    pub(crate) serving: bool,
     pub(crate) ignore_nodes: Vec<Pattern>,
 }
 
 impl Scope {
     pub(super) fn check_signer(&self, csr: &CertificateSigningRequest) -> Result<Kind, Objection> {
-        Kind::of(csr).filter(|&kind| kind == Kind::Serving || self.clients).ok_or_else(|| {
+        Kind::of(csr).filter(|&kind| if kind == Kind::Serving { self.serving } else { self.clients }).ok_or_else(|| {
             let message = format!("this approver does not serve the signer {}", quote(&csr.spec.signer_name));
             Objection::ignore(Reason::OTHER_SIGNER, message)
         })

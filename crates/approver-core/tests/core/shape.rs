@@ -341,3 +341,17 @@ async fn the_largest_machine_may_ask_for_every_address_with_its_name() {
     };
     assert_eq!(judge(Csr::serving("n", (0..64 * 50).flat_map(each))).await, APPROVED);
 }
+
+#[tokio::test]
+async fn only_the_chosen_signers_are_judged() {
+    const OTHER: &str = "ignore OtherSigner";
+    for (signers, client, serving) in
+        [("both", APPROVED, APPROVED), ("client", APPROVED, OTHER), ("serving", OTHER, APPROVED)]
+    {
+        let approver = trusting().signers(signers.parse().unwrap());
+        assert_eq!(outcome(&approver, &Csr::bootstrap("n").build()).await, client);
+        assert_eq!(outcome(&approver, &Csr::serving("n", ["n"]).build()).await, serving);
+        assert_eq!((approver.judges_clients(), approver.judges_serving()), (client == APPROVED, serving == APPROVED));
+    }
+    assert!(!Approver::new(approver_core::NoCloud::new([])).signers("both".parse().unwrap()).judges_clients());
+}

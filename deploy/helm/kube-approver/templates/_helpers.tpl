@@ -94,3 +94,8 @@ subjects:
   resources: [events]
   verbs: [create]
 {{- end -}}
+
+{{- /* The config file, with the profile's defaults. EKS's nodes need no client certificates. */}}
+{{- define "approver.config" -}}
+{{- toYaml (merge (deepCopy .Values.config) (eq .Values.profile "eks" | ternary (dict "signers" "serving") dict)) }}
+{{- end -}}

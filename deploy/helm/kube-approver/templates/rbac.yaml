@@ -1,5 +1,9 @@
 {{- define "approver.clusterRules" -}}
-{{- $clients := ne (.Values.config.cloud | default "aws") "none" }}
+{{- $config := include "approver.config" . | fromYaml }}
+{{- $signers := $config.signers | default "both" }}
+{{- $clients := and (ne ($config.cloud | default "aws") "none") (ne $signers "serving") }}
+{{- $granted := list (ne $signers "client" | ternary "kubernetes.io/kubelet-serving" "") ($clients | ternary "kubernetes.io/kube-apiserver-client-kubelet" "") | compact }}
+{{- if not $granted }}{{ fail "config.cloud none cannot verify client certificates, so config.signers cannot be client" }}{{ end }}
 - apiGroups: [certificates.k8s.io]
   resources: [certificatesigningrequests]
   verbs: [list, watch]
@@ -14,7 +18,7 @@
   verbs: [patch]
 - apiGroups: [certificates.k8s.io]
   resources: [signers]
-  resourceNames: [kubernetes.io/kubelet-serving{{ if $clients }}, kubernetes.io/kube-apiserver-client-kubelet{{ end }}]
+  resourceNames: [{{ join ", " $granted }}]
   verbs: [approve]
 {{- end }}
 {{- end -}}

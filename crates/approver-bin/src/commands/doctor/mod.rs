@@ -101,11 +101,13 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let client = args.policy.cluster.client().await?;
     let on_aws = policy.config.cloud == Cloud::Aws;
 
-    let rights = rights::check(&client, args.service_account.as_ref(), &args.leader_election_id, on_aws);
+    let rights = rights::check(&client, args.service_account.as_ref(), &args.leader_election_id, &policy.config);
     let mut findings = or_problem("rbac", rights.await);
     let mut can_judge = true;
-    if on_aws {
+    if policy.config.judges_clients() {
         findings.extend(or_problem("bypass", bypass::check(&client).await));
+    }
+    if on_aws {
         can_judge = aws::check(&mut policy, &mut findings).await;
     }
     if can_judge {

@@ -4,6 +4,7 @@ use approver_aws::reason;
 use approver_core::cluster::SlimNode;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::{ApiError, Approver, Reason, Verdict};
+use futures::future::OptionFuture;
 use futures::{TryStreamExt, future};
 use kube::Client;
 use rcgen::KeyPair;
@@ -26,16 +27,15 @@ struct Forecast<'a> {
 
 impl Forecast<'_> {
     async fn of(&self, node: SlimNode) -> Vec<Finding> {
-        if !self.approver.judges_clients() {
-            return vec![self.serving(&node).await];
-        }
-        let renewal = self.judge(&node.name, "renewal", CLIENT_SIGNER, Vec::new());
-        let (renewal, serving) = future::join(renewal, self.serving(&node)).await;
+        let renewal =
+            self.approver.judges_clients().then(|| self.judge(&node.name, "renewal", CLIENT_SIGNER, Vec::new()));
+        let serving = self.approver.judges_serving().then(|| self.serving(&node));
+        let (renewal, serving) = future::join(OptionFuture::from(renewal), OptionFuture::from(serving)).await;
         let unreadable = node.state.is_none().then(|| {
             let message = format!("{}: its Ready condition cannot be read, so it counts as Ready", node.name);
             Finding::warning("node", message, "check its clock, and who has written its status")
         });
-        [renewal, serving].into_iter().chain(unreadable).collect()
+        [renewal, serving, unreadable].into_iter().flatten().collect()
     }
 
     async fn serving(&self, SlimNode { name, addresses, .. }: &SlimNode) -> Finding {

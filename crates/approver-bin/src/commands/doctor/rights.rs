@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use approver_core::cluster;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use approver_core::{ApiError, Invalid};
+use approver_core::{ApiError, Invalid, Signers};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
     SubjectAccessReviewSpec,
@@ -14,6 +14,7 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 
 use super::Finding;
+use crate::config::Config;
 
 const CORE: &str = "";
 const CERTIFICATES: &str = "certificates.k8s.io";
@@ -90,20 +91,22 @@ pub(super) async fn check(
     client: &Client,
     account: Option<&Account>,
     lease: &str,
-    judges_clients: bool,
+    config: &Config,
 ) -> Result<Vec<Finding>, ApiError> {
     let home = account.map_or(client.default_namespace(), |account| &account.namespace);
     let mut needed = vec![
         Right::to("list", CERTIFICATES, "certificatesigningrequests"),
         Right::to("watch", CERTIFICATES, "certificatesigningrequests"),
         Right::to("patch", CERTIFICATES, "certificatesigningrequests/approval"),
-        Right::to("approve", CERTIFICATES, "signers").named(SERVING_SIGNER),
         Right::to("create", CORE, "events").within("default"),
         Right::to("create", COORDINATION, "leases").within(home),
         Right::to("get", COORDINATION, "leases").named(lease).within(home),
         Right::to("update", COORDINATION, "leases").named(lease).within(home),
     ];
-    if judges_clients {
+    if config.signers != Signers::Client {
+        needed.push(Right::to("approve", CERTIFICATES, "signers").named(SERVING_SIGNER));
+    }
+    if config.judges_clients() {
         needed.extend([
             Right::to("approve", CERTIFICATES, "signers").named(CLIENT_SIGNER),
             Right::to("list", CORE, "nodes"),
