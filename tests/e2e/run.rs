@@ -1,9 +1,11 @@
 //! `run`: its verdicts, logs, Events, flags and failures.
 
+use approver_aws::testing::bootstrap_by;
 use approver_core::csr::State;
 use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance};
 use lab::{Cluster, Process, Replica, eventually};
+use serde_json::json;
 
 use crate::ISSUED;
 
@@ -162,4 +164,35 @@ async fn the_demo_prints_its_table() {
     {
         output.expect(0, reason);
     }
+}
+
+#[tokio::test]
+async fn the_holes_that_need_a_real_cluster_or_a_real_filter_are_closed() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(2));
+    let [renamed, mapped, awaited, tagged, lookalike] = [0, 1, 2, 3, 4].map(Instance::worker);
+    let name_tag = |value: &str| vec![("Name".to_owned(), value.to_owned())];
+    aws.put(Instance { tags: name_tag("Web-A1"), ..tagged });
+    aws.put(Instance { tags: name_tag("api-b1"), ..lookalike });
+    aws.put(Instance { launched: awaited.launched + jiff::SignedDuration::from_mins(4), ..awaited.clone() });
+    let approver = Replica::start(&cluster, &aws.url, &["--allow-shared-token", "--node-name-tag=Name"]).await;
+
+    assert_eq!(cluster.ask(Csr::bootstrap(&awaited.name)).await, "Pending RequestPredatesInstance");
+    assert_eq!(cluster.ask(Csr::serving("web-a1", ["web-a1"])).await, ISSUED);
+
+    let long_silent =
+        json!({"conditions": [{"type": "Ready", "status": "False", "lastHeartbeatTime": "2000-01-01T00:00:00Z"}]});
+    cluster.add_node(&renamed.name, long_silent).await;
+    assert_eq!(cluster.ask(bootstrap_by(&renamed.id, &renamed.id)).await, "Pending NodeExists");
+
+    let by_username =
+        || Csr::bootstrap(&mapped.name).by(&format!("system:bootstrappers:{}", mapped.id), ["system:bootstrappers"]);
+    let (arn, warnings) =
+        (format!("arn:aws:sts::123456789012:assumed-role/any/{}", mapped.id), "nothing checks the role");
+    for (csr, expected) in
+        [(by_username(), 0), (by_username().extra("arn", &arn), 1), (by_username().extra("arn", &arn), 1)]
+    {
+        approver.logged(&cluster.file(csr).await, "AutoApproved").await;
+        assert_eq!(approver.stderr().matches(warnings).count(), expected);
+    }
+    assert_eq!(aws.cloud().abuses, [""; 0]);
 }

@@ -23,7 +23,7 @@ async fn every_fact_is_read_from_the_wire() {
     let more_interfaces = "
         <item><attachment><status>attached</status></attachment>
           <privateIpAddressesSet><item><privateIpAddress>10.0.2.9</privateIpAddress>
-            <association><publicIp>203.0.113.5</publicIp>
+            <association><publicIp>203.0.113.5</publicIp><carrierIp>198.51.100.5</carrierIp>
               <publicDnsName>EC2-203-0-113-5.example</publicDnsName></association>
           </item></privateIpAddressesSet>
           <ipv6AddressesSet><item><ipv6Address>2001:db8:0:0:0:0:0:5</ipv6Address></item></ipv6AddressesSet>
@@ -48,7 +48,8 @@ async fn every_fact_is_read_from_the_wire() {
     {
         let [found] = &inventory.find(&query, Freshness::Now).await.unwrap()[..] else { panic!("{query:?}") };
         let mut sans =
-            [&own.name, &own.ip, "10.0.2.9", "203.0.113.5", "ec2-203-0-113-5.example", "2001:db8::5"].map(San::parse);
+            [&own.name, &own.ip, "10.0.2.9", "203.0.113.5", "198.51.100.5", "ec2-203-0-113-5.example", "2001:db8::5"]
+                .map(San::parse);
         sans.sort();
         assert_eq!(found.interface_sans, sans);
         assert_eq!(

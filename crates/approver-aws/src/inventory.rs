@@ -17,7 +17,7 @@ pub enum Query {
     PrivateIp(IpAddr),
     /// Those with this private DNS name.
     PrivateDnsName(NodeName),
-    /// Those whose tag `key` has this value.
+    /// Those whose tag `key` has this value, in any letter case.
     Tag {
         /// The policy's `nodeNameTag`.
         key: String,
@@ -27,13 +27,15 @@ pub enum Query {
 }
 
 impl Query {
-    /// Whether `instance` is an answer to this query, compared exactly.
+    /// Whether `instance` is an answer to this query.
     pub fn matches(&self, instance: &Instance) -> bool {
         match self {
             Self::Id(id) => instance.id == *id,
             Self::PrivateIp(ip) => instance.private_ip == Some(*ip),
             Self::PrivateDnsName(name) => instance.private_dns_name.as_deref() == Some(name.as_str()),
-            Self::Tag { key, value } => instance.tags.get(key).is_some_and(|tag| tag == value.as_str()),
+            Self::Tag { key, value } => {
+                instance.tags.get(key).is_some_and(|tag| tag.eq_ignore_ascii_case(value.as_str()))
+            }
         }
     }
 }

@@ -84,7 +84,10 @@ pub(crate) struct Address {
 
 impl Address {
     fn sans(&self) -> impl Iterator<Item = San> {
-        let addresses = [self.private_ip_address, self.association.public_ip].into_iter().flatten().map(San::Ip);
+        let addresses = [self.private_ip_address, self.association.public_ip, self.association.carrier_ip]
+            .into_iter()
+            .flatten()
+            .map(San::Ip);
         let names = [&self.private_dns_name, &self.association.public_dns_name];
         addresses.chain(names.into_iter().filter_map(|field| name(field.as_deref())).map(San::Dns))
     }
@@ -95,6 +98,8 @@ impl Address {
 pub(crate) struct Association {
     pub(crate) public_ip: Option<IpAddr>,
     pub(crate) public_dns_name: Option<String>,
+    /// In place of a public address, in a Wavelength zone.
+    pub(crate) carrier_ip: Option<IpAddr>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -12,3 +12,5 @@ pub const INSTANCE_AMBIGUOUS: Reason = Reason::new("InstanceAmbiguous");
 pub const INSTANCE_NOT_ACTIVE: Reason = Reason::new("InstanceNotActive");
 /// A shared token was used too long after the instance's launch.
 pub const LAUNCH_WINDOW_PASSED: Reason = Reason::new("LaunchWindowPassed");
+/// A request that names no instance id was filed before the instance of its name was launched.
+pub const REQUEST_PREDATES_INSTANCE: Reason = Reason::new("RequestPredatesInstance");

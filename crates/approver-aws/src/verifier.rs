@@ -1,8 +1,10 @@
 //! Gathers the facts about a request, and has the [`rules`] judge them.
 
 use std::fmt;
+use std::sync::Once;
 
 use approver_core::{Answer, Context, Objection, Request, Unavailable, Verifier, async_trait};
+use tracing::warn;
 
 use crate::rules::admission::{self, Selection};
 use crate::rules::claims::Claims;
@@ -14,6 +16,7 @@ use crate::{Freshness, Inventory, Policy, PolicyError, Query};
 pub struct AwsVerifier {
     policy: Policy,
     inventory: Box<dyn Inventory>,
+    unchecked_role_warning: Once,
 }
 
 #[async_trait]
@@ -21,6 +24,14 @@ impl Verifier for AwsVerifier {
     async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
         let (policy, now) = (&self.policy, context.now());
         let (mut claims, mut freshness) = (Claims::of(request, policy, now), Freshness::Recent);
+        if claims.has_unchecked_role(request, policy) {
+            self.unchecked_role_warning.call_once(|| {
+                warn!(
+                    "an instance username is trusted although nothing checks the role in its ARN: whoever may assume a \
+                     role that is mapped to such a username can pass as any instance; set aws.nodeRoles"
+                );
+            });
+        }
         // Each way round is taken at most once.
         loop {
             let facts = self.gather(request, &claims, freshness, context).await?;
@@ -51,7 +62,7 @@ impl AwsVerifier {
     /// Fails if the policy admits nobody, or has an entry that would admit anybody.
     pub fn new(policy: Policy, inventory: impl Inventory + 'static) -> Result<Self, PolicyError> {
         policy.validate()?;
-        Ok(Self { policy, inventory: Box::new(inventory) })
+        Ok(Self { policy, inventory: Box::new(inventory), unchecked_role_warning: Once::new() })
     }
 
     async fn gather(

@@ -64,7 +64,12 @@ impl Cloud {
             let message = format!("The instance IDs '{}' do not exist", unknown.join(", "));
             return Err(Refusal(StatusCode::BAD_REQUEST, "InvalidInstanceID.NotFound", message));
         }
-        if (ids.is_empty() && filters.is_empty()) || filters.iter().any(|filter| !filter.wildcards.is_empty()) {
+        // Only a tag's letters may be wildcards, and each for one character.
+        let is_wide = |filter: &Filter| {
+            let wildcards: &[char] = if filter.name.starts_with("tag:") { &['*'] } else { &['*', '?'] };
+            filter.exact.iter().any(|value| value.contains(wildcards))
+        };
+        if (ids.is_empty() && filters.is_empty()) || filters.iter().any(is_wide) {
             self.abuses.push("DescribeInstances with no filter, or with a wildcard".to_owned());
         }
 

@@ -7,8 +7,8 @@ use approver_core::{Kind, NodeName, Objection};
 
 use super::allow;
 use super::claims::Claims;
-use super::names::{Names, Standing};
-use crate::{Instance, InstanceId, Policy, VpcId, reason};
+use super::names::{self, Names, Standing};
+use crate::{Instance, InstanceId, Policy, Query, VpcId, reason};
 
 /// What [`select`] makes of the instances that have been found so far.
 pub(crate) enum Selection {
@@ -55,7 +55,10 @@ fn select_by_name(found: &[Arc<Instance>], name: &NodeName, policy: &Policy) -> 
         live.iter().copied().filter(|instance| allow::admits(instance, policy)).collect();
     let ids = |instances: &[&Arc<Instance>]| list(instances.iter().map(|instance| &instance.id));
     match (&live[..], &admitted[..]) {
-        ([], _) => Err(not_found(&format!("named {name}"), policy)),
+        ([], _) => Err(match names::query(name, policy) {
+            Query::Tag { key, .. } => not_found(&format!("with {name} in its tag {}", quote(&key)), policy),
+            _ => not_found(&format!("named {name}"), policy),
+        }),
         ([only], _) | (_, [only]) => Ok(Arc::clone(only)),
         (_, []) => Err(Objection::hold(
             reason::INSTANCE_NOT_ALLOWED,

@@ -101,6 +101,13 @@ impl Claims {
         self.carried.instances.first()
     }
 
+    /// Whether the proof is a username that an administrator mapped, beside an ARN whose role nothing checks.
+    pub(crate) fn has_unchecked_role(&self, request: &Request, policy: &Policy) -> bool {
+        matches!(self.evidence, Evidence::Proof(Proof::InstanceUsername))
+            && request.requester().extra(Kind::TOKEN_EXTRA).is_some()
+            && policy.node_roles.is_empty()
+    }
+
     pub(super) fn is_weak(&self) -> bool {
         matches!(self.evidence, Evidence::Proof(Proof::SharedToken))
     }

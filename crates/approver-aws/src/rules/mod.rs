@@ -50,11 +50,13 @@ pub(crate) fn judge<'a>(
     let objections = [
         requester::check_agreement(request, claims, instance, &names),
         requester::check_evidence(claims, instance, policy, now),
+        requester::check_filed_after_launch(request, claims, instance),
         allow::check(instance, policy),
         admission::check_active(instance, request.kind()),
-        names.standing(node).hold(node, instance),
+        names.hold(node, names.as_node(request.node())),
         sans::check(request, instance, &names, &primary),
         nodes.check(request, instance.launch_time.filter(|_| claims.is_weak())),
+        nodes.check_aliases(request, instance.launch_time),
     ];
 
     let objections = Vec::from_iter(objections.into_iter().flatten());

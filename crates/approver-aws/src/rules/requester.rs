@@ -9,6 +9,9 @@ use super::claims::{CLOCK_SKEW, Claims, Evidence, INSTANCE_GROUP_PREFIX, Proof, 
 use super::names::{Names, Standing};
 use crate::{Instance, Policy, reason};
 
+/// Allows for the clocks of the API server and EC2. No kubelet starts this soon after a launch.
+const FILING_SKEW: SignedDuration = SignedDuration::from_secs(10);
+
 /// Denies a requester that is provably not `instance`, or asks for a name that is not its own.
 pub(super) fn check_agreement(
     request: &Request,
@@ -21,7 +24,7 @@ pub(super) fn check_agreement(
         format!("the requester claims to be both {id} and {other}")
     } else if let Some(other) = claims.carried.accounts.iter().find(|other| **other != instance.account) {
         format!("the requester is of account {other}, and {id} is of account {}", instance.account)
-    } else if names.standing(node.as_str()) == Standing::Foreign {
+    } else if names.as_node(node) == Standing::Foreign {
         format!("{id} asked to be {node}, which is not its name (it may be {})", list(names.all()))
     } else {
         return None;
@@ -72,4 +75,17 @@ fn check_launch_window(instance: &Instance, policy: &Policy, now: Timestamp) -> 
         humantime::format_duration(policy.launch_window)
     );
     Some(Objection::hold(reason::LAUNCH_WINDOW_PASSED, message))
+}
+
+/// A request that is found by name alone may be from that name's last holder, or lie in wait for its next.
+pub(super) fn check_filed_after_launch(request: &Request, claims: &Claims, instance: &Instance) -> Option<Objection> {
+    let will_carry_an_id = claims.instance().is_some() || matches!(claims.evidence, Evidence::Unconfirmed(_));
+    let (filed, launch) = (request.created()?, instance.launch_time?);
+    (!will_carry_an_id && launch.duration_since(filed) > FILING_SKEW).then(|| {
+        let message = format!(
+            "the request was filed at {filed}, and {} was launched at {launch}; delete it, and its own kubelet will file another",
+            instance.id
+        );
+        Objection::hold(reason::REQUEST_PREDATES_INSTANCE, message).lasting()
+    })
 }

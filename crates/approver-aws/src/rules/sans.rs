@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use approver_core::text::list;
 use approver_core::{Objection, Reason, Request, San};
 
-use super::names::{Names, Standing, address_in, first_label};
+use super::names::{Names, Standing, address_in, awaits_addresses, first_label};
 use crate::Instance;
 
 /// The instance's node names, and its main addresses with their names.
@@ -20,27 +20,28 @@ pub(crate) fn primary(request: &Request, instance: &Instance, names: &Names<'_>)
 
 pub(crate) fn check(request: &Request, instance: &Instance, names: &Names<'_>, primary: &[San]) -> Option<Objection> {
     let own: BTreeSet<&San> = primary.iter().chain(&instance.interface_sans).collect();
+    let labels: BTreeSet<&str> =
+        own.iter().filter_map(|san| if let San::Dns(name) = san { Some(first_label(name)) } else { None }).collect();
+    // A name that is made from one of its addresses, for which EC2 lists no name yet.
+    let awaits_name = |label: &str| {
+        let address = address_in(label, "ec2-").or_else(|| address_in(label, "ip-"));
+        address.is_some_and(|address| own.contains(&San::Ip(address))) && !labels.contains(label)
+    };
     let mut hold = None;
     for san in request.sans().iter().filter(|san| !own.contains(san)) {
         let (text, standing) = match san {
-            San::Dns(name) if awaits_public_name(name, &own) => (name.clone(), Standing::Undecided),
+            San::Dns(name) if name == request.node().as_str() => (name.clone(), names.as_node(request.node())),
+            San::Dns(name) if awaits_name(first_label(name)) => (name.clone(), Standing::Undecided),
             San::Dns(name) => (name.clone(), names.standing(name)),
-            San::Ip(ip) if instance.private_ip.is_none() => (ip.to_string(), Standing::Undecided),
+            San::Ip(ip) if awaits_addresses(instance) => (ip.to_string(), Standing::Undecided),
             San::Ip(ip) => (ip.to_string(), Standing::Foreign),
         };
-        match standing.hold(&text, instance) {
+        match names.hold(&text, standing) {
             Some(objection) => hold = hold.or(Some(objection)),
             None => return Some(not_owned(san, instance, &own)),
         }
     }
     hold
-}
-
-/// Whether `name` is made from one of the instance's addresses, for which EC2 lists no name yet.
-fn awaits_public_name(name: &str, own: &BTreeSet<&San>) -> bool {
-    let label = first_label(name);
-    address_in(label, "ec2-").is_some_and(|address| own.contains(&San::Ip(address)))
-        && !own.iter().any(|san| matches!(san, San::Dns(listed) if first_label(listed) == label))
 }
 
 fn not_owned(san: &San, instance: &Instance, own: &BTreeSet<&San>) -> Objection {

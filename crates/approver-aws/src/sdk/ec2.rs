@@ -51,16 +51,20 @@ impl Ec2 {
         }
     }
 
-    async fn by_filter(&self, turn: &mut Turn, name: &str, values: Vec<String>) -> Result<Listed, Failure> {
+    async fn by_filter(&self, turn: &mut Turn, name: &str, queries: &[Query]) -> Result<Listed, Failure> {
+        let values = Vec::from_iter(queries.iter().map(filter_value).collect::<BTreeSet<String>>());
+        // A wildcard may match much of a fleet, and a page is held whole.
+        let page_size = if values.iter().any(|value| value.contains('?')) { 200 } else { 1000 };
         let filter = Filter::builder().name(name).set_values(Some(values)).build();
-        self.describe(turn, self.client.describe_instances().filters(filter).max_results(1000)).await
+        self.describe(turn, self.client.describe_instances().filters(filter).max_results(page_size), queries).await
     }
 
     /// Asks again without the ids that EC2's refusal names as unknown.
-    async fn by_ids(&self, turn: &mut Turn, mut ids: Vec<String>) -> Result<Listed, Failure> {
+    async fn by_ids(&self, turn: &mut Turn, queries: &[Query]) -> Result<Listed, Failure> {
+        let mut ids: Vec<String> = queries.iter().map(filter_value).collect();
         while !ids.is_empty() {
             let request = self.client.describe_instances().set_instance_ids(Some(ids.clone()));
-            let refusal = match self.describe(turn, request).await {
+            let refusal = match self.describe(turn, request, queries).await {
                 Err(Failure::Lasting(said)) if said.starts_with("InvalidInstanceID.") => said,
                 other => return other,
             };
@@ -73,13 +77,26 @@ impl Ec2 {
     }
 
     /// By id, so that an instance that shows on two pages counts once.
-    async fn describe(&self, turn: &mut Turn, request: DescribeInstancesFluentBuilder) -> Result<Listed, Failure> {
+    async fn describe(
+        &self,
+        turn: &mut Turn,
+        request: DescribeInstancesFluentBuilder,
+        queries: &[Query],
+    ) -> Result<Listed, Failure> {
         let (request, mut listed) = (request.include_managed_resources(true), Listed::new());
         let send = |token| request.clone().set_next_token(token).send();
         let read = |page: DescribeInstancesOutput| {
             for Reservation { owner_id, instances, .. } in page.reservations.into_iter().flatten() {
                 let convert = |raw| Some(listing::of(raw, &self.wanted_tags)?.into_instance(owner_id.as_deref()?));
-                listed.extend(instances.into_iter().flatten().filter_map(convert).map(|it| (it.id.clone(), it)));
+                let is_asked_for = |instance: &Instance| queries.iter().any(|query| query.matches(instance));
+                listed.extend(
+                    instances
+                        .into_iter()
+                        .flatten()
+                        .filter_map(convert)
+                        .filter(is_asked_for)
+                        .map(|it| (it.id.clone(), it)),
+                );
             }
             page.next_token
         };
@@ -106,7 +123,9 @@ fn filter_value(query: &Query) -> String {
     match query {
         Query::Id(id) => id.to_string(),
         Query::PrivateIp(ip) => ip.to_string(),
-        Query::PrivateDnsName(name) | Query::Tag { value: name, .. } => name.to_string(),
+        Query::PrivateDnsName(name) => name.to_string(),
+        // Filters are case-sensitive, so each letter becomes the wildcard for one character.
+        Query::Tag { value, .. } => value.as_str().replace(|c: char| c.is_ascii_alphabetic(), "?"),
     }
 }
 
@@ -129,11 +148,10 @@ impl Fetch for Instances {
     }
 
     async fn fetch(&self, mut turn: Turn, queries: &[Query]) -> Result<HashMap<Query, Vec<Instance>>, Unavailable> {
-        let values = || queries.iter().map(filter_value).collect();
         turn.has_fallback = queries.iter().all(|query| matches!(query, Query::Id(_)));
-        let listed = match self.ec2.by_filter(&mut turn, &self.filter, values()).await {
+        let listed = match self.ec2.by_filter(&mut turn, &self.filter, queries).await {
             Err(failure) if failure.is_outage() && std::mem::take(&mut turn.has_fallback) => {
-                self.ec2.by_ids(&mut turn, values()).await
+                self.ec2.by_ids(&mut turn, queries).await
             }
             listed => listed,
         };

@@ -45,7 +45,11 @@ fn address(
     name: Option<String>,
     public: Option<InstanceNetworkInterfaceAssociation>,
 ) -> Address {
-    let association = public.map(|it| Association { public_ip: ip(it.public_ip), public_dns_name: it.public_dns_name });
+    let association = public.map(|it| Association {
+        public_ip: ip(it.public_ip),
+        public_dns_name: it.public_dns_name,
+        carrier_ip: ip(it.carrier_ip),
+    });
     Address { private_ip_address: ip(private), private_dns_name: name, association: association.unwrap_or_default() }
 }
 

@@ -255,3 +255,35 @@ async fn an_inventory_works_through_an_arc() {
         Ok(vec![Arc::new(worker())])
     );
 }
+
+#[tokio::test]
+async fn a_name_tag_is_compared_ignoring_case_and_waited_for() {
+    let mut world = World::new();
+    world.policy.node_name_tag = Some("Name".into());
+    let by_session = Csr::serving("web-a1", ["web-a1"]).extra("arn", &session(ID));
+    for csr in [bootstrap_by(ID, "web-a1"), Csr::serving("web-a1", ["web-a1"]), by_session] {
+        for not_yet in [worker(), named(worker(), "unnamed")] {
+            world.cloud.insert(not_yet);
+            assert_eq!(world.judge(csr.clone()).await, NOT_FOUND);
+            assert!(world.decide(csr.clone()).await.message.contains("tag \"Name\""));
+        }
+        world.cloud.insert(named(worker(), "Web-A1"));
+        assert_eq!(world.judge(csr).await, APPROVED);
+    }
+
+    world.cloud.insert(named(instance(OTHER_ID, "10.0.1.50").in_group("workers"), "WEB-a1"));
+    assert_eq!(world.judge(bootstrap_by(ID, "web-a1")).await, "hold InstanceAmbiguous");
+}
+
+#[tokio::test]
+async fn an_instance_with_a_resource_based_name_may_take_the_names_of_its_primary_address() {
+    let by_id = worker().with_sans(["10.0.1.77"]).with(|it| it.private_dns_name = Some(format!("{ID}.ec2.internal")));
+    let mut world = World::with(by_id);
+    for csr in [bootstrap(), bootstrap_by(ID, "ip-10-0-1-5"), serving([NAME, ID])] {
+        assert_eq!(world.judge(csr).await, APPROVED);
+    }
+    assert_eq!(world.judge(bootstrap_by(ID, "ip-10-0-1-77.ec2.internal")).await, MISMATCH);
+
+    world.nodes.insert(NAME.into(), NodeState::new(true, None));
+    assert_eq!(world.judge(bootstrap_by(ID, ID)).await, "hold NodeExists");
+}

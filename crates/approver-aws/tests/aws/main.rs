@@ -1,6 +1,7 @@
 //! The rules through the public API, against the fake cloud.
 
 mod attestation;
+mod denials;
 mod instance;
 mod node;
 mod properties;
@@ -11,6 +12,7 @@ use std::collections::HashMap;
 
 use approver_aws::testing::{bootstrap_by, instance};
 use approver_aws::{Allow, AwsVerifier, Instance, Policy, StaticInventory};
+use approver_core::csr::CertificateSigningRequest;
 use approver_core::testing::Csr;
 use approver_core::{Approver, Decision, NodeState};
 use jiff::{SignedDuration, Timestamp};
@@ -67,8 +69,12 @@ impl World {
     }
 
     async fn decide(&self, csr: Csr) -> Decision {
+        self.decide_on(csr.build()).await
+    }
+
+    async fn decide_on(&self, csr: CertificateSigningRequest) -> Decision {
         let (verifier, now) = (AwsVerifier::new(self.policy.clone(), self.cloud.clone()).unwrap(), self.now);
-        Approver::new(verifier).clock(move || now).evaluate(&csr.build(), &self.nodes).await
+        Approver::new(verifier).clock(move || now).evaluate(&csr, &self.nodes).await
     }
 
     /// The verdict and reason, as in `deny SanNotOwned`.

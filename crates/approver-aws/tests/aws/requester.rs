@@ -1,5 +1,7 @@
 //! Rule 3.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use crate::*;
 
 fn by_session(node: &str, arn: &str) -> Csr {
@@ -132,4 +134,38 @@ async fn a_node_username_with_an_arn_bootstraps_and_does_not_renew() {
 
     world.nodes.insert(NAME.into(), NodeState::new(true, None));
     assert_eq!(world.judge(csr()).await, "hold NodeExists");
+}
+
+#[tokio::test]
+async fn a_request_with_no_instance_id_must_not_be_older_than_the_instance() {
+    let mut world = trusting_the_role();
+    (world.policy.allow[0].allow_shared_token, world.policy.cluster_id) = (true, "prod".parse().ok());
+    world.nodes.insert(NAME.into(), NodeState::new(false, Some(Timestamp::UNIX_EPOCH)));
+    let filed = async |world: &World, csr: Csr, seconds_before: i64| {
+        let mut csr = csr.build();
+        csr.metadata.creation_timestamp = Some(Time(LAUNCH - SignedDuration::from_secs(seconds_before)));
+        world.decide_on(csr).await.reason.code()
+    };
+    for csr in [Csr::bootstrap(NAME), Csr::renewal(NAME), serving([NAME])] {
+        for (seconds_before, expected) in
+            [(3600, "RequestPredatesInstance"), (11, "RequestPredatesInstance"), (10, "AutoApproved")]
+        {
+            assert_eq!(filed(&world, csr.clone(), seconds_before).await, expected);
+        }
+        assert_eq!(world.judge(csr).await, APPROVED, "a file with no creation time");
+    }
+
+    world.now = Timestamp::now();
+    for carries_its_id in [bootstrap(), world.cloud.attest(Csr::bootstrap(NAME), &session(ID), "prod")] {
+        assert_eq!(filed(&world, carries_its_id, 3600).await, "AutoApproved");
+    }
+}
+
+#[tokio::test]
+async fn every_objection_is_kept_with_the_strongest_first() {
+    let mut world = World::with(worker().in_group("batch").with_lifecycle("Warmed:Running"));
+    world.nodes.insert(NAME.into(), NodeState::new(true, None));
+    let decision = world.decide(Csr::bootstrap(NAME)).await;
+    let reasons = Vec::from_iter(decision.objections.iter().map(|objection| objection.reason().code()));
+    assert_eq!(reasons, ["RequesterNotProven", "InstanceNotAllowed", "InstanceNotActive", "NodeExists"]);
 }

@@ -76,6 +76,7 @@ async fn of_the_aws_clis_output_only_attached_interfaces_and_filled_names_count(
             "Attachment": {"Status": status},
             "PrivateIpAddress": format!("10.0.2.{n}"),
             "PrivateDnsName": format!("eni-{n}"),
+            "Association": {"CarrierIp": format!("198.51.100.{n}")},
         })
     };
     let interfaces = [interface(1, "attached"), interface(2, "attaching"), interface(3, "detaching")];
@@ -95,8 +96,23 @@ async fn of_the_aws_clis_output_only_attached_interfaces_and_filled_names_count(
     let cloud = outputs.into_iter().map(|output| serde_json::from_value::<CliOutput>(output).unwrap()).collect();
     let world = World { cloud, ..World::new() };
 
-    assert_eq!(world.judge(serving(["10.0.2.1", "eni-1", "10.0.2.2"])).await, APPROVED);
-    for foreign in ["10.0.2.3", "eni-3", ""] {
+    assert_eq!(world.judge(serving(["10.0.2.1", "eni-1", "10.0.2.2", "198.51.100.1"])).await, APPROVED);
+    for foreign in ["10.0.2.3", "eni-3", "198.51.100.3", ""] {
         assert_eq!(world.judge(serving([foreign])).await, NOT_OWNED, "{foreign}");
+    }
+}
+
+#[tokio::test]
+async fn an_ipv6_only_instance_is_not_waiting_for_an_ipv4_address() {
+    let unlisted =
+        worker().with(|it| (it.private_ip, it.private_dns_name) = (None, Some(format!("{ID}.ec2.internal"))));
+    let ipv6_only = unlisted.clone().with_sans(["2001:db8::5"]);
+    assert_eq!(World::with(ipv6_only.clone()).judge(Csr::serving(ID, ["2001:db8::5"])).await, APPROVED);
+    for foreign in ["2001:db8::6", "10.0.9.9"] {
+        let judge = async |instance: Instance| World::with(instance).judge(Csr::serving(ID, [foreign])).await;
+        assert_eq!(judge(ipv6_only.clone()).await, NOT_OWNED);
+        assert_eq!(judge(unlisted.clone()).await, NOT_FOUND);
+        assert_eq!(judge(ipv6_only.clone().with_sans(["10.0.1.5"])).await, NOT_FOUND);
+        assert_eq!(judge(ipv6_only.clone().with(|it| it.private_dns_name = Some(NAME.into()))).await, NOT_FOUND);
     }
 }

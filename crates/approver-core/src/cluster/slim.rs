@@ -146,9 +146,11 @@ struct WireNode {
     status: Option<NodeStatus>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct NodeMetadata {
     name: Option<String>,
+    creation_timestamp: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -167,12 +169,15 @@ struct NodeCondition {
 
 impl From<WireNode> for SlimNode {
     fn from(WireNode { metadata, status }: WireNode) -> Self {
+        let NodeMetadata { name, creation_timestamp: created } = metadata.unwrap_or_default();
         let NodeStatus { conditions, addresses } = status.unwrap_or_default();
         let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready").unwrap_or_default();
         let heartbeat = ready.last_heartbeat_time.map(|time| time.parse::<Timestamp>()).transpose();
         Self {
-            name: metadata.and_then(|metadata| metadata.name).unwrap_or_default(),
-            state: heartbeat.ok().map(|heartbeat| NodeState::new(ready.status == "True", heartbeat)),
+            name: name.unwrap_or_default(),
+            state: heartbeat
+                .ok()
+                .map(|heartbeat| NodeState { created, ..NodeState::new(ready.status == "True", heartbeat) }),
             addresses: addresses.into_iter().flatten().map(|it| it.address).collect(),
         }
     }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 pub use self::requester::Requester;
@@ -90,6 +91,7 @@ pub struct Request {
     requester: Requester,
     annotations: BTreeMap<String, String>,
     sha256: Vec<u8>,
+    created: Option<Timestamp>,
 }
 
 impl Request {
@@ -102,6 +104,7 @@ impl Request {
             requester: Requester::of(csr),
             annotations: ours.map(|(key, value)| (key.clone(), value.clone())).collect(),
             sha256: pkcs10::sha256(der),
+            created: csr.creation_timestamp().map(|time| time.0),
         }
     }
 
@@ -123,6 +126,11 @@ impl Request {
     /// Who filed the CSR, according to the API server.
     pub fn requester(&self) -> &Requester {
         &self.requester
+    }
+
+    /// When the API server stored the CSR. One from a file may not say.
+    pub fn created(&self) -> Option<Timestamp> {
+        self.created
     }
 
     /// An annotation under `kube-approver.io/`; no other is kept. The requester chose it.

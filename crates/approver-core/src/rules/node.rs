@@ -34,6 +34,21 @@ impl NodeView {
         })
     }
 
+    /// Holds a bootstrap while a Node that is not Ready has another of the machine's names, unless it
+    /// was both created and last heard from before the machine `started`. A node writes its own
+    /// readiness, and could otherwise get a second name by calling itself NotReady.
+    pub fn check_aliases(&self, request: &Request, started: Option<Timestamp>) -> Option<Objection> {
+        self.first_objection(|name, node| {
+            let node = node.filter(|node| name != request.node() && !node.ready)?;
+            (!is_before(node.created, started) || !is_before(node.last_heartbeat, started)).then(|| {
+                exists(format!(
+                    "this machine already has the Node {name}; to rename it to {}, delete that Node first",
+                    request.node()
+                ))
+            })
+        })
+    }
+
     fn first_objection(&self, object: impl Fn(&NodeName, Option<NodeState>) -> Option<Objection>) -> Option<Objection> {
         match &self.0 {
             Ok(nodes) => nodes.iter().find_map(|(name, node)| Some(object(name, *node)?.until_change_of(name, *node))),
