@@ -22,10 +22,11 @@ pub(crate) fn check(request: &Request, instance: &Instance, names: &Names<'_>, p
     let own: BTreeSet<&San> = primary.iter().chain(&instance.interface_sans).collect();
     let labels: BTreeSet<&str> =
         own.iter().filter_map(|san| if let San::Dns(name) = san { Some(first_label(name)) } else { None }).collect();
-    // A name that is made from one of its addresses, for which EC2 lists no name yet.
+    let is_unlisted = awaits_addresses(instance);
+    // A name that is made from what is or may be its address, for which EC2 lists no name yet.
     let awaits_name = |label: &str| {
         let address = address_in(label, "ec2-").or_else(|| address_in(label, "ip-"));
-        address.is_some_and(|address| own.contains(&San::Ip(address))) && !labels.contains(label)
+        address.is_some_and(|address| is_unlisted || own.contains(&San::Ip(address))) && !labels.contains(label)
     };
     let mut hold = None;
     for san in request.sans().iter().filter(|san| !own.contains(san)) {
@@ -33,7 +34,7 @@ pub(crate) fn check(request: &Request, instance: &Instance, names: &Names<'_>, p
             San::Dns(name) if name == request.node().as_str() => (name.clone(), names.as_node(request.node())),
             San::Dns(name) if awaits_name(first_label(name)) => (name.clone(), Standing::Undecided),
             San::Dns(name) => (name.clone(), names.standing(name)),
-            San::Ip(ip) if awaits_addresses(instance) => (ip.to_string(), Standing::Undecided),
+            San::Ip(ip) if is_unlisted => (ip.to_string(), Standing::Undecided),
             San::Ip(ip) => (ip.to_string(), Standing::Foreign),
         };
         match names.hold(&text, standing) {
