@@ -82,3 +82,22 @@ async fn it_replaces_only_a_denied_node_csr_that_passes_and_only_once() {
         assert_eq!(cluster.state(name).await, State::Denied);
     }
 }
+
+#[tokio::test]
+async fn a_leftover_request_does_not_keep_it_from_a_joined_node_and_a_successors_does() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
+    let (joined, successor) = (Instance::worker(0), Instance::worker(1));
+    for node in [&joined, &successor] {
+        cluster.add_node(&node.name, Cluster::readiness(true)).await;
+    }
+    aws.put(Instance { launched: jiff::Timestamp::now() + jiff::SignedDuration::from_secs(2), ..successor.clone() });
+    let names = cluster.file_all([&joined, &successor].map(Instance::bootstrap)).await;
+    approve(&cluster, &aws, &joined.name, &[]).finish().await.expect(0, "has joined already");
+    assert_eq!(cluster.state(&names[0]).await, State::Pending);
+
+    let waiting = approve(&cluster, &aws, &successor.name, &[]);
+    waiting.says("NodeExists").await;
+    cluster.patch_node(&successor.name, Cluster::readiness(false)).await;
+    waiting.finish().await.expect(0, "has its certificate");
+    assert_eq!(cluster.events(&names[1]).await.pop().unwrap().reason.unwrap(), "AutoApproved");
+}

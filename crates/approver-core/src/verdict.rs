@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
+
 use crate::rules::rank::rank;
 use crate::text::printable;
 use crate::{Kind, NodeName, NodeState, San};
@@ -223,6 +225,8 @@ pub struct Machine {
     pub instance: Option<String>,
     /// The group that it belongs to.
     pub group: Option<String>,
+    /// Its latest start.
+    pub started: Option<Timestamp>,
     /// Its main names and addresses, as opposed to those that it holds for pods.
     pub primary_sans: Vec<San>,
 }
@@ -296,6 +300,7 @@ pub struct Decision {
     /// Every objection that was raised. The first gave the verdict.
     pub objections: Vec<Objection>,
     pub(crate) lift: Lift,
+    pub(crate) started: Option<Timestamp>,
 }
 
 impl Decision {
@@ -310,7 +315,7 @@ impl Decision {
             },
             (None, None) => Unavailable::new("the verifier gave neither a proof nor an objection").into(),
         };
-        let Machine { instance, group, .. } = answer.machine;
-        Self { verdict, reason, message, kind, node, instance, group, objections: answer.objections, lift }
+        let Machine { instance, group, started, .. } = answer.machine;
+        Self { verdict, reason, message, kind, node, instance, group, objections: answer.objections, lift, started }
     }
 }

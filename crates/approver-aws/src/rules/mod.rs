@@ -68,6 +68,7 @@ pub(crate) fn judge<'a>(
     let mut machine = Machine::default();
     machine.instance = Some(instance.id.to_string());
     machine.group = instance.group.as_ref().map(|group| group.name.clone());
+    machine.started = instance.launch_time;
     machine.primary_sans = primary;
     Outcome::Answer(answer.about(machine))
 }

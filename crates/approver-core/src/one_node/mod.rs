@@ -18,6 +18,7 @@ use crate::conclusion::{self, Conclusion, NotWritten};
 use crate::csr::{self, CertificateSigningRequest, State};
 use crate::pace::Backoff;
 use crate::text::{list, quote};
+use crate::verdict::Lift;
 use crate::{Approver, Decision, NodeName, Nodes, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
@@ -176,7 +177,7 @@ impl OneNode {
                 decision.verdict, decision.reason, decision.message
             );
             let may_be_its_own =
-                state == State::Pending && matches!(decision.reason, Reason::UNAVAILABLE | Reason::NODE_EXISTS);
+                state == State::Pending && (decision.reason == Reason::UNAVAILABLE || awaits_old_node(&decision));
             return Ok(if may_be_its_own { Standing::UnderWay(why) } else { Standing::Aside(why) });
         };
 
@@ -240,4 +241,12 @@ impl OneNode {
 
 fn approved(decision: &Decision) -> Standing {
     Standing::UnderWay(format!("is approved ({}); waiting for the signer", decision.message))
+}
+
+/// Whether a request is held by a Node that this machine has not been running. Behind one that it has,
+/// a request is someone's leftover.
+fn awaits_old_node(decision: &Decision) -> bool {
+    let Lift::Node(name, Some(node)) = &decision.lift else { return false };
+    let is_running_it = node.ready && node.last_heartbeat.is_some_and(|heard| Some(heard) >= decision.started);
+    !is_running_it || decision.node.as_ref() != Some(name)
 }
