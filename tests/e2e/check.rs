@@ -214,3 +214,47 @@ async fn a_name_that_does_not_exist_is_a_mismatch_and_a_resolver_that_fails_is_n
         assert_eq!(column(&output, "reason"), [reason]);
     }
 }
+
+#[tokio::test]
+async fn an_inventory_is_read_in_each_form_that_keeps_the_facts_and_any_other_says_how_to_save_it() {
+    let scratch = Scratch::default();
+    let saved = |name: &str| serde_json::from_str::<Value>(&fs::read_to_string(repository(name)).unwrap()).unwrap();
+    let (instances, groups) = (saved("examples/instances.json"), saved("examples/groups.json"));
+    let with = async |instances: String, groups: String| {
+        let [instances, groups] =
+            [("instances", instances), ("groups", groups)].map(|(name, it)| scratch.write(name, it));
+        check(&format!("--allowed-asgs workers -o json --inventory {instances},{groups} examples/csrs.yaml")).await
+    };
+    let stream = |page: &Value| serde_saphyr::to_string(&json!([{"Reservations": []}, page])).unwrap();
+    let only_list = |answer: &Value| answer.as_object().unwrap().values().next().unwrap().to_string();
+    for (instances, groups) in [(stream(&instances), stream(&groups)), (only_list(&instances), only_list(&groups))] {
+        assert_eq!(column(&with(instances, groups).await, "reason"), SAMPLE_REASONS);
+    }
+
+    let ownerless = &instances["Reservations"][0]["Instances"];
+    for lossy in [
+        "RESERVATIONS\t123456789012\tr-1\nINSTANCES\t0\ti-0123456789abcdef0\t2026-01-01T00:00:00+00:00\n".to_owned(),
+        "-----------------------\n|  DescribeInstances  |\n+---------------------+\n||  OwnerId  |  1  ||\n".to_owned(),
+        ownerless.to_string(),
+        json!([ownerless]).to_string(),
+        json!({"Reservations": [{"Instances": ownerless}]}).to_string(),
+        "[]".to_owned(),
+    ] {
+        let output = with(lossy, groups.to_string()).await;
+        output
+            .expect(2, "/instances")
+            .expect(2, "`--output json` and no `--query`")
+            .expect(2, "--include-managed-resources");
+    }
+}
+
+#[tokio::test]
+async fn aliases_cannot_make_a_file_much_larger_than_it_is() {
+    let list = format!("[{}]", vec!["{}"; 1000].join(", "));
+    let document = format!("---\nkind: ConfigMap\nfirst: &a {list}\nrest: [{}]\n", vec!["*a"; 90].join(", "));
+    check_bytes(document.repeat(30)).await.expect(2, "/input").expect(2, "budget");
+
+    let (yaml, _) = sample();
+    let modest = format!("kind: ConfigMap\nfirst: &a {{a: b}}\nrest: [*a, *a]\n---\n{yaml}");
+    assert_eq!(column(&check_bytes(modest).await, "reason"), SAMPLE_REASONS);
+}

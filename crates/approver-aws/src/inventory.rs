@@ -27,6 +27,16 @@ pub enum Query {
 }
 
 impl Query {
+    /// Every query that `instance` [matches](Self::matches).
+    pub(crate) fn all_for(instance: &Instance) -> impl Iterator<Item = Self> {
+        let by_name = instance.private_dns_name.as_ref().and_then(|name| name.parse().ok()).map(Self::PrivateDnsName);
+        let by_tag = |(key, value): (&String, &String)| {
+            Some(Self::Tag { value: value.to_ascii_lowercase().parse().ok()?, key: key.clone() })
+        };
+        let assigned = [Some(Self::Id(instance.id.clone())), instance.private_ip.map(Self::PrivateIp), by_name];
+        assigned.into_iter().flatten().chain(instance.tags.iter().filter_map(by_tag))
+    }
+
     /// Whether `instance` is an answer to this query.
     pub fn matches(&self, instance: &Instance) -> bool {
         match self {

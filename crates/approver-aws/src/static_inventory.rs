@@ -1,6 +1,6 @@
 //! An inventory in memory: for offline checks, and as the fake cloud of tests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -16,7 +16,9 @@ pub struct StaticInventory(pub(crate) Arc<AssertUnwindSafe<Mutex<Cloud>>>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Cloud {
-    pub(crate) instances: BTreeMap<InstanceId, Arc<Instance>>,
+    instances: BTreeMap<InstanceId, Arc<Instance>>,
+    /// The instances that have ever answered to each query.
+    index: HashMap<Query, BTreeSet<InstanceId>>,
     /// The attestations that the fake STS knows, and who signed each.
     pub(crate) signers: HashMap<Attestation, String>,
     pub(crate) fault: Option<Unavailable>,
@@ -26,7 +28,11 @@ pub(crate) struct Cloud {
 impl StaticInventory {
     /// Adds an instance, or replaces the one with its id.
     pub fn insert(&self, instance: Instance) {
-        self.0.lock().instances.insert(instance.id.clone(), Arc::new(instance));
+        let mut cloud = self.0.lock();
+        for query in Query::all_for(&instance) {
+            cloud.index.entry(query).or_default().insert(instance.id.clone());
+        }
+        cloud.instances.insert(instance.id.clone(), Arc::new(instance));
     }
 
     /// The cloud, for one look-up that is counted and may fail.
@@ -48,7 +54,9 @@ impl FromIterator<Instance> for StaticInventory {
 #[async_trait]
 impl Inventory for StaticInventory {
     async fn find(&self, query: &Query, _: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        Ok(self.ask()?.instances.values().filter(|instance| query.matches(instance)).cloned().collect())
+        let cloud = self.ask()?;
+        let candidates = cloud.index.get(query).into_iter().flatten().filter_map(|id| cloud.instances.get(id));
+        Ok(candidates.filter(|instance| query.matches(instance)).cloned().collect())
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

@@ -125,16 +125,7 @@ async fn read_nodes(client: &Client) -> Result<HashMap<String, NodeState>, ApiEr
 fn read_inventory(paths: &[PathBuf], policy: &Policy) -> Result<StaticInventory> {
     let mut outputs: Vec<CliOutput> = Vec::new();
     for path in paths {
-        for document in Source::read(path)?.documents()? {
-            let output: CliOutput = document.parse()?;
-            if !output.has_instances() && !output.has_memberships() {
-                return Err(document.error(
-                    "it has no Reservations, AutoScalingInstances or AutoScalingGroups; \
-                     save the AWS CLI's output without --query",
-                ));
-            }
-            outputs.push(output);
-        }
+        outputs.extend(Source::read(path)?.cli_outputs()?);
     }
     if policy.config.cloud == Cloud::None {
         return Err(bad_input("--cloud none has no use for --inventory"));

@@ -16,7 +16,7 @@ use super::Source;
 pub(crate) struct Document<'a> {
     source: &'a Source,
     place: String,
-    value: Value,
+    pub(super) value: Value,
 }
 
 impl Source {
@@ -39,10 +39,11 @@ impl Source {
     }
 
     fn yaml_documents(&self) -> Result<Vec<Value>> {
-        // The file's size is bounded already. The limits on aliases and depth stay.
+        // The file's size is bounded already. Without aliases a node takes a byte of it at the least, so
+        // this keeps what they expand to in proportion, over all its documents.
         let budget = serde_saphyr::budget! {
             max_events: usize::MAX,
-            max_nodes: usize::MAX,
+            max_nodes: self.text.len() + 1000,
             max_documents: usize::MAX,
             max_total_scalar_bytes: 2 * self.text.len() + (1 << 20),
         };
@@ -51,7 +52,17 @@ impl Source {
     }
 }
 
-impl Document<'_> {
+impl<'a> Document<'a> {
+    /// The items that were taken out of it.
+    pub(super) fn items(&self, items: Vec<Value>) -> impl Iterator<Item = Document<'a>> {
+        let item = |(value, n): (Value, usize)| Document {
+            source: self.source,
+            place: format!("{}, item {n}", self.place),
+            value,
+        };
+        items.into_iter().zip(1..).map(item)
+    }
+
     pub(crate) fn error(&self, cause: impl std::fmt::Display) -> anyhow::Error {
         let name =
             self.value["metadata"]["name"].as_str().map(|name| format!(" ({})", quote(name))).unwrap_or_default();
@@ -87,10 +98,7 @@ impl Objects {
             _ => return self.add_one(&document, &kind),
         };
         self.has_empty_list |= items.is_empty();
-        for (value, n) in items.into_iter().zip(1..) {
-            self.add(Document { place: format!("{}, item {n}", document.place), value, ..document }, item_kind)?;
-        }
-        Ok(())
+        document.items(items).try_for_each(|item| self.add(item, item_kind))
     }
 
     fn add_one(&mut self, document: &Document<'_>, kind: &str) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Reads the files that people hand us, however they were saved.
 
 mod documents;
+mod inventory;
 
 use std::fmt::Display;
 use std::fs::File;
