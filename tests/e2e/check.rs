@@ -44,8 +44,15 @@ fn sample() -> (String, Vec<Value>) {
 #[tokio::test]
 async fn the_samples_give_a_table_with_no_cluster_and_no_aws() {
     let output = check(&format!("--config examples/config.yaml {INVENTORY} examples/csrs.yaml")).await;
-    output.expect(1, "csr-greedy        Pending  deny     SanNotOwned         10.0.1.6 is not an address of");
-    output.expect(1, "csr-new-node      Pending  approve  AutoApproved        i-0fedcba9876543210 in \"workers\"");
+    let table = output.expect(1, "").stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    for row in [
+        "NAME STATE VERDICT REASON KIND NODE INSTANCE AGE MESSAGE",
+        "csr-greedy Pending deny SanNotOwned serving ip-10-0-1-5.ec2.internal i-0123456789abcdef0 - 10.0.1.6 is not an",
+        "csr-new-node Pending approve AutoApproved bootstrap ip-10-0-1-6.ec2.internal i-0fedcba9876543210 - i-0fed",
+        "for its group hold NodeExists Node ip-10-0-1-5.ec2.internal is Ready",
+    ] {
+        assert!(table.contains(row), "{row} is not in\n{}", output.stdout);
+    }
 }
 
 #[tokio::test]
@@ -181,17 +188,29 @@ async fn live_it_explains_pending_and_decided_requests_and_writes_nothing() {
     cluster.kubectl_ok("certificate approve b").await;
     cluster.issued("b").await;
 
-    let output = Process::run(
-        binary(&aws.url)
-            .args(["check", "--allowed-asgs=workers", "-ojson"])
-            .env("KUBECONFIG", &cluster.admin_kubeconfig),
-    )
-    .await;
-
+    let live = async |arguments: &[&str]| {
+        let policy = ["check", "--allowed-asgs=workers", "-ojson", "--kubeconfig", &cluster.admin_kubeconfig];
+        Process::run(binary(&aws.url).args(policy).args(arguments)).await
+    };
+    let output = live(&[]).await;
     output.expect(1, "mapped to the wrong username");
     assert_eq!(column(&output, "reason"), ["AutoApproved", "AutoApproved", "NodeExists", "NotANode"]);
     assert_eq!(column(&output, "state"), ["Pending", "Issued", "Pending", "Pending"]);
     assert_eq!(cluster.state("a").await, State::Pending);
+
+    assert_eq!(column(&live(&["--pending"]).await, "name"), ["a", "c", "d"]);
+    assert_eq!(column(&live(&["--node", &joined.name]).await, "name"), ["b", "c"]);
+    assert_eq!(column(live(&["d", "a"]).await.expect(0, ""), "name"), ["d", "a"]);
+    live(&["e"]).await.expect(2, "e: there is no such file, and no such CSR");
+    live(&["e.yaml"]).await.expect(2, "e.yaml: No such file");
+    check("--allowed-asgs a --region us-east-1 e").await.expect(2, "e: there is no such file, and found no cluster");
+
+    let output = live(&["c", "--node-name-pattern=rack-.*"]).await;
+    let row = &serde_json::from_str::<Value>(&output.stdout).unwrap()[0];
+    assert_eq!([&row["kind"], &row["node"], &row["instance"]], ["bootstrap", &joined.name, &joined.id]);
+    let reasons = row["objections"].as_array().unwrap().iter().map(|objection| &objection["reason"]);
+    assert_eq!(Vec::from_iter(reasons), ["NodeExists", "NodeNameNotAllowed"]);
+    assert!(row["ageSeconds"].is_u64());
 }
 
 #[tokio::test]

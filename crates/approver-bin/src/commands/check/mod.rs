@@ -1,0 +1,170 @@
+//! `check`: the verdicts that `run` would give, with nothing written.
+
+mod row;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use approver_aws::{Allow, CliOutput, StaticInventory};
+use approver_core::cluster::{Read, SlimCsr, SlimNode};
+use approver_core::csr::{self, State};
+use approver_core::text::list;
+use approver_core::{ApiError, NodeName, NodeState, Nodes};
+use futures::stream::LocalBoxStream;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use kube::Client;
+
+use self::row::{HEADINGS, Row};
+use crate::config::Cloud;
+use crate::exit::{Outcome, bad_input};
+use crate::input::{Objects, Source};
+use crate::output::OutputArgs;
+use crate::policy::{Policy, PolicyArgs};
+
+/// Enough at once to fill the batches to AWS.
+pub(super) const CONCURRENCY: usize = 256;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kube-approver check --allowed-asgs workers --pending
+  kube-approver check --config config.yaml csr-x7k2p
+  kubectl get csr,nodes -o yaml | kube-approver check --config config.yaml -
+  kube-approver check --allowed-asgs workers --inventory instances.json --inventory groups.json csr.yaml
+
+Exits 1 if any verdict is deny or hold.")]
+pub(crate) struct Args {
+    /// Files of CSRs and Nodes as JSON or YAML, up to 256 MiB each, with - for standard input; or the
+    /// names of CSRs in the cluster [default: all of the cluster's]
+    #[arg(value_name = "FILE|NAME")]
+    inputs: Vec<PathBuf>,
+
+    /// Only the requests for this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<NodeName>,
+
+    /// Only the requests that nobody has decided
+    #[arg(long)]
+    pending: bool,
+
+    /// Instead of AWS, the output of `aws ec2 describe-instances`, and of `aws autoscaling
+    /// describe-auto-scaling-instances` or `describe-auto-scaling-groups`
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    inventory: Vec<PathBuf>,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+type Csrs = LocalBoxStream<'static, Result<Read<SlimCsr>, ApiError>>;
+
+impl Args {
+    /// One that cannot be read may well be the one that is sought.
+    fn selects(&self, read: &Read<SlimCsr>) -> bool {
+        let Ok(SlimCsr(csr)) = read else { return true };
+        (!self.pending || State::of(csr) == State::Pending) && (self.node.is_none() || csr::node_name(csr) == self.node)
+    }
+}
+
+pub(crate) async fn execute(args: Args) -> Result<Outcome> {
+    let mut policy = args.policy.resolve()?;
+    let names: Option<Vec<&str>> = args.inputs.iter().map(|input| as_csr_name(input)).collect();
+    let from_files = if names.is_some() { None } else { Some(read_files(&args.inputs)?) };
+    let approver = if args.inventory.is_empty() {
+        policy.approver(&mut Default::default()).await?
+    } else {
+        policy.approver_on(read_inventory(&args.inventory, &policy)?)?
+    };
+    let (csrs, nodes): (Csrs, _) = match from_files {
+        Some(Objects { csrs, nodes, .. }) => {
+            (stream::iter(csrs).map(|csr| Ok(Ok(SlimCsr(csr)))).boxed_local(), Some(nodes).filter(|it| !it.is_empty()))
+        }
+        None => {
+            let names = names.unwrap_or_default();
+            let client = args.policy.cluster.client().await.map_err(|error| match &names[..] {
+                [] => error,
+                names => bad_input(format!("{}: there is no such file, and {error}", list(names))),
+            })?;
+            let csrs = read_csrs(&client, &names).await?;
+            (csrs, if approver.judges_clients() { Some(read_nodes(&client).await?) } else { None })
+        }
+    };
+
+    let nodes = nodes.as_ref().map(|nodes| nodes as &dyn Nodes);
+    let explain = async |read: Read<SlimCsr>| {
+        Ok::<_, ApiError>(match read {
+            Ok(SlimCsr(csr)) => Row::new(&csr, approver.explain(&csr, nodes).await),
+            Err(unreadable) => Row::unreadable(unreadable),
+        })
+    };
+    let selected = csrs.try_filter(|read| future::ready(args.selects(read)));
+    let rows: Vec<Row> = selected.map_ok(explain).try_buffered(CONCURRENCY).try_collect().await?;
+    args.output.print(&rows, HEADINGS, Row::lines)?;
+    Ok(if rows.iter().all(Row::passes) { Outcome::Yes } else { Outcome::No })
+}
+
+/// An argument names a CSR if there is no such file, and it does not look like one's name.
+fn as_csr_name(input: &Path) -> Option<&str> {
+    let is_file =
+        input.exists() || input.extension().is_some_and(|it| ["json", "yaml", "yml"].iter().any(|known| it == *known));
+    input.to_str().filter(|name| !is_file && *name != "-" && !name.contains(['/', ',', '=', '\\']))
+}
+
+/// By list, so that naming a CSR takes no right that listing them all does not.
+async fn read_csrs(client: &Client, names: &[&str]) -> Result<Csrs> {
+    if names.is_empty() {
+        return Ok(SlimCsr::all(client).list().boxed_local());
+    }
+    let mut found = Vec::new();
+    for name in names {
+        let named =
+            SlimCsr::all(client).fields(&format!("metadata.name={name}")).list().boxed_local().try_next().await?;
+        found.push(Ok(named.ok_or_else(|| bad_input(format!("{name}: there is no such file, and no such CSR")))?));
+    }
+    Ok(stream::iter(found).boxed_local())
+}
+
+fn read_files(paths: &[PathBuf]) -> Result<Objects> {
+    let mut objects = Objects::default();
+    for path in paths {
+        for document in Source::read(path)?.documents()? {
+            objects.add(document, "")?;
+        }
+    }
+    if objects.csrs.is_empty() && !objects.has_empty_list {
+        let names = list(paths.iter().map(|path| path.display()));
+        return Err(bad_input(format!("{names}: there is no CertificateSigningRequest")));
+    }
+    Ok(objects)
+}
+
+async fn read_nodes(client: &Client) -> Result<HashMap<String, NodeState>, ApiError> {
+    SlimNode::all(client).list().map_ok(|read| SlimNode::from_read(read).into_entry()).try_collect().await
+}
+
+fn read_inventory(paths: &[PathBuf], policy: &Policy) -> Result<StaticInventory> {
+    let mut outputs: Vec<CliOutput> = Vec::new();
+    for path in paths {
+        outputs.extend(Source::read(path)?.cli_outputs()?);
+    }
+    if policy.config.cloud == Cloud::None {
+        return Err(bad_input("--cloud none has no use for --inventory"));
+    }
+    // A missing file would look like instances that are in no group, and give a wrong reason.
+    let allow = &policy.config.aws.allow;
+    let missing = |command: &str| bad_input(format!("--inventory also needs the output of `aws {command}`"));
+    if !outputs.iter().any(CliOutput::has_instances) {
+        return Err(missing("ec2 describe-instances"));
+    }
+    if allow.iter().all(Allow::needs_group) && !outputs.iter().any(CliOutput::has_memberships) {
+        return Err(missing("autoscaling describe-auto-scaling-instances"));
+    }
+    if allow.iter().any(|entry| !entry.asg_tags.is_empty()) && !outputs.iter().any(CliOutput::has_group_tags) {
+        eprintln!("note: asgTags match nothing without the output of `aws autoscaling describe-auto-scaling-groups`");
+    }
+    Ok(outputs.into_iter().collect())
+}
