@@ -15,6 +15,7 @@ mod kubelet;
 mod metrics;
 mod odd_objects;
 mod pki;
+mod released;
 mod run;
 mod sdk;
 mod stalls;

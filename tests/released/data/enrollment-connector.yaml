@@ -1,0 +1,9 @@
+# kubectl -n access create secret generic enrollment-token --from-file=token
+apiVersion: kube-approver.io/v1alpha1
+kind: Enrollment
+metadata: {name: central, namespace: access}
+spec:
+  protocol: connector
+  url: https://ca.example/v1/runtimes/signingRequests/info
+  tokenSecretRef: {name: enrollment-token, key: token}
+  secretName: central-client
