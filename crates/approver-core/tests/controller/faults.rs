@@ -1,44 +1,9 @@
-//! The API server is slow, throttles, cuts its answers short or goes silent.
-
-use std::time::Duration;
+//! The API server cuts its answers short or goes silent.
 
 use approver_core::testing::Csr;
 
 use crate::api_server::{CSRS, Fault, NODES};
 use crate::scene::{Scene, not_listed, pass};
-
-#[tokio::test(start_paused = true)]
-async fn a_verdict_that_waits_five_seconds_for_its_write_is_judged_again() {
-    let scene = Scene::new();
-    let _replica = scene.run().await;
-    scene.api.fail("patch", CSRS, Fault::Slow(Duration::from_secs(4)));
-    (0..100).for_each(|n| scene.join(&format!("n{n}")));
-    pass(20.0).await;
-
-    let (writes, looks) = (scene.api.store().writes.clone(), scene.register.looks.lock().clone());
-    assert!(writes.len() == 100 && looks.len() > 100, "{} writes after {} looks", writes.len(), looks.len());
-    for (written, name) in writes {
-        let (judged, ..) = looks.iter().rfind(|(_, node, _)| *node == name).unwrap();
-        assert!(written - *judged <= Duration::from_secs(5));
-        assert_eq!(scene.state(&name), "Approved");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_throttled_verdict_is_judged_again_when_the_server_says() {
-    let scene = Scene::new();
-    let _replica = scene.run().await;
-    scene.api.fail("patch", CSRS, Fault::RetryAfter(8));
-    ["stays", "leaves"].into_iter().for_each(|node| scene.join(node));
-    pass(1.0).await;
-    scene.api.recover();
-    scene.register.object("leaves", not_listed().lasting());
-    pass(10.0).await;
-
-    assert_eq!((scene.looks_at("stays"), &*scene.state("stays")), (vec![0, 8], "Approved"));
-    assert_eq!((scene.looks_at("leaves"), &*scene.state("leaves")), (vec![0, 8], "Pending"));
-    assert_eq!(scene.logged("the API server is throttling us"), 2);
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_cluster_is_not_taken_for_a_silent_connection() {

@@ -6,3 +6,4 @@ mod faults;
 mod objects;
 mod rounds;
 mod scene;
+mod verdicts;

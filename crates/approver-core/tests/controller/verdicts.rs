@@ -1,0 +1,102 @@
+//! The write of a verdict.
+
+use std::time::Duration;
+
+use approver_core::csr::{self, CertificateSigningRequest};
+use approver_core::testing::Csr;
+use approver_core::{Objection, Reason};
+use serde_json::{Value, json};
+
+use crate::api_server::{CSRS, EVENTS, Fault};
+use crate::scene::{Scene, not_listed, pass};
+
+fn read(scene: &Scene, name: &str) -> CertificateSigningRequest {
+    serde_json::from_value(scene.api.store().get(CSRS, name).unwrap()).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_and_a_denial_are_signed_and_announced_and_a_hold_is_not_written() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.register.object("false", Objection::deny(Reason::SAN_NOT_OWNED, "not its own"));
+    scene.register.object("late", not_listed());
+    ["sound", "false", "late"].into_iter().for_each(|node| scene.join(node));
+    pass(0.5).await;
+
+    for (name, type_, reason, message, event) in [
+        ("sound", "Approved", "AutoApproved", "kube-approver: listed", "Normal"),
+        ("false", "Denied", "SanNotOwned", "kube-approver: not its own", "Warning"),
+    ] {
+        let written = csr::condition(&read(&scene, name), type_).unwrap().clone();
+        assert!(csr::claims_to_be_ours(&written));
+        assert_eq!([written.status, written.reason.unwrap(), written.message.unwrap()], ["True", reason, message]);
+        assert_eq!(scene.api.store().all(EVENTS).find(|it| it["reason"] == reason).unwrap()["type"], event);
+    }
+    assert_eq!((scene.api.store().writes.len(), &*scene.state("late")), (2, "Pending"));
+    scene.approve_by_hand("late");
+    assert!(!csr::claims_to_be_ours(csr::condition(&read(&scene, "late"), "Approved").unwrap()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_version_that_was_judged_is_approved() {
+    let (scene, mut earlier) = (Scene::new(), Vec::new());
+    for _ in 0..2 {
+        scene.join("a");
+        earlier.push(read(&scene, "a"));
+    }
+    let client = scene.api.client();
+    assert!(csr::approve(&client, &earlier[0], "").await.unwrap_err().is_conflict());
+
+    for (field, value) in [("uid", Value::Null), ("uid", json!("")), ("resourceVersion", json!(""))] {
+        let mut partial = json!(earlier[1]);
+        partial["metadata"][field] = value;
+        let error = csr::approve(&client, &serde_json::from_value(partial).unwrap(), "").await.unwrap_err();
+        assert!(error.to_string().ends_with("it has no uid or resourceVersion"), "{error}");
+    }
+    assert_eq!((scene.api.store().writes.len(), &*scene.state("a")), (1, "Pending"));
+    csr::approve(&client, &earlier[1], "").await.unwrap();
+    assert_eq!(scene.state("a"), "Approved");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_condition_of_someone_elses_is_kept() {
+    let scene = Scene::new();
+    let mut stored = scene.stored("a", Csr::bootstrap("a"));
+    stored["status"] = json!({"conditions": [{"type": "Seen", "status": "True"}]});
+    scene.api.store().put(CSRS, stored);
+    let _replica = scene.run().await;
+    assert!(["Seen", "Approved"].iter().all(|type_| csr::condition(&read(&scene, "a"), type_).is_some()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_that_waits_five_seconds_for_its_write_is_judged_again() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.api.fail("patch", CSRS, Fault::Slow(Duration::from_secs(4)));
+    (0..100).for_each(|n| scene.join(&format!("n{n}")));
+    pass(20.0).await;
+
+    let (writes, looks) = (scene.api.store().writes.clone(), scene.register.looks.lock().clone());
+    assert!(writes.len() == 100 && looks.len() > 100, "{} writes after {} looks", writes.len(), looks.len());
+    for (written, name) in writes {
+        let (judged, ..) = looks.iter().rfind(|(_, node, _)| *node == name).unwrap();
+        assert!(written - *judged <= Duration::from_secs(5));
+        assert_eq!(scene.state(&name), "Approved");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_verdict_is_judged_again_when_the_server_says() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.api.fail("patch", CSRS, Fault::RetryAfter(8));
+    ["stays", "leaves"].into_iter().for_each(|node| scene.join(node));
+    pass(1.0).await;
+    scene.api.recover();
+    scene.register.object("leaves", not_listed().lasting());
+    pass(10.0).await;
+
+    assert_eq!((scene.looks_at("stays"), &*scene.state("stays")), (vec![0, 8], "Approved"));
+    assert_eq!((scene.looks_at("leaves"), &*scene.state("leaves")), (vec![0, 8], "Pending"));
+    assert_eq!(scene.logged("the API server is throttling us"), 2);
+}
