@@ -50,6 +50,6 @@ pub use instance::{Instance, Membership};
 pub use inventory::{Freshness, Inventory, Query};
 pub use policy::{Allow, Policy, PolicyError};
 #[cfg(feature = "sdk")]
-pub use sdk::{SdkInventory, attest};
+pub use sdk::{SdkInventory, attest, own_account};
 pub use static_inventory::StaticInventory;
 pub use verifier::AwsVerifier;

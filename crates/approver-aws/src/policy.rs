@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use approver_core::text::quote;
 use approver_core::{DnsName, Pattern};
 use serde::{Deserialize, Deserializer};
 
+use crate::ids::Session;
 use crate::{ClusterId, InstanceProfile, Region, Role, VpcId};
 
 /// The settings of an [`AwsVerifier`](crate::AwsVerifier).
@@ -66,10 +68,21 @@ impl Policy {
         }
         self.allow.iter().try_for_each(Allow::validate)
     }
+
+    /// What is valid, and is most likely a mistake.
+    pub fn warnings(&self) -> Vec<String> {
+        let wildcards = self.allow.iter().filter_map(|entry| entry.asg.as_ref()).filter(|asg| asg.contains(['*', '?']));
+        wildcards.map(|asg| format!("asg {} is an exact name; for a pattern, use asgPattern", quote(asg))).collect()
+    }
+
+    /// Whether `arn` is an instance's session of one of the [`node_roles`](Self::node_roles).
+    pub fn trusts(&self, arn: &str) -> bool {
+        Session::parse(arn).is_some_and(|session| self.node_roles.iter().any(|role| session.is_of(role)))
+    }
 }
 
 /// One way to be admitted. Every field that is set must hold.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Allow {

@@ -80,7 +80,7 @@ impl AwsVerifier {
         };
         let mut namesakes = None;
         loop {
-            match admission::select(claims, node, &with_id, namesakes.as_deref(), policy) {
+            match admission::select(request, claims, &with_id, namesakes.as_deref(), policy) {
                 Selection::NeedsNamesakes => namesakes = Some(find(names::query(node, policy)).await?),
                 Selection::None(objection) => return Ok(Facts::NoInstance(objection)),
                 Selection::One(instance) => {

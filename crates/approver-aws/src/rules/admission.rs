@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use approver_core::text::{list, quote};
-use approver_core::{Kind, NodeName, Objection};
+use approver_core::{Kind, NodeName, Objection, Request};
 
 use super::allow;
 use super::claims::Claims;
@@ -20,12 +20,13 @@ pub(crate) enum Selection {
 
 /// The instance to judge: that of the requester's id if it carries one, and otherwise that of the name.
 pub(crate) fn select(
+    request: &Request,
     claims: &Claims,
-    node: &NodeName,
     with_id: &[Arc<Instance>],
     namesakes: Option<&[Arc<Instance>]>,
     policy: &Policy,
 ) -> Selection {
+    let node = request.node();
     let own = claims.instance().map(|id| (id, select_by_id(with_id, id, policy)));
     // Nothing makes a tag's value unique, so the instance must also be the one of that name.
     let is_by_tag = |own: &Instance| allow::admits(own, policy) && Names::of(own, policy).is_from_tag(node.as_str());
@@ -37,17 +38,27 @@ pub(crate) fn select(
         }
         (None, Some(found)) => select_by_name(found, node, policy),
     };
-    selected.map_or_else(Selection::None, Selection::One)
+    match selected {
+        Ok(instance) => Selection::One(instance),
+        Err(Missing::NotListed(which)) => Selection::None(not_found(&which, request, claims, policy)),
+        Err(Missing::NotAlone(objection)) => Selection::None(objection),
+    }
+}
+
+enum Missing {
+    /// No live instance answers to this description.
+    NotListed(String),
+    NotAlone(Objection),
 }
 
 /// The instance that the requester says it is. Whoever else has the name is beside the point.
-fn select_by_id(found: &[Arc<Instance>], id: &InstanceId, policy: &Policy) -> Result<Arc<Instance>, Objection> {
+fn select_by_id(found: &[Arc<Instance>], id: &InstanceId, policy: &Policy) -> Result<Arc<Instance>, Missing> {
     let instance = found.iter().find(|instance| instance.id == *id && exists(instance, policy));
-    instance.cloned().ok_or_else(|| not_found(&format!("with the id {id}"), policy))
+    instance.cloned().ok_or_else(|| Missing::NotListed(format!("with the id {id}")))
 }
 
 /// The one instance that may take `name`. An IP-based name repeats over time and across VPCs.
-fn select_by_name(found: &[Arc<Instance>], name: &NodeName, policy: &Policy) -> Result<Arc<Instance>, Objection> {
+fn select_by_name(found: &[Arc<Instance>], name: &NodeName, policy: &Policy) -> Result<Arc<Instance>, Missing> {
     let has_name = |instance: &Instance| Names::of(instance, policy).standing(name.as_str()) != Standing::Foreign;
     let live: Vec<&Arc<Instance>> =
         found.iter().filter(|instance| exists(instance, policy) && has_name(instance)).collect();
@@ -55,22 +66,22 @@ fn select_by_name(found: &[Arc<Instance>], name: &NodeName, policy: &Policy) -> 
         live.iter().copied().filter(|instance| allow::admits(instance, policy)).collect();
     let ids = |instances: &[&Arc<Instance>]| list(instances.iter().map(|instance| &instance.id));
     match (&live[..], &admitted[..]) {
-        ([], _) => Err(match names::query(name, policy) {
-            Query::Tag { key, .. } => not_found(&format!("with {name} in its tag {}", quote(&key)), policy),
-            _ => not_found(&format!("named {name}"), policy),
-        }),
+        ([], _) => Err(Missing::NotListed(match names::query(name, policy) {
+            Query::Tag { key, .. } => format!("with {name} in its tag {}", quote(&key)),
+            _ => format!("named {name}"),
+        })),
         ([only], _) | (_, [only]) => Ok(Arc::clone(only)),
-        (_, []) => Err(Objection::hold(
+        (_, []) => Err(Missing::NotAlone(Objection::hold(
             reason::INSTANCE_NOT_ALLOWED,
             format!("no allow entry admits any of the instances named {name} ({})", ids(&live)),
-        )),
-        (_, _) => Err(Objection::hold(
+        ))),
+        (_, _) => Err(Missing::NotAlone(Objection::hold(
             reason::INSTANCE_AMBIGUOUS,
             format!(
                 "several allowed instances are named {name} ({}); set aws.vpcIds, or name nodes by instance id",
                 ids(&admitted)
             ),
-        )),
+        ))),
     }
 }
 
@@ -79,11 +90,19 @@ fn exists(instance: &Instance, policy: &Policy) -> bool {
     instance.is_live() && (policy.vpc_ids.is_empty() || policy.vpc_ids.iter().any(is_in))
 }
 
-fn not_found(which: &str, policy: &Policy) -> Objection {
+fn not_found(which: &str, request: &Request, claims: &Claims, policy: &Policy) -> Objection {
     let region = policy.region.as_ref().map(|region| format!(" in {region}")).unwrap_or_default();
     let vpcs = if policy.vpc_ids.is_empty() { String::new() } else { format!(" in {}", list(&policy.vpc_ids)) };
-    let message = format!("EC2 lists no live instance {which}{vpcs}{region}; a new one can take a moment to show");
-    Objection::hold(reason::INSTANCE_NOT_FOUND, message)
+    let cause = match (request.kind(), claims.carried.accounts.first()) {
+        (Kind::Renewal, _) => "a node that renews is not new, so its instance is terminated and someone has its key, \
+                               or it is in another account, region or VPC"
+            .to_owned(),
+        (_, Some(account)) => {
+            format!("a new one can take a moment to show, and one of account {account} shows only to that account")
+        }
+        (_, None) => "a new one can take a moment to show".to_owned(),
+    };
+    Objection::hold(reason::INSTANCE_NOT_FOUND, format!("EC2 lists no live instance {which}{vpcs}{region}; {cause}"))
 }
 
 pub(crate) fn check_active(instance: &Instance, kind: Kind) -> Option<Objection> {

@@ -11,7 +11,7 @@ use crate::ids::{Session, is_account};
 use crate::{Attestation, Caller, InstanceId, Policy};
 
 /// How far ahead of our clock another may be, as AWS itself allows.
-pub(super) const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
+pub(crate) const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 const BOOTSTRAPPERS: &str = "system:bootstrappers";
 pub(super) const INSTANCE_GROUP_PREFIX: &str = "system:bootstrappers:instance:";
@@ -119,7 +119,15 @@ fn read_attestation(offered: &str, request: &Request, policy: &Policy, now: Time
     };
     match Attestation::parse(offered, cluster, request.sha256()).map(|it| (now.duration_since(it.signed_at), it)) {
         Err(flaw) => attestation_fails(flaw),
-        Ok((age, _)) if age > MAX_AGE => attestation_fails("is over 15 minutes old"),
+        Ok((age, attestation)) if age > MAX_AGE => {
+            match request.created().map(|filed| filed.duration_since(attestation.signed_at)) {
+                Some(early) if early > CLOCK_SKEW => attestation_fails(format!(
+                    "is dated {} minutes before its request; check the node's clock",
+                    early.as_mins()
+                )),
+                _ => attestation_fails("is over 15 minutes old"),
+            }
+        }
         Ok((age, _)) if age < -CLOCK_SKEW => attestation_fails("is dated in the future; check the node's clock"),
         Ok((_, attestation)) => Evidence::Unconfirmed(attestation),
     }
@@ -197,7 +205,7 @@ impl Carried {
             .ok_or_else(|| not_proven(format!("{} is not a role session named after an instance", quote(arn))))?;
         self.instances.push(session.instance.clone());
         self.accounts.push(session.account.to_owned());
-        let trusted = policy.node_roles.iter().any(|role| session.is_of(role));
+        let trusted = policy.trusts(arn);
         if trusted || policy.node_roles.is_empty() {
             return Ok(trusted);
         }

@@ -9,6 +9,10 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::config::interceptors::AfterDeserializationInterceptorContextRef;
 use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_ec2::error::{BoxError, ProvideErrorMetadata, SdkError};
+use jiff::fmt::rfc2822;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::rules::claims::CLOCK_SKEW;
 
 pub(super) const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -79,12 +83,37 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
             (Some(code), _) if Self::is_throttling(code) => Self::Throttled,
             (_, Some(429)) => Self::Throttled,
             (Some("UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException"), _) => Self::Forbidden,
-            (Some(code), Some(400..500)) => Self::Lasting(said(code)),
+            (Some(code), Some(400..500)) => Self::Lasting(match advice(code, clock_ahead_of_ours(&error)) {
+                Some(advice) => format!("{advice} ({})", said(code)),
+                None => said(code),
+            }),
             (Some(code), _) => Self::Passing(said(code)),
             (None, Some(status)) => Self::not_understood(status),
             (None, None) => Self::Passing(causes(&error)),
         }
     }
+}
+
+fn clock_ahead_of_ours<E>(error: &SdkError<E>) -> Option<SignedDuration> {
+    let theirs = rfc2822::parse(error.raw_response()?.headers().get("date")?).ok()?;
+    Some(theirs.timestamp().duration_since(Timestamp::now()))
+}
+
+/// A wrong clock gets the same codes as wrong credentials, so it is told by the date of the answer.
+fn advice(code: &str, ahead: Option<SignedDuration>) -> Option<String> {
+    let fault = match code {
+        "ExpiredToken" | "ExpiredTokenException" | "RequestExpired" => "have expired; renew them",
+        "AuthFailure" | "InvalidClientTokenId" | "SignatureDoesNotMatch" => "are not valid in this region",
+        _ => return None,
+    };
+    Some(match ahead.filter(|ahead| ahead.abs() >= CLOCK_SKEW) {
+        Some(ahead) => format!(
+            "this machine's clock is {:.0} minutes {}; set it right",
+            ahead.abs().as_secs_f64() / 60.0,
+            if ahead.is_positive() { "slow" } else { "fast" }
+        ),
+        None => format!("the AWS credentials {fault}"),
+    })
 }
 
 /// An answer whose root element is never closed.

@@ -31,7 +31,7 @@ use self::cache::{Cache, Dated, MAX_AGE};
 use self::ec2::{Ec2, Instances};
 use self::metrics::Metrics;
 use self::sts::Sts;
-pub use self::sts::attest;
+pub use self::sts::{attest, own_account};
 use crate::rules::admission;
 use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Membership, Policy, Query};
 

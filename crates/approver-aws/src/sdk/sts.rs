@@ -1,4 +1,4 @@
-//! Both ends of an attestation: presigning it on the node, and showing it to STS.
+//! `GetCallerIdentity`: presigned on the node, shown to STS by the approver, and asked of ourselves.
 
 use std::sync::OnceLock;
 use std::time::SystemTime;
@@ -13,11 +13,13 @@ use aws_sigv4::sign::v4::SigningParams;
 use aws_types::service_config::ServiceConfigKey;
 use reqwest::redirect::Policy;
 use serde::Deserialize;
+use tokio::time::timeout;
 
-use super::failure::{Failure, Operation, check_whole};
+use super::failure::{ATTEMPT_DEADLINE, Failure, Operation, WholeAnswers, check_whole};
 use super::metrics::Metrics;
 use super::service::{Budget, Service};
 use crate::attestation::{self, MAX_AGE};
+use crate::ids::is_account;
 use crate::{Attestation, Caller, ClusterId};
 
 const GET_CALLER_IDENTITY: Operation = Operation { service: "sts", name: "GetCallerIdentity" };
@@ -54,6 +56,17 @@ pub fn attest(
     let query = presign().map_err(|error| Unavailable::new(format!("could not sign the attestation: {error}")))?;
     csr.metadata.annotations.get_or_insert_default().insert(Attestation::ANNOTATION.to_owned(), query);
     Ok(())
+}
+
+/// The account that `config`'s credentials belong to. This needs no permission.
+pub async fn own_account(config: &SdkConfig) -> Result<String, Unavailable> {
+    let ask = async {
+        let sts = aws_sdk_sts::config::Builder::from(config).interceptor(WholeAnswers).build();
+        let call = aws_sdk_sts::Client::from_conf(sts).get_caller_identity().send();
+        let identity = timeout(ATTEMPT_DEADLINE, call).await.map_err(|_| Failure::TimedOut)??;
+        identity.account.filter(|account| is_account(account)).ok_or(Failure::not_understood(200))
+    };
+    ask.await.map_err(|failure| failure.explain(GET_CALLER_IDENTITY))
 }
 
 /// An endpoint set in code, then `AWS_ENDPOINT_URL_STS` and its like, then the region's own.

@@ -23,6 +23,12 @@ pub struct NodeNamePattern {
     anchored: Regex,
 }
 
+impl PartialEq for NodeNamePattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.written == other.written
+    }
+}
+
 impl FromStr for NodeNamePattern {
     type Err = Invalid;
 
