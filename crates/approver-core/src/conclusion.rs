@@ -25,7 +25,7 @@ const SIGNATURE: &str = "kube-approver: ";
 /// An approval or a denial that was reached a moment ago.
 pub(crate) struct Conclusion<'a> {
     pub(crate) decision: &'a Decision,
-    type_: &'static str,
+    pub(crate) type_: &'static str,
     pub(crate) expires: Instant,
 }
 

@@ -9,7 +9,7 @@ use crate::text::printable;
 use crate::{Kind, NodeName, NodeState, San};
 
 /// Leaves room for a prefix within the 1 KiB that an Event's message may hold.
-const MESSAGE_LIMIT: usize = 900;
+pub(crate) const MESSAGE_LIMIT: usize = 900;
 
 /// What happens to a CSR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

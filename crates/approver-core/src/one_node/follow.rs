@@ -1,4 +1,4 @@
-//! Follows the client CSRs whose subject is exactly one node.
+//! Follows one signer's CSRs whose subject is exactly one node.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -9,7 +9,7 @@ use tracing::warn;
 
 use crate::NodeName;
 use crate::cluster::{ApiError, Event, SlimCsr, Watch};
-use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest};
+use crate::csr::{self, CertificateSigningRequest};
 
 #[derive(Clone)]
 pub(super) enum Seen {
@@ -19,8 +19,8 @@ pub(super) enum Seen {
 }
 
 /// Keeps `seen` up to date. A list that is half read is never shown.
-pub(super) async fn follow(client: Client, node: NodeName, seen: watch::Sender<Seen>) -> Infallible {
-    let mut watch = Watch::new(SlimCsr::of_signer(&client, CLIENT_SIGNER));
+pub(super) async fn follow(client: Client, signer: &str, node: NodeName, seen: watch::Sender<Seen>) -> Infallible {
+    let mut watch = Watch::new(SlimCsr::of_signer(&client, signer));
     let mut csrs: BTreeMap<String, CertificateSigningRequest> = BTreeMap::new();
     let show = |csrs: &BTreeMap<String, CertificateSigningRequest>| {
         seen.send_replace(Seen::Requests(csrs.values().cloned().collect()));

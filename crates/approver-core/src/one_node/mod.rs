@@ -1,10 +1,11 @@
-//! Sees one node through to its client certificate, for provisioning scripts.
+//! Sees one node through to a certificate, for provisioning scripts.
 
 mod follow;
 
 use std::fmt;
 use std::time::Duration;
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
@@ -15,10 +16,10 @@ use tracing::warn;
 use self::follow::{Seen, follow};
 use crate::cluster::{self, ApiError};
 use crate::conclusion::{self, Conclusion, NotWritten};
-use crate::csr::{self, CertificateSigningRequest, State};
+use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER, State};
 use crate::pace::Backoff;
-use crate::text::{list, quote};
-use crate::verdict::Lift;
+use crate::text::{list, printable, quote};
+use crate::verdict::{Lift, MESSAGE_LIMIT};
 use crate::{Approver, Decision, NodeName, Nodes, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
@@ -52,7 +53,8 @@ enum Standing {
 }
 
 /// Waits for a client CSR for exactly one node that passes every rule, approves it, and waits for the
-/// certificate. Requests that do not pass are left alone.
+/// certificate. Requests that do not pass are left alone. Its policy may be wider than the controller's,
+/// so an approval and its Event say that a command made it, and as whom.
 ///
 /// It needs `list` and `watch` on CSRs, `patch` on their approval, `approve` on the kubelet client
 /// signer and `get` on Nodes. With `create` on Events in `default`, an approval gets its Event.
@@ -60,6 +62,7 @@ pub struct OneNode {
     client: Client,
     approver: Approver,
     node: NodeName,
+    signer: &'static str,
     replace_denied: bool,
     /// The uid of the copy that we made, and the CSR that it stands for.
     replaced: Option<(Option<String>, CertificateSigningRequest)>,
@@ -74,7 +77,13 @@ impl fmt::Debug for OneNode {
 impl OneNode {
     /// Give it a client as for a [`Controller`](crate::Controller).
     pub fn new(client: Client, approver: Approver, node: NodeName) -> Self {
-        Self { client, approver, node, replace_denied: false, replaced: None }
+        Self { client, approver, node, signer: CLIENT_SIGNER, replace_denied: false, replaced: None }
+    }
+
+    /// Sees the node to its serving certificate instead. That needs `approve` on the serving signer.
+    #[must_use]
+    pub fn serving(self) -> Self {
+        Self { signer: SERVING_SIGNER, ..self }
     }
 
     /// If another approver denied a `node-csr-*` request that passes, creates it again, once. That
@@ -90,7 +99,7 @@ impl OneNode {
     pub async fn run(mut self, mut progress: impl FnMut(String)) -> Result<String, NotJoined> {
         let (sender, seen) = watch::channel(Seen::NotYet);
         tokio::select! {
-            never = follow(self.client.clone(), self.node.clone(), sender) => match never {},
+            never = follow(self.client.clone(), self.signer, self.node.clone(), sender) => match never {},
             finished = self.finish(seen, &mut progress) => finished,
         }
     }
@@ -100,7 +109,12 @@ impl OneNode {
         mut seen: watch::Receiver<Seen>,
         progress: &mut impl FnMut(String),
     ) -> Result<String, NotJoined> {
-        progress(format!("waiting for a client CSR for {}", self.node));
+        progress(match self.signer {
+            CLIENT_SIGNER => format!("waiting for a client CSR for {}", self.node),
+            _ => {
+                format!("waiting for a serving CSR for {}, which its kubelet files with serverTLSBootstrap", self.node)
+            }
+        });
         let mut round: u32 = 0;
         loop {
             let current = seen.borrow_and_update().clone();
@@ -130,7 +144,7 @@ impl OneNode {
         for csr in csrs {
             let name = quote(&csr.name_any());
             match self.advance(csr).await? {
-                Standing::Done => done = Some(format!("has its certificate, from {name}")),
+                Standing::Done => done = Some(format!("has its {}, from {name}", self.certificate())),
                 Standing::UnderWay(why) => under_way.push(format!("{name} {why}")),
                 Standing::Stuck(why) => stuck = Some(why),
                 Standing::Aside(why) => aside.push(format!("{name} {why}")),
@@ -144,7 +158,9 @@ impl OneNode {
             return Ok(done);
         }
         // Issued CSRs are deleted after an hour, and then the Node is the only sign of success.
-        if self.client.get(&self.node).await.is_ok_and(|node| node.is_some_and(|node| node.ready)) {
+        if self.signer == CLIENT_SIGNER
+            && self.client.get(&self.node).await.is_ok_and(|node| node.is_some_and(|node| node.ready))
+        {
             return Ok(Some("has joined already: its Node is Ready".to_owned()));
         }
         if let Some(why) = stuck {
@@ -154,6 +170,19 @@ impl OneNode {
             progress(format!("waiting for a CSR that passes: {}", list(aside)));
         }
         Ok(None)
+    }
+
+    fn certificate(&self) -> &'static str {
+        if self.signer == CLIENT_SIGNER { "certificate" } else { "serving certificate" }
+    }
+
+    async fn caller(&self) -> Result<String, ApiError> {
+        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
+        match cluster::call("ask who we are", reviews.create(&PostParams::default(), &Default::default())).await {
+            Ok(review) => Ok(quote(&review.status.and_then(|it| it.user_info?.username).unwrap_or_default())),
+            Err(error) if error.is_refusal() || error.is_not_found() => Ok("a user who may not ask their name".into()),
+            Err(error) => Err(error),
+        }
     }
 
     async fn advance(&mut self, csr: &CertificateSigningRequest) -> Result<Standing, ApiError> {
@@ -201,8 +230,9 @@ impl OneNode {
     }
 
     async fn approve(&self, csr: &CertificateSigningRequest, conclusion: Conclusion<'_>) -> Result<Standing, ApiError> {
-        let decision = conclusion.decision;
-        match conclusion.write(&self.client, csr).await {
+        let message = format!("approved by a command run as {}: {}", self.caller().await?, conclusion.decision.message);
+        let decision = &Decision { message: printable(&message, MESSAGE_LIMIT), ..conclusion.decision.clone() };
+        match (Conclusion { decision, ..conclusion }).write(&self.client, csr).await {
             Ok(()) => {}
             Err(NotWritten::Failed(error)) => return Err(error),
             Err(NotWritten::Expired) => return Ok(Standing::UnderWay("is being judged again".to_owned())),
