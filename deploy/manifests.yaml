@@ -1,26 +1,26 @@
 # The kubeadm profile of the chart, written by scripts/manifests. Set the image and config.yaml.
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: kube-approver, namespace: "kube-system"}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: kube-approver
-      app.kubernetes.io/instance: "kube-approver"
-      app.kubernetes.io/component: approver
----
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: kube-approver
   namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: kube-approver, namespace: "kube-system"}
+metadata:
+  name: kube-approver
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 data:
   config.yaml: |
     aws:
@@ -29,7 +29,13 @@ data:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: kube-approver}
+metadata:
+  name: kube-approver
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
@@ -47,14 +53,27 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: kube-approver}
+metadata:
+  name: kube-approver
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kube-approver}
 subjects:
   - {kind: ServiceAccount, name: kube-approver, namespace: "kube-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: kube-approver, namespace: "kube-system"}
+metadata:
+  name: kube-approver
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -66,7 +85,14 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: kube-approver-events, namespace: "default"}
+metadata:
+  name: kube-approver-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [events]
@@ -74,47 +100,64 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: kube-approver, namespace: "kube-system"}
+metadata:
+  name: kube-approver
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-approver}
 subjects:
   - {kind: ServiceAccount, name: kube-approver, namespace: "kube-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: kube-approver-events, namespace: "default"}
+metadata:
+  name: kube-approver-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-approver-events}
 subjects:
   - {kind: ServiceAccount, name: kube-approver, namespace: "kube-system"}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: DaemonSet
 metadata:
   name: kube-approver
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: kube-approver
-    app.kubernetes.io/instance: "kube-approver"
     app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
 spec:
-  replicas: 2
-  # A new pod needs the old one's ports on the node.
-  strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  # Every old pod goes at once, whatever becomes of the new ones: an upgrade that stalls must not leave the old policy
+  # deciding. Recreate would wait for ever on a pod whose node is dead.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
   selector:
     matchLabels:
-      app.kubernetes.io/name: kube-approver
+      app.kubernetes.io/name: "kube-approver"
       app.kubernetes.io/instance: "kube-approver"
       app.kubernetes.io/component: approver
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: kube-approver
-        app.kubernetes.io/instance: "kube-approver"
         app.kubernetes.io/component: approver
+        app.kubernetes.io/instance: kube-approver
+        app.kubernetes.io/name: kube-approver
+        app.kubernetes.io/version: 0.1.0
       annotations:
         checksum/config: 8a7442568bf79df8e14f3daa2a99f761d1d7b46b400b5a86bd913c0378218f59
     spec:
-      priorityClassName: system-cluster-critical
+      priorityClassName: "system-cluster-critical"
       hostNetwork: true
       dnsPolicy: Default
       nodeSelector: {"node-role.kubernetes.io/control-plane":""}
@@ -123,25 +166,15 @@ spec:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: kube-approver
-                    app.kubernetes.io/instance: "kube-approver"
-                    app.kubernetes.io/component: approver
       serviceAccountName: kube-approver
       enableServiceLinks: false
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       volumes:
         - name: config
           configMap: {name: kube-approver}
@@ -153,10 +186,11 @@ spec:
             - run
             - --leader-election
             - --leader-election-id=kube-approver
+            - --audit
             - --config=/etc/kube-approver/config.yaml
             - --log-format=json
-            - --metrics-bind-address=:8080
-            - --health-probe-bind-address=:8081
+            - --metrics-bind-address=:24780
+            - --health-probe-bind-address=:24781
           env:
             - name: KUBERNETES_SERVICE_HOST
               valueFrom:
@@ -165,8 +199,8 @@ spec:
             - name: KUBERNETES_SERVICE_PORT
               value: "6443"
           ports:
-            - {name: metrics, containerPort: 8080}
-            - {name: health, containerPort: 8081}
+            - {name: metrics, containerPort: 24780}
+            - {name: health, containerPort: 24781}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             initialDelaySeconds: 10
@@ -181,7 +215,9 @@ spec:
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/kube-approver, readOnly: true}

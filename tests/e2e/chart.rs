@@ -32,9 +32,10 @@ async fn get(cluster: &Cluster, object: &str) -> Value {
     serde_json::from_str(&cluster.kubectl_ok(&format!("get {object} -o json")).await).unwrap()
 }
 
-/// The command of the Deployment's pod, with its config file on disk and its ports on loopback.
-pub(crate) async fn pod_command(cluster: &Cluster, aws: &str, deployment: &str) -> Command {
-    let pod = get(cluster, &format!("deployment {deployment}")).await["spec"]["template"]["spec"].take();
+/// The command of a component's pod, with its config file on disk and its ports on loopback.
+pub(crate) async fn pod_command(cluster: &Cluster, aws: &str, component: &str) -> Command {
+    let workloads = get(cluster, &format!("daemonset,deployment -l app.kubernetes.io/component={component}")).await;
+    let pod = &workloads["items"][0]["spec"]["template"]["spec"];
     let (container, volume) = (&pod["containers"][0], pod["volumes"][0]["configMap"]["name"].as_str().unwrap());
     let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
     for (file, content) in get(cluster, &format!("configmap {volume}")).await["data"].as_object().unwrap() {
@@ -51,9 +52,9 @@ pub(crate) async fn pod_command(cluster: &Cluster, aws: &str, deployment: &str) 
     command
 }
 
-async fn deploy(cluster: &Cluster, aws: &Aws, values: &[&str]) -> Replica {
+pub(crate) async fn deploy(cluster: &Cluster, aws: &Aws, values: &[&str]) -> Replica {
     install(cluster, values).await;
-    Replica::spawn(&mut pod_command(cluster, &aws.url, "lab-kube-approver").await).ready().await
+    Replica::spawn(&mut pod_command(cluster, &aws.url, "approver").await).ready().await
 }
 
 async fn may_approve(cluster: &Cluster, signer: &str) -> bool {
@@ -89,6 +90,102 @@ async fn the_plain_manifests_are_the_charts_and_wrong_values_are_refused() {
     assert!(!on_eks.expect(0, "alert: KubeApproverNoLeader").stdout.contains("Bypassed"));
 }
 
+const EVERY_VALUE: &str = r#"
+config: {aws: {allow: [{asg: workers}]}}
+replicaCount: 3
+nameOverride: gate
+fullnameOverride: front
+image: {digest: "sha256:0000000000000000000000000000000000000000000000000000000000000000"}
+commonLabels: {team: platform}
+podLabels: {tier: gate, app.kubernetes.io/component: other}
+serviceAccount: {name: ours}
+priorityClassName: high
+affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{}]}}}
+topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}]
+dnsConfig: {searches: [corp.example]}
+securityContext: {runAsUser: 1000}
+containerSecurityContext: {privileged: false}
+extraVolumes: [{name: roots, emptyDir: {}}]
+extraVolumeMounts: [{name: roots, mountPath: /roots}]
+extraObjects:
+  - {apiVersion: v1, kind: Secret, metadata: {name: "{{ .Release.Name }}-object"}}
+  - "{apiVersion: v1, kind: Secret, metadata: {name: {{ .Release.Name }}-text}}"
+serviceMonitor: {enabled: true, namespace: watch, interval: 7s, endpointAdditionalProperties: {scheme: http}}
+prometheusRule: {enabled: true, alertLabels: {pager: nodes}}
+dashboard: {enabled: true}
+pki: {enable: [trust]}
+"#;
+
+#[tokio::test]
+async fn every_value_reaches_its_object() {
+    let cluster = Cluster::without_signer().await;
+    let values = format!("--values={}", cluster.scratch.write("values.yaml", EVERY_VALUE));
+    let objects = async |more: &[&str]| -> Vec<Value> {
+        let rendered = helm(&["template", "--kube-version=1.34.0", &values], more).await;
+        serde_saphyr::from_multiple(&rendered.expect(0, "").stdout).unwrap()
+    };
+    let all = objects(&[]).await;
+    let one = |kind: &str, name: &str| {
+        let found = all.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
+        found.unwrap_or_else(|| panic!("there is no {kind} {name}"))
+    };
+    for object in all.iter().filter(|it| it["kind"] != "Secret") {
+        let labels = &object["metadata"]["labels"];
+        assert_eq!([&labels["team"], &labels["app.kubernetes.io/name"]], ["platform", "gate"], "{object}");
+    }
+    for object in all.iter().filter(|it| it["apiVersion"] != "monitoring.coreos.com/v1") {
+        cluster.apply(&object.to_string()).await;
+    }
+    cluster.kubectl_ok("get secret/lab-object secret/lab-text serviceaccount/ours").await;
+
+    let (given, template): (Value, _) =
+        (serde_saphyr::from_str(EVERY_VALUE).unwrap(), &one("Deployment", "front")["spec"]["template"]);
+    let (labels, pod, container) =
+        (&template["metadata"]["labels"], &template["spec"], &template["spec"]["containers"][0]);
+    for key in ["priorityClassName", "affinity", "topologySpreadConstraints", "dnsConfig"] {
+        assert_eq!(pod[key], given[key]);
+    }
+    assert_eq!(
+        [&labels["tier"], &labels["team"], &labels["app.kubernetes.io/component"]],
+        ["gate", "platform", "approver"]
+    );
+    assert_eq!(
+        [&pod["volumes"][1], &container["volumeMounts"][1]],
+        [&given["extraVolumes"][0], &given["extraVolumeMounts"][0]]
+    );
+    assert_eq!(
+        (&pod["securityContext"]["runAsUser"], &container["securityContext"]["privileged"]),
+        (&1000.into(), &false.into())
+    );
+    assert!(container["image"].as_str().unwrap().ends_with(given["image"]["digest"].as_str().unwrap()));
+    assert_eq!([&pod["serviceAccountName"], &one("ClusterRoleBinding", "front")["subjects"][0]["name"]], ["ours"; 2]);
+
+    let monitor = one("ServiceMonitor", "front");
+    let endpoint = &monitor["spec"]["endpoints"][0];
+    assert_eq!(
+        [&monitor["metadata"]["namespace"], &endpoint["interval"], &endpoint["scheme"]],
+        ["watch", "7s", "http"]
+    );
+    let alert = &one("PrometheusRule", "front")["spec"]["groups"][0]["rules"][0]["labels"];
+    assert!(alert["pager"] == "nodes" && alert["severity"].is_string(), "{alert}");
+    let dashboard = one("ConfigMap", "front-dashboard")["data"].as_object().unwrap().values().next().unwrap();
+    assert!(dashboard.as_str().unwrap().parse::<Value>().unwrap()["panels"].is_array());
+
+    let bare = objects(&["serviceAccount.create=false", "rbac.create=false", "pki.enable=null"]).await;
+    assert!(!bare.iter().any(|it| it["kind"] == "ServiceAccount" || it["kind"].as_str().unwrap().contains("Role")));
+}
+
+/// Only then can no values, such as more replicas than nodes, keep an old pod running.
+#[tokio::test]
+async fn an_upgrade_stops_every_old_pod_without_waiting_for_a_new_one() {
+    for (value, kind) in
+        [("profile=kubeadm", "DaemonSet"), ("replicaCount=5", "Deployment"), ("profile=eks", "Deployment")]
+    {
+        let rendered = render(&[WORKERS, value]).await;
+        rendered.expect(0, &format!("kind: {kind}")).expect(0, "{maxSurge: 0, maxUnavailable: 100%}");
+    }
+}
+
 #[tokio::test]
 async fn a_kubeadm_roll_out_shadows_cuts_over_and_rolls_back() {
     let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(4));
@@ -97,7 +194,7 @@ async fn a_kubeadm_roll_out_shadows_cuts_over_and_rolls_back() {
     let _built_in = Process::spawn(&mut cluster.controller_manager("csrapproving"));
     let (node, thief) = (|n| Instance::worker(n).bootstrap(), || Csr::bootstrap(&Instance::worker(3).name));
 
-    let shadow = deploy(&cluster, &aws, &[WORKERS, "dryRun=true", "audit=true"]).await;
+    let shadow = deploy(&cluster, &aws, &[WORKERS, "dryRun=true"]).await;
     let names = cluster.file_all([node(0), thief()]).await;
     shadow.metric_reaches("approved_by_others_total", 2).await;
     shadow.says("approved by someone else, and sound").await;
@@ -105,14 +202,12 @@ async fn a_kubeadm_roll_out_shadows_cuts_over_and_rolls_back() {
     assert!(
         cluster.events(&names[1]).await.is_empty() && !may_approve(&cluster, "kubernetes.io/kubelet-serving").await
     );
-    doctor(&cluster, &aws, "").await.expect(1, binding);
     drop(shadow);
 
     let approver = deploy(&cluster, &aws, &[WORKERS]).await;
+    doctor(&cluster, &aws, "").await.expect(1, binding);
     cluster.kubectl_ok(&format!("delete clusterrolebinding {binding}")).await;
-    doctor(&cluster, &aws, "--service-account kube-system:lab-kube-approver --leader-election-id lab-kube-approver")
-        .await
-        .expect(0, "has every right");
+    doctor(&cluster, &aws, "").await.expect(0, "kube-system:lab-kube-approver has every right");
     let (fate, message) = cluster.fate(&cluster.file(node(1)).await).await;
     assert!(fate == ISSUED && message.starts_with("kube-approver: "), "{message}");
     assert_eq!(cluster.ask(thief()).await, "Pending RequesterNotProven");

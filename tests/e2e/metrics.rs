@@ -38,7 +38,7 @@ async fn every_metric_that_is_read_is_served_and_none_names_a_node() {
     }
     let served = approver.metrics().await;
     assert!(!served.contains("rogue") && !served.contains("ec2.internal"));
-    for file in ["deploy/helm/kube-approver/files/alerts.yaml", "deploy/monitoring/dashboard.json"] {
+    for file in ["deploy/helm/kube-approver/files/alerts.yaml", "deploy/helm/kube-approver/files/dashboard.json"] {
         let text = std::fs::read_to_string(repository(file)).unwrap();
         let unknown: Vec<&str> = names_in(&text).difference(&names_in(&served)).copied().collect();
         assert!(unknown.is_empty() && !names_in(&text).is_empty(), "{file} reads {unknown:?}");

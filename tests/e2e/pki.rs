@@ -20,7 +20,7 @@ pub(crate) async fn install_pki(cluster: &Cluster, values: &[&str]) {
 /// Starts the pod. The Lease of one that was killed is deleted, only to save the wait.
 pub(crate) async fn start_pki(cluster: &Cluster) -> Replica {
     cluster.kubectl_ok("delete lease lab-kube-approver-pki --ignore-not-found").await;
-    Replica::spawn(&mut pod_command(cluster, NO_AWS, "lab-kube-approver-pki").await).ready().await
+    Replica::spawn(&mut pod_command(cluster, NO_AWS, "pki").await).ready().await
 }
 
 /// Objects of one of our kinds.

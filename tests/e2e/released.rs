@@ -1,6 +1,7 @@
 //! The config, chart values and custom resources of a release still load, whole.
 
 use std::fs;
+use std::path::Path;
 
 use lab::aws::{Aws, Instance};
 use lab::{Cluster, Process, Replica, binary, repository, tool};
@@ -25,24 +26,27 @@ async fn its_config_and_samples_give_the_same_json() {
     }
 }
 
+/// An upgrade with `--reuse-values` brings that release's defaults alone, so every later key is missing.
 #[tokio::test]
-async fn its_chart_values_install_an_approver_that_works() {
-    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
-    let mut helm = tool("helm");
-    helm.args([
-        "install",
-        "lab",
-        "--namespace=kube-system",
-        "--kubeconfig",
-        &cluster.admin_kubeconfig,
-        "--set",
-        WORKERS,
-    ]);
-    helm.arg("--values").args([repository(DATA).join("values.yaml"), repository("deploy/helm/kube-approver")]);
-    Process::run(&mut helm).await.expect(0, "deployed");
-
-    let _approver = Replica::spawn(&mut pod_command(&cluster, &aws.url, "lab-kube-approver").await).ready().await;
-    assert_eq!(cluster.ask(Instance::worker(0).bootstrap()).await, ISSUED);
+async fn its_chart_values_give_an_approver_that_works() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(2));
+    let (old, new) = (repository("tests/released/chart"), repository("deploy/helm/kube-approver"));
+    let helm = async |chart: &Path, flags: &[&str]| {
+        let mut helm = tool("helm");
+        helm.args(["upgrade", "--install", "--kubeconfig", &cluster.admin_kubeconfig, "--set", WORKERS, "lab"]);
+        Process::run(helm.arg(chart).args(flags)).await.expect(0, "deployed");
+    };
+    helm(&old, &[]).await;
+    let defaults = format!("--values={}", old.join("values.yaml").display());
+    for (n, flag) in [(0, "--reuse-values"), (1, &defaults)] {
+        helm(&new, &[flag]).await;
+        let pod = "{.spec.replicas}{..priorityClassName}{..runAsUser}{..readOnlyRootFilesystem}{..containerPort}";
+        let kept = cluster.kubectl_ok(&format!("get deployment lab-kube-approver -o jsonpath={pod}")).await;
+        assert_eq!(kept, "2system-cluster-critical65532true8080 8081");
+        let approver = Replica::spawn(&mut pod_command(&cluster, &aws.url, "approver").await).ready().await;
+        assert_eq!(cluster.ask(Instance::worker(n).bootstrap()).await, ISSUED);
+        approver.terminate().await.expect(0, "");
+    }
 }
 
 /// With no token in the cluster, an enrollment calls nobody.

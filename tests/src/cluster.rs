@@ -89,7 +89,9 @@ impl Cluster {
         }
         let grant = "--clusterrole system:node-bootstrapper --group system:bootstrappers";
         cluster.kubectl_ok(&format!("create clusterrolebinding bootstrappers {grant}")).await;
-        cluster.apply(&std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap()).await;
+        // No pod runs here, and `doctor` would say so of the workload.
+        let manifests = std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap();
+        cluster.apply(&Vec::from_iter(manifests.split("---").filter(|it| !it.contains("DaemonSet"))).join("---")).await;
         cluster
     }
 

@@ -1,47 +1,71 @@
 {{- $name := include "approver.name" . }}
-{{- if .Values.serviceMonitor.enabled }}
+{{- $meta := dict "root" . "component" "metrics" "name" $name }}
+{{- $selector := include "approver.selector" (list . "metrics") }}
+{{- with .Values.serviceMonitor }}
+{{- if .enabled }}
 ---
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ $name }}-metrics
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "approver.selector" (list . "metrics") | nindent 4 }}
+{{ include "approver.metadata" (merge (dict "name" (print $name "-metrics")) $meta) }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
   selector:
-    app.kubernetes.io/name: kube-approver
-    app.kubernetes.io/instance: {{ .Release.Name | quote }}
+    {{- omit (fromYaml $selector) "app.kubernetes.io/component" | toYaml | nindent 4 }}
   ports:
-    - {name: metrics, port: {{ .Values.ports.metrics }}, targetPort: metrics}
+    - name: metrics
+      port: {{ (include "approver.ports" (list $ (eq $.Values.profile "kubeadm")) | fromYaml).metrics }}
+      targetPort: metrics
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, labels: {{ toJson .Values.serviceMonitor.labels }}}
+{{ include "approver.metadata" (merge (pick . "namespace" "labels" "annotations") $meta) }}
 spec:
+  namespaceSelector:
+    matchNames: [{{ $.Release.Namespace | quote }}]
   selector:
     matchLabels:
-      {{- include "approver.selector" (list . "metrics") | nindent 6 }}
+      {{- $selector | nindent 6 }}
   endpoints:
-    - port: metrics
+    {{- $endpoint := dict "port" "metrics" }}
+    {{- range $key, $value := pick . "interval" "scrapeTimeout" "honorLabels" }}
+    {{- if $value }}{{ $_ := set $endpoint $key $value }}{{ end }}
+    {{- end }}
+    - {{ toJson (merge $endpoint (.endpointAdditionalProperties | default dict)) }}
 {{- end }}
-{{- if .Values.prometheusRule.enabled }}
+{{- end }}
+
+{{- with .Values.prometheusRule }}
+{{- if .enabled }}
+{{- $labels := .alertLabels | default dict }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, labels: {{ toJson .Values.prometheusRule.labels }}}
+{{ include "approver.metadata" (merge (pick . "namespace" "labels") $meta) }}
 spec:
-  {{- $groups := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-  {{- if or .Values.dryRun (eq .Values.profile "eks") }}
-  {{- /* There, someone else is meant to approve. */}}
+  {{- $groups := ($.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+  {{- $othersApprove := or $.Values.dryRun (eq $.Values.profile "eks") }}
   {{- range $group := $groups }}
   {{- $kept := list }}
-  {{- range $group.rules }}{{ if ne .alert "KubeApproverBypassed" }}{{ $kept = append $kept . }}{{ end }}{{ end }}
-  {{- $_ := set $group "rules" $kept }}
+  {{- range $group.rules }}
+  {{- $_ := mergeOverwrite .labels $labels }}
+  {{- if not (and $othersApprove (eq .alert "KubeApproverBypassed")) }}{{ $kept = append $kept . }}{{ end }}
   {{- end }}
+  {{- $_ := set $group "rules" $kept }}
   {{- end }}
   groups:
     {{- toYaml $groups | nindent 4 }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "approver.metadata" (merge (dict "name" (print $name "-dashboard")) (pick . "namespace" "labels" "annotations") $meta) }}
+data:
+  kube-approver.json: |
+    {{- $.Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}
 {{- end }}

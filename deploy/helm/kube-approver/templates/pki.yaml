@@ -42,11 +42,11 @@
 {{- $name := include "pki.name" $ }}
 {{- $selector := include "approver.selector" (list $ "pki") }}
 {{- $config := $.Values.pki.config }}
-{{- $grant := dict "root" $ "account" $name -}}
+{{- $grant := dict "root" $ "component" "pki" "account" $name "name" $name -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
-{{- include "approver.grant" (merge (dict "name" $name "rules" "pki.leaseRules" "namespace" $.Release.Namespace) $grant) }}
+{{ include "approver.metadata" $grant }}
+{{- include "approver.grant" (merge (dict "rules" "pki.leaseRules") $grant) }}
 
 {{- range $part := uniq . }}
 {{- $section := required (printf "pki.config.%s is needed" $part) (get $config $part) }}
@@ -60,43 +60,41 @@ metadata: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- include "approver.grant" (merge (dict "name" (print $name "-" $part) "rules" (printf "pki.%sRules" $part) "namespace" $namespace) $grant) }}
 {{- end }}
 {{- if has "users" . }}
-{{- include "approver.grant" (merge (dict "name" (print $name "-users") "rules" "pki.signingRules") $grant) }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-users") "rules" "pki.signingRules" "clusterWide" true) $grant) }}
 {{- end }}
 
 {{- if without . "trust" }}
 {{- range rest (splitList "---\n" ($.Files.Get "files/crds.yaml")) }}
 ---
 {{- /* Removing a CRD would delete its objects, and with them their Secrets. */}}
-{{ merge (fromYaml .) (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
+{{ merge (fromYaml .) (dict "metadata" (dict "labels" (include "approver.labels" $grant | fromYaml) "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
 {{- end }}
 {{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{ include "approver.metadata" $grant }}
 data:
   config.yaml: |
     {{- toYaml $config | nindent 4 }}
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ $name }}
-  namespace: {{ $.Release.Namespace | quote }}
-  labels:
-    {{- $selector | nindent 4 }}
+{{ include "approver.metadata" $grant }}
 spec:
   replicas: {{ $.Values.pki.replicaCount }}
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
   selector:
     matchLabels:
       {{- $selector | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- $selector | nindent 8 }}
+        {{- include "approver.labels" (dict "root" $ "component" "pki" "labels" $.Values.podLabels) | nindent 8 }}
       annotations:
         checksum/config: {{ toYaml $config | sha256sum | quote }}
     spec:
       {{- $args := list "pki" (print "--enable=" (join "," .)) "--leader-election" (print "--leader-election-id=" $name) }}
-      {{- include "approver.pod" (dict "root" $ "name" $name "args" $args) | nindent 6 }}
+      {{- include "approver.pod" (dict "root" $ "name" $name "account" $name "args" $args) | nindent 6 }}
 {{- end }}

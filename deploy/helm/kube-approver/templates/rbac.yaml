@@ -25,18 +25,17 @@
 
 {{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.name" .) }}{{ end -}}
 
-{{- $name := include "approver.name" . -}}
+{{- $name := include "approver.name" . }}
+{{- $account := include "approver.account" . }}
+{{- $grant := dict "root" . "component" "approver" "account" $account }}
+{{- if dig "create" true .Values.serviceAccount }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ $name }}
-  namespace: {{ .Release.Namespace | quote }}
-  {{- with .Values.serviceAccount.annotations }}
-  annotations: {{ toJson . }}
-  {{- end }}
-{{- include "approver.grant" (dict "root" . "name" $name "account" $name "rules" "approver.clusterRules") }}
+{{ include "approver.metadata" (merge (dict "name" $account "annotations" .Values.serviceAccount.annotations) $grant) }}
+{{- end }}
+{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.clusterRules" "clusterWide" true) $grant) }}
 {{- if not .Values.dryRun }}
-{{- include "approver.grant" (dict "root" . "name" $name "account" $name "rules" "approver.ownLeaseRules" "namespace" .Release.Namespace) }}
+{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.ownLeaseRules") $grant) }}
 {{- /* Events about objects that have no namespace live in `default`. */}}
-{{- include "approver.grant" (dict "root" . "name" (print $name "-events") "account" $name "rules" "approver.eventRules" "namespace" "default") }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-events") "rules" "approver.eventRules" "namespace" "default") $grant) }}
 {{- end }}

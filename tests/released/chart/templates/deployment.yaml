@@ -34,7 +34,7 @@ kind: ConfigMap
 metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
 data:
   config.yaml: |
-    {{- include "approver.config" . | nindent 4 }}
+    {{- toYaml .Values.config | nindent 4 }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -58,7 +58,7 @@ spec:
       labels:
         {{- $selector | nindent 8 }}
       annotations:
-        {{- toYaml (merge (dict "checksum/config" (include "approver.config" . | sha256sum)) .Values.podAnnotations) | nindent 8 }}
+        {{- toYaml (merge (dict "checksum/config" (toYaml .Values.config | sha256sum)) .Values.podAnnotations) | nindent 8 }}
     spec:
       priorityClassName: system-cluster-critical
       {{- if $kubeadm }}
