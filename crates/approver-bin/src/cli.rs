@@ -1,10 +1,11 @@
 //! The command line.
 
-use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use prometheus_client::registry::Registry;
+use tracing::warn;
 
-use crate::commands;
 use crate::exit::Outcome;
+use crate::{commands, logging, variables};
 
 /// Approves a Kubernetes node's certificate requests only when AWS confirms who is asking.
 #[derive(Parser)]
@@ -16,8 +17,10 @@ pub(crate) enum Command {
     Check(commands::check::Args),
     /// Wait for one node's client CSR, verify it and approve it
     Approve(commands::approve::Args),
-    /// Check rights, groups, bypasses, and what would happen to each existing Node
+    /// Say whether nodes can join and renew now, and whether anything gets past the approver
     Doctor(commands::doctor::Args),
+    /// Check a config file or Helm values, with no cluster and no AWS
+    Validate(commands::validate::Args),
     /// On a node: get the kubelet's first certificate by proving the instance
     Join(commands::join::Args),
     /// Make a kubeconfig for a person
@@ -38,23 +41,33 @@ pub(crate) enum Command {
 const AFTER_HELP: &str = "\
 Examples:
   kube-approver run --region eu-west-1 --allowed-asgs workers
-  kube-approver check --config config.yaml     # why is this CSR pending?
-  kube-approver doctor --config config.yaml    # is this installation sound?
+  kube-approver check --pending    # why is this CSR pending?
+  kube-approver doctor             # can nodes join and renew now?
 
 Every flag also reads KUBE_APPROVER_<FLAG>. A flag beats its variable, which beats the config file.
 Exit codes: 0 yes; 1 refused, a problem found or a failure; 2 bad usage, config or input; 3 timed out.";
 
 impl Command {
     pub(crate) async fn execute(self) -> anyhow::Result<Outcome> {
+        let mut registry = Registry::default();
+        match &self {
+            Self::Run(args) => args.log.install(&mut registry),
+            Self::Pki(args) => args.log.install(&mut registry),
+            _ => logging::warnings_only(),
+        }
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        variables::unknown(&definition(), names).iter().for_each(|warning| warn!("{warning}"));
+
         match self {
-            Self::Run(args) => commands::run::execute(args).await,
+            Self::Run(args) => commands::run::execute(args, registry).await,
             Self::Check(args) => commands::check::execute(args).await,
             Self::Approve(args) => commands::approve::execute(args).await,
             Self::Doctor(args) => commands::doctor::execute(args).await,
+            Self::Validate(args) => commands::validate::execute(&args),
             Self::Join(args) => commands::join::execute(args).await,
             Self::User(args) => commands::user::execute(args).await,
             Self::Trust(args) => commands::trust::execute(args).await,
-            Self::Pki(args) => commands::pki::execute(args).await,
+            Self::Pki(args) => commands::pki::execute(args, registry).await,
             Self::Crds => commands::pki::print_crds(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -65,27 +78,12 @@ impl Command {
     }
 }
 
-pub(crate) fn definition() -> clap::Command {
-    with_variables(Command::command())
+fn definition() -> clap::Command {
+    variables::from_environment(Command::command())
 }
 
 pub(crate) fn parse() -> Command {
     Command::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
-}
-
-/// Done here for all flags, so that a new one cannot lack its variable.
-fn with_variables(command: clap::Command) -> clap::Command {
-    command.mut_args(with_variable).mut_subcommands(with_variables)
-}
-
-fn with_variable(arg: Arg) -> Arg {
-    let Some(flag) = arg.get_long() else { return arg };
-    let variable = format!("KUBE_APPROVER_{}", flag.to_uppercase().replace('-', "_"));
-    let arg = arg.env(variable).hide_env_values(true);
-    match arg.get_action() {
-        ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
-        _ => arg,
-    }
 }
 
 #[test]

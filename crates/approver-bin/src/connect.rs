@@ -1,5 +1,6 @@
 //! Clients for Kubernetes and AWS, from their standard chains.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use approver_core::text::causes;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use tokio::time::timeout;
 
@@ -23,13 +24,21 @@ pub(crate) struct ClusterArgs {
     /// A kubeconfig file [default: KUBECONFIG, ~/.kube/config, then the pod's service account]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
 }
 
 impl ClusterArgs {
     pub(crate) async fn config(&self) -> Result<Config> {
-        match &self.kubeconfig {
-            Some(path) => kubeconfig(path).await,
-            None => Config::infer().await.map_err(|error| {
+        match (&self.kubeconfig, self.context.clone()) {
+            (Some(path), context) => kubeconfig(path, context).await,
+            (None, Some(context)) => {
+                let options = KubeConfigOptions { context: Some(context), ..Default::default() };
+                Config::from_kubeconfig(&options).await.map_err(|error| unusable("the kubeconfig", &error))
+            }
+            (None, None) => Config::infer().await.map_err(|error| {
                 bad_input(format!("found no cluster: give --kubeconfig or set KUBECONFIG ({})", causes(&error)))
             }),
         }
@@ -38,23 +47,24 @@ impl ClusterArgs {
     pub(crate) async fn client(&self) -> Result<Client> {
         client(self.config().await?)
     }
-
-    /// A client that repeats no call by itself. A verdict that was throttled must be judged again
-    /// before it is sent again.
-    pub(crate) async fn deciding_client(&self) -> Result<Client> {
-        let mut config = self.config().await?;
-        config.default_retry = false;
-        client(config)
-    }
 }
 
-pub(crate) async fn kubeconfig(path: &Path) -> Result<Config> {
-    let load =
-        async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await };
-    // The parser's later lines quote the file, which holds credentials.
-    load.await.map_err(|error| {
-        bad_input(format!("{}: {}", path.display(), error.to_string().lines().next().unwrap_or_default()))
-    })
+pub(crate) async fn kubeconfig(path: &Path, context: Option<String>) -> Result<Config> {
+    let options = KubeConfigOptions { context, ..Default::default() };
+    let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
+    load.await.map_err(|error| unusable(path.display(), &error))
+}
+
+/// The parser's later lines quote the file, which holds credentials.
+fn unusable(name: impl Display, error: &KubeconfigError) -> anyhow::Error {
+    bad_input(format!("{name}: {}", error.to_string().lines().next().unwrap_or_default()))
+}
+
+/// A client that repeats no call by itself. A verdict that was throttled must be judged again before it
+/// is sent again.
+pub(crate) fn deciding_client(mut config: Config) -> Result<Client> {
+    config.default_retry = false;
+    client(config)
 }
 
 pub(crate) fn client(mut config: Config) -> Result<Client> {

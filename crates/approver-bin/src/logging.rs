@@ -56,16 +56,19 @@ impl LogArgs {
             Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
-        // Only our own crates: others log whole objects and URLs, which can hold proofs and tokens.
-        let ours = Targets::new().with_targets(["kube_approver", "approver_"].map(|name| (name, self.log_level)));
-        tracing_subscriber::registry().with(lines).with(ours).init();
+        tracing_subscriber::registry().with(lines).with(ours(self.log_level)).init();
     }
 }
 
-/// For a command that has no log: the libraries' warnings go between its lines of progress.
+/// For a command that has no log: warnings go between its lines of progress.
 pub(crate) fn warnings_only() {
     let lines = fmt::layer().with_writer(stderr).with_target(false).without_time().with_ansi(false);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("approver_", LevelFilter::WARN)).init();
+    tracing_subscriber::registry().with(lines).with(ours(LevelFilter::WARN)).init();
+}
+
+/// Only our own crates: others log whole objects and URLs, which can hold proofs and tokens.
+fn ours(level: LevelFilter) -> Targets {
+    Targets::new().with_targets(["kube_approver", "approver_"].map(|name| (name, level)))
 }
 
 #[derive(Debug)]
@@ -90,7 +93,7 @@ pub(crate) fn flush() {
 
 /// The last words of a command, in the log's format if it has a log.
 pub(crate) fn fatal(message: &str) {
-    if tracing::enabled!(tracing::Level::ERROR) {
+    if WRITER.lock().is_some() && tracing::enabled!(tracing::Level::ERROR) {
         tracing::error!("{message}");
     } else {
         eprintln!("error: {message}");

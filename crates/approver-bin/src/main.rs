@@ -8,6 +8,7 @@ mod cli;
 mod commands;
 mod config;
 mod connect;
+mod deployed;
 mod exit;
 mod input;
 mod kubelet;
@@ -15,6 +16,7 @@ mod logging;
 mod output;
 mod policy;
 mod service;
+mod variables;
 
 use std::process::ExitCode;
 

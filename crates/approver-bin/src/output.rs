@@ -24,6 +24,10 @@ enum Format {
 }
 
 impl OutputArgs {
+    pub(crate) fn is_table(&self) -> bool {
+        matches!(self.output, Format::Table)
+    }
+
     /// Prints `rows` as a JSON array, or as the table that `cells` makes of each.
     pub(crate) fn print<R: Serialize, const N: usize>(
         &self,

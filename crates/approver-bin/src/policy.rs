@@ -11,6 +11,7 @@ use approver_core::{Approver, DnsName, NoCloud, Pattern, Signers};
 use aws_config::SdkConfig;
 use clap::builder::BoolishValueParser;
 use prometheus_client::registry::Registry;
+use tracing::warn;
 
 use crate::config::{Cloud, Config};
 use crate::connect::{self, ClusterArgs};
@@ -19,9 +20,9 @@ use crate::exit::bad_input;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyArgs {
-    /// A YAML or JSON config file
+    /// A YAML or JSON config file [default for check, approve and doctor: the one that is deployed]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub(crate) config: Option<PathBuf>,
 
     #[command(flatten)]
     pub(crate) cluster: ClusterArgs,
@@ -98,9 +99,17 @@ pub(crate) struct PolicyArgs {
 }
 
 impl PolicyArgs {
+    /// Whether these say who may join. The other flags only adjust a policy.
+    pub(crate) fn is_given(&self) -> bool {
+        self.config.is_some() || !self.allowed_asgs.is_empty() || self.cloud == Some(Cloud::None)
+    }
+
     /// The config file with the flags laid over it. Nothing is contacted.
     pub(crate) fn resolve(&self) -> Result<Policy> {
-        let mut config: Config = crate::config::load(self.config.as_deref())?;
+        self.lay_over(crate::config::load(self.config.as_deref())?).map(Policy::with_warnings)
+    }
+
+    pub(crate) fn lay_over(&self, mut config: Config) -> Result<Policy> {
         override_list(&mut config.ignore_nodes, &self.ignore_nodes);
         config.max_expiration = self.max_expiration.or(config.max_expiration);
 
@@ -166,6 +175,12 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
+    /// Logs what is most likely a mistake.
+    pub(crate) fn with_warnings(self) -> Self {
+        self.config.aws.warnings().iter().for_each(|warning| warn!("{warning}"));
+        self
+    }
+
     /// Loads the AWS settings from their standard chain, and adopts their region.
     pub(crate) async fn sdk(&mut self) -> Result<SdkConfig> {
         if let Some(sdk) = &self.sdk {

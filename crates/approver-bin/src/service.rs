@@ -30,11 +30,11 @@ pub(crate) struct ServiceArgs {
 
     /// The Lease's namespace [default: the pod's own, or the kubeconfig's]
     #[arg(long, value_name = "NAMESPACE")]
-    leader_election_namespace: Option<String>,
+    pub(crate) leader_election_namespace: Option<String>,
 
     /// The Lease's name [default: kube-approver, or kube-approver-pki]
     #[arg(long, value_name = "NAME")]
-    leader_election_id: Option<String>,
+    pub(crate) leader_election_id: Option<String>,
 
     /// Where to serve /metrics; 0 for nowhere
     #[arg(long, default_value = ":8080", value_name = "ADDRESS")]

@@ -1,16 +1,16 @@
-//! `approve --node`: wait for one node's client CSR, put it through the rules, and approve it.
+//! `approve --node`: wait for one node's CSR, put it through the rules, and approve it.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use approver_core::text::parse_duration;
 use approver_core::{NodeName, NotJoined, OneNode};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::exit::{Outcome, bad_input, timed_out};
-use crate::logging;
 use crate::output::{self, Progress};
 use crate::policy::PolicyArgs;
+use crate::{connect, deployed};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -31,25 +31,39 @@ pub(crate) struct Args {
     #[arg(long)]
     replace_denied: bool,
 
+    /// Then do the same for its serving certificate
+    #[arg(long)]
+    serving: bool,
+
     #[command(flatten)]
     policy: PolicyArgs,
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let approver = args.policy.resolve()?.approver(&mut Default::default()).await?;
-    if !approver.judges_clients() {
+    let approver = deployed::policy_or(&args.policy).await?.approver(&mut Default::default()).await?;
+    if args.serving && !approver.judges_serving() {
+        return Err(bad_input("--serving is for serving certificates, which --signers client leaves out"));
+    }
+    if !args.serving && !approver.judges_clients() {
         return Err(bad_input(
-            "approve is for client certificates, which --cloud none and --signers serving leave out",
+            "approve is for client certificates, which --cloud none and --signers serving leave out; give --serving",
         ));
     }
-    let client = args.policy.cluster.deciding_client().await?;
-    let job = OneNode::new(client, approver, args.node.clone()).replace_denied(args.replace_denied);
-    let mut progress = Progress::default();
-    logging::warnings_only();
-    let finished = timeout(args.timeout, job.run(|status| progress.say(status))).await;
-    match finished.map_err(|_| timed_out(args.timeout, progress.last()))? {
-        Ok(done) => output::print(format!("{} {done}\n", args.node)).map(|()| Outcome::Yes),
-        Err(NotJoined::Replaceable(why)) => bail!("{why}; --replace-denied would create it again"),
-        Err(error) => Err(error.into()),
+    let client = connect::deciding_client(args.policy.cluster.config().await?)?;
+    let job = || OneNode::new(client.clone(), approver.clone(), args.node.clone());
+    let jobs = [
+        approver.judges_clients().then(|| job().replace_denied(args.replace_denied)),
+        args.serving.then(|| job().serving()),
+    ];
+
+    let (mut progress, deadline) = (Progress::default(), Instant::now() + args.timeout);
+    for job in jobs.into_iter().flatten() {
+        let finished = timeout_at(deadline, job.run(|status| progress.say(status))).await;
+        match finished.map_err(|_| timed_out(args.timeout, progress.last()))? {
+            Ok(done) => output::print(format!("{} {done}\n", args.node))?,
+            Err(NotJoined::Replaceable(why)) => bail!("{why}; --replace-denied would create it again"),
+            Err(error) => return Err(error.into()),
+        }
     }
+    Ok(Outcome::Yes)
 }

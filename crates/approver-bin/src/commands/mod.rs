@@ -8,3 +8,4 @@ pub(crate) mod pki;
 pub(crate) mod run;
 pub(crate) mod trust;
 pub(crate) mod user;
+pub(crate) mod validate;

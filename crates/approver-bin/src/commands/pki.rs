@@ -38,11 +38,12 @@ pub(crate) struct Args {
     service: ServiceArgs,
 
     #[command(flatten)]
-    log: LogArgs,
+    pub(crate) log: LogArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Part {
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Part {
     Users,
     Enrollment,
     Trust,
@@ -50,10 +51,30 @@ enum Part {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Config {
+pub(super) struct Config {
     users: Option<UserLimits>,
     enrollment: EnrollmentConfig,
     trust: Publication,
+}
+
+impl Config {
+    /// Fails unless it has what each of `parts` needs.
+    pub(super) fn validate(&self, parts: &[Part]) -> Result<()> {
+        let flaw = parts.iter().find_map(|part| match (part, &self.users) {
+            (Part::Users, None) => {
+                Some("--enable users needs users.namespace, server, allowedUsers and maxTtl in --config")
+            }
+            (Part::Users, Some(limits)) if limits.allowed_users.is_empty() => Some("users.allowedUsers allows nobody"),
+            (Part::Users, Some(limits)) if limits.max_ttl < MIN_TTL => {
+                Some("users.maxTtl is under 10m, the least that Kubernetes grants")
+            }
+            (Part::Trust, _) if self.trust.is_empty() => {
+                Some("trust needs trust.clientCa or trust.frontProxyCa in --config")
+            }
+            _ => None,
+        });
+        flaw.map_or(Ok(()), |flaw| Err(bad_input(flaw)))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -62,17 +83,15 @@ struct EnrollmentConfig {
     namespace: Option<String>,
 }
 
-pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut registry = Registry::default();
-    args.log.install(&mut registry);
+pub(crate) async fn execute(args: Args, mut registry: Registry) -> Result<Outcome> {
     let config: Config = config::load(args.config.as_deref())?;
+    config.validate(&args.enable)?;
     let cluster = args.cluster.config().await?;
     let client = connect::client(cluster.clone())?;
     let (election, leadership) = args.service.election(&client, "kube-approver-pki");
 
     let mut pki = Pki::new(client).leadership(leadership);
-    if args.enable.contains(&Part::Users) {
-        let limits = check_limits(config.users)?;
+    if let Some(limits) = config.users.filter(|_| args.enable.contains(&Part::Users)) {
         let endpoint = Endpoint::new(&cluster, Some(&limits.server)).map_err(bad_input)?;
         pki = pki.users(limits, endpoint);
     }
@@ -80,9 +99,6 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         pki = pki.enrollment(&config.enrollment.namespace.unwrap_or(cluster.default_namespace), &mut registry);
     }
     if args.enable.contains(&Part::Trust) {
-        if config.trust.is_empty() {
-            return Err(bad_input("trust needs trust.clientCa or trust.frontProxyCa in --config"));
-        }
         pki = pki.trust(config.trust);
     }
 
@@ -94,17 +110,6 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     };
     args.service.host(registry, move || readiness.is_ready(), election, work).await?;
     Ok(Outcome::Yes)
-}
-
-fn check_limits(limits: Option<UserLimits>) -> Result<UserLimits> {
-    match limits {
-        None => Err(bad_input("--enable users needs users.namespace, server, allowedUsers and maxTtl in --config")),
-        Some(limits) if limits.allowed_users.is_empty() => Err(bad_input("users.allowedUsers allows nobody")),
-        Some(limits) if limits.max_ttl < MIN_TTL => {
-            Err(bad_input("users.maxTtl is under 10m, the least that Kubernetes grants"))
-        }
-        Some(limits) => Ok(limits),
-    }
 }
 
 pub(crate) fn print_crds() -> Result<Outcome> {

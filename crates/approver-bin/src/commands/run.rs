@@ -1,7 +1,9 @@
 //! `run`: the controller.
 
 use anyhow::Result;
+use approver_aws::Region;
 use approver_core::Controller;
+use futures::future::OptionFuture;
 use prometheus_client::registry::Registry;
 use tracing::{info, warn};
 
@@ -12,6 +14,8 @@ use crate::logging::LogArgs;
 use crate::policy::PolicyArgs;
 use crate::service::{self, ServiceArgs};
 
+pub(crate) const DEFAULT_LEASE: &str = "kube-approver";
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -20,7 +24,7 @@ Examples:
 pub(crate) struct Args {
     /// Log and count verdicts, and write nothing to the cluster
     #[arg(long)]
-    dry_run: bool,
+    pub(crate) dry_run: bool,
 
     /// Hold whatever would be denied
     #[arg(long)]
@@ -31,30 +35,31 @@ pub(crate) struct Args {
     audit: bool,
 
     #[command(flatten)]
-    policy: PolicyArgs,
+    pub(crate) policy: PolicyArgs,
 
     #[command(flatten)]
-    service: ServiceArgs,
+    pub(crate) service: ServiceArgs,
 
     #[command(flatten)]
-    log: LogArgs,
+    pub(crate) log: LogArgs,
 }
 
-pub(crate) async fn execute(mut args: Args) -> Result<Outcome> {
-    let mut registry = Registry::default();
-    args.log.install(&mut registry);
+pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Outcome> {
     let mut policy = args.policy.resolve()?;
     let approver = policy.approver(&mut registry).await?;
-    if policy.config.cloud == Cloud::Aws {
-        // A replica that could approve nothing must not turn ready and replace one that can.
-        connect::aws_credentials(&policy.sdk().await?).await?;
+    let sdk = if policy.config.cloud == Cloud::Aws { Some(policy.sdk().await?) } else { None };
+    if let Some(sdk) = &sdk {
+        // A replica that could approve nothing must not turn ready.
+        connect::aws_credentials(sdk).await?;
     }
-    let client = args.policy.cluster.deciding_client().await?;
+    let cluster = args.policy.cluster.config().await?;
+    let server = cluster.cluster_url.to_string();
+    let client = connect::deciding_client(cluster)?;
 
     if args.dry_run && std::mem::take(&mut args.service.leader_election) {
         warn!("--dry-run writes nothing, so it takes no Lease and never keeps a real approver from leading");
     }
-    let (election, leadership) = args.service.election(&client, "kube-approver");
+    let (election, leadership) = args.service.election(&client, DEFAULT_LEASE);
     let controller = Controller::new(client, approver.no_deny(args.no_deny))
         .dry_run(args.dry_run)
         .audit(args.audit)
@@ -62,13 +67,20 @@ pub(crate) async fn execute(mut args: Args) -> Result<Outcome> {
         .metrics(&mut registry);
 
     let (readiness, termination) = (controller.readiness(), service::termination()?);
-    info!(
-        version = env!("CARGO_PKG_VERSION"),
-        dry_run = args.dry_run,
-        no_deny = args.no_deny,
-        audit = args.audit,
-        "starting"
-    );
+    // No verdict waits for this: a private network may have no way to STS.
+    tokio::spawn(async move {
+        let account = OptionFuture::from(sdk.as_ref().map(approver_aws::own_account)).await;
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            cluster = server,
+            account = account.map(|account| account.unwrap_or_else(|cause| format!("unknown: {cause}"))),
+            region = policy.config.aws.region.as_ref().map(Region::as_str),
+            dry_run = args.dry_run,
+            no_deny = args.no_deny,
+            audit = args.audit,
+            "starting"
+        );
+    });
     let work = async { Ok(controller.run(termination).await?) };
     args.service.host(registry, move || readiness.is_ready(), election, work).await?;
     Ok(Outcome::Yes)

@@ -17,6 +17,7 @@ use kube::Client;
 
 use self::row::{HEADINGS, Row};
 use crate::config::Cloud;
+use crate::deployed;
 use crate::exit::{Outcome, bad_input};
 use crate::input::{Objects, Source};
 use crate::output::OutputArgs;
@@ -28,7 +29,7 @@ pub(super) const CONCURRENCY: usize = 256;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  kube-approver check --allowed-asgs workers --pending
+  kube-approver check --pending
   kube-approver check --config config.yaml csr-x7k2p
   kubectl get csr,nodes -o yaml | kube-approver check --config config.yaml -
   kube-approver check --allowed-asgs workers --inventory instances.json --inventory groups.json csr.yaml
@@ -71,7 +72,7 @@ impl Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut policy = args.policy.resolve()?;
+    let mut policy = deployed::policy_or(&args.policy).await?;
     let names: Option<Vec<&str>> = args.inputs.iter().map(|input| as_csr_name(input)).collect();
     let from_files = if names.is_some() { None } else { Some(read_files(&args.inputs)?) };
     let approver = if args.inventory.is_empty() {

@@ -1,13 +1,12 @@
-//! The region, the credentials, the IAM permissions and the allowed groups.
+//! The region, the account, the credentials, the IAM permissions and the allowed groups.
 
 use approver_aws::{Allow, SdkInventory};
+use approver_core::Unavailable;
 use approver_core::text::{causes, list, quote};
 
-use super::Finding;
+use super::finding::Finding;
 use crate::connect;
 use crate::policy::Policy;
-
-const GRANT: &str = "attach deploy/iam-policy.json to the approver's role, and check that it can reach AWS";
 
 /// Adds its findings, and returns whether instances can be looked up.
 pub(super) async fn check(policy: &mut Policy, findings: &mut Vec<Finding>) -> bool {
@@ -30,8 +29,13 @@ pub(super) async fn check(policy: &mut Policy, findings: &mut Vec<Finding>) -> b
     }
 
     let (inventory, allow) = (SdkInventory::new(&sdk, &policy.config.aws), &policy.config.aws.allow);
-    let (failures, groups) = tokio::join!(inventory.probe(), inventory.groups());
-    findings.extend(failures.iter().map(|failure| Finding::problem("iam", failure, GRANT)));
+    let (account, failures, groups) =
+        tokio::join!(approver_aws::own_account(&sdk), inventory.probe(), inventory.groups());
+    findings.push(match account {
+        Ok(account) => Finding::ok("account", account),
+        Err(failure) => Finding::warning("account", failure, "see that these credentials are of the nodes' account"),
+    });
+    findings.extend(failures.iter().map(failed));
     match groups {
         Ok(groups) => {
             if failures.is_empty() {
@@ -47,15 +51,30 @@ pub(super) async fn check(policy: &mut Policy, findings: &mut Vec<Finding>) -> b
                     [] => Finding::problem(
                         "group",
                         format!("{} matches no Auto Scaling group in {region}", describe(entry)),
-                        "correct the entry or the region, or remove the entry",
+                        match &entry.asg {
+                            Some(name) if name.contains(['*', '?']) => {
+                                "asg is an exact name; for a pattern, use asgPattern"
+                            }
+                            _ => "correct the entry, the account or the region, or remove the entry",
+                        },
                     ),
                     _ => Finding::ok("group", format!("{} matches {}", describe(entry), list(matching))),
                 });
             }
         }
-        Err(failure) => findings.push(Finding::problem("iam", failure, GRANT)),
+        Err(failure) => findings.push(failed(&failure)),
     }
     failures.is_empty()
+}
+
+/// Any other failure names its own cause.
+fn failed(failure: &Unavailable) -> Finding {
+    let fix = if failure.to_string().contains("lacks the permission") {
+        "attach deploy/iam-policy.json to the approver's role"
+    } else {
+        "mend that, and run doctor again"
+    };
+    Finding::problem("iam", failure, fix)
 }
 
 fn describe(entry: &Allow) -> String {

@@ -9,12 +9,15 @@ use approver_core::ApiError;
 use approver_core::cluster::{Identity, Objects, Unreadable};
 use approver_core::text::{list, quote};
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, RoleRef, Subject};
 use kube::{Api, Client};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::Finding;
+use super::control_plane;
+use super::finding::Finding;
+use crate::config::Config;
 
 const SUBRESOURCES: [&str; 2] = ["nodeclient", "selfnodeclient"];
 const SWITCHED_OFF: [&str; 2] = ["-csrapproving", "-certificatesigningrequest-approving-controller"];
@@ -33,19 +36,63 @@ struct Binding {
     subjects: Option<Vec<Subject>>,
 }
 
-#[derive(Deserialize)]
-struct Manager {
-    spec: PodSpec,
+/// What the built-in approver does in this cluster.
+#[derive(Default)]
+pub(super) struct BuiltIn {
+    bootstraps: bool,
+    pub(super) renews: bool,
+    findings: Vec<Finding>,
 }
 
-pub(super) async fn check(client: &Client) -> Result<Vec<Finding>, ApiError> {
-    if is_switched_off(client).await {
-        return Ok(vec![Finding::ok(
-            "bypass",
-            "every kube-controller-manager pod has the built-in approver switched off",
-        )]);
+impl BuiltIn {
+    pub(super) async fn find(client: &Client) -> Result<Self, ApiError> {
+        if control_plane::all_have(client, "kube-controller-manager", "--controllers", &SWITCHED_OFF).await
+            != Some(true)
+        {
+            return from_bindings(client).await;
+        }
+        let message = "every kube-controller-manager pod has the built-in approver switched off";
+        Ok(Self { findings: vec![Finding::ok("bypass", message)], ..Default::default() })
     }
-    let mut findings = Vec::new();
+
+    /// It must be off where we decide client requests, and on where nothing else does.
+    pub(super) async fn check(
+        &self,
+        client: &Client,
+        config: &Config,
+        is_shadow: bool,
+    ) -> Result<Vec<Finding>, ApiError> {
+        let unserved = match (self.bootstraps, self.renews) {
+            (true, true) => None,
+            (true, false) => Some("renew"),
+            (false, true) => Some("join"),
+            (false, false) => Some("join or renew"),
+        };
+        let off = |why: &str, fix: &str| {
+            let message = |what: &str| format!("{why}, and the built-in approver is off, so no node can {what}");
+            unserved.map(|what| Finding::problem("bypass", message(what), format!("{fix}, or restore its bindings")))
+        };
+        let bindings = self.findings.iter().cloned();
+        Ok(match (config.judges_clients(), is_shadow) {
+            (true, false) => bindings.collect(),
+            (true, true) => (bindings
+                .map(|it| it.excused("none while kube-approver shadows; delete it when you cut over")))
+            .chain(off("only a dry run is installed", "set dryRun to false"))
+            .collect(),
+            (false, _) if !is_kubeadms(client).await? => Vec::new(),
+            (false, _) => off("this policy ignores client requests", "set signers to both").into_iter().collect(),
+        })
+    }
+}
+
+/// Other distributions' nodes may need no client certificate, or get it elsewhere.
+async fn is_kubeadms(client: &Client) -> Result<bool, ApiError> {
+    let maps = Objects::<IgnoredAny>::of(Api::<ConfigMap>::namespaced(client.clone(), "kube-system"));
+    Ok(maps.get("kubeadm-config").await?.is_some())
+}
+
+async fn from_bindings(client: &Client) -> Result<BuiltIn, ApiError> {
+    let (mut findings, mut approved) = (Vec::new(), Vec::new());
     let unchecked =
         |what: &str, why: Unreadable| Finding::problem("bypass", format!("the {what} {why}"), "check it by hand");
     let mut granting = HashMap::new();
@@ -82,6 +129,7 @@ pub(super) async fn check(client: &Client) -> Result<Vec<Finding>, ApiError> {
         let holders = list(subjects.iter().map(|subject| quote(&subject.name)));
         let grant = format!("ClusterRoleBinding {name} grants {} to {holders}", list(granted(true)));
         findings.push(if granted(false).next().is_some() || subjects.iter().any(may_be_a_node) {
+            approved.extend(granted(true));
             Finding::problem(
                 "bypass",
                 format!("{grant}, so the built-in approver approves them unchecked"),
@@ -98,7 +146,8 @@ pub(super) async fn check(client: &Client) -> Result<Vec<Finding>, ApiError> {
         findings
             .push(Finding::ok("bypass", "no binding lets the built-in approver approve a node or a bootstrap token"));
     }
-    Ok(findings)
+    let [bootstraps, renews] = SUBRESOURCES.map(|it| approved.contains(&it));
+    Ok(BuiltIn { bootstraps, renews, findings })
 }
 
 fn grants(rule: &PolicyRule, subresource: &str, by_wildcard: bool) -> bool {
@@ -124,19 +173,4 @@ fn may_be_a_node(subject: &Subject) -> bool {
         "aws:",
     ];
     prefixes.iter().any(|prefix| subject.name.starts_with(prefix))
-}
-
-/// Only a control plane that runs as pods, as kubeadm's does, shows its flags.
-async fn is_switched_off(client: &Client) -> bool {
-    let pods = Objects::of(Api::<Pod>::namespaced(client.clone(), "kube-system"));
-    let has_it_off = |pod: Manager| {
-        let containers = pod.spec.containers.iter();
-        let words = containers.flat_map(|container| container.command.iter().chain(&container.args).flatten());
-        words
-            .filter_map(|word| word.strip_prefix("--controllers="))
-            .flat_map(|names| names.split(','))
-            .any(|name| SWITCHED_OFF.contains(&name))
-    };
-    let each = pods.labels("component=kube-controller-manager").list().map_ok(|pod| pod.is_ok_and(has_it_off));
-    each.try_collect::<Vec<bool>>().await.is_ok_and(|off| !off.is_empty() && !off.contains(&false))
 }

@@ -1,36 +1,46 @@
-//! `doctor`: is this installation sound?
+//! `doctor`: can nodes join and renew now, and does anything get past the approver?
 
 mod aws;
 mod bypass;
+mod control_plane;
+mod finding;
+mod installation;
 mod nodes;
+mod requests;
 mod rights;
-
-use std::fmt::Display;
+mod tokens;
 
 use anyhow::Result;
 use approver_core::ApiError;
-use serde::Serialize;
+use approver_core::text::causes;
+use kube::Client;
 
+use self::bypass::BuiltIn;
+use self::finding::Finding;
+use self::nodes::Forecast;
+use self::rights::Subject;
 use crate::config::Cloud;
+use crate::deployed::{self, Installation};
 use crate::exit::Outcome;
-use crate::kubelet;
 use crate::output::OutputArgs;
-use crate::policy::PolicyArgs;
+use crate::policy::{Policy, PolicyArgs};
+use crate::{connect, kubelet};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example:
-  kube-approver doctor --config config.yaml --service-account kube-system:kube-approver
+Examples:
+  kube-approver doctor                         # the approver that is deployed
+  kube-approver doctor --config config.yaml    # what this config would do
 
 Run it as a cluster admin, with the approver's AWS identity. It writes nothing, and exits 1 on any problem.")]
 pub(crate) struct Args {
-    /// Check this service account's rights instead of your own
+    /// The service account whose rights to check [default: the deployed approver's, or else your own rights]
     #[arg(long, value_name = "NAMESPACE:NAME")]
     service_account: Option<rights::Account>,
 
-    /// The name of the approver's Lease
-    #[arg(long, default_value = "kube-approver", value_name = "NAME")]
-    leader_election_id: String,
+    /// The name of the approver's Lease [default: the deployed approver's, or else kube-approver]
+    #[arg(long, value_name = "NAME")]
+    leader_election_id: Option<String>,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -39,91 +49,89 @@ pub(crate) struct Args {
     policy: PolicyArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
-enum Status {
-    Ok,
-    Warning,
-    Problem,
+pub(crate) async fn execute(args: Args) -> Result<Outcome> {
+    let policy = deployed::policy_or(&args.policy).await?;
+    let cluster = args.policy.cluster.config().await?;
+    let mut findings = vec![Finding::ok("cluster", &cluster.cluster_url)];
+    let doctor = Doctor { client: connect::client(cluster)?, policy, findings: &mut findings };
+    doctor.examine(&args).await?;
+
+    finding::print(&findings, &args.output)?;
+    Ok(if findings.iter().any(Finding::is_problem) { Outcome::No } else { Outcome::Yes })
 }
 
-impl From<Status> for &'static str {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::Ok => "ok",
-            Status::Warning => "warning",
-            Status::Problem => "problem",
+struct Doctor<'a> {
+    client: Client,
+    policy: Policy,
+    findings: &'a mut Vec<Finding>,
+}
+
+impl Doctor<'_> {
+    async fn examine(mut self, args: &Args) -> Result<()> {
+        let client = &self.client.clone();
+        let installations = self.installations().await;
+        let chosen = Installation::choose(&installations).ok().flatten();
+        let is_shadow = !installations.is_empty() && installations.iter().all(|it| it.run.dry_run);
+        if let Some(chosen) = chosen.filter(|_| args.policy.is_given()) {
+            self.findings.push(installation::compare(client, chosen, &self.policy.config).await);
+        }
+        let subject = Subject::new(args.service_account.clone(), args.leader_election_id.as_deref(), chosen);
+        self.add("rbac", rights::check(client, &subject, &self.policy.config).await);
+
+        let built_in = self.value("bypass", BuiltIn::find(client).await);
+        if let Some(built_in) = &built_in {
+            self.add("bypass", built_in.check(client, &self.policy.config, is_shadow).await);
+        }
+        self.findings.extend(control_plane::check_node_restriction(client).await);
+        if self.policy.config.judges_clients() {
+            self.add("token", tokens::check(client, &self.policy.config.aws).await);
+        }
+
+        let on_aws = self.policy.config.cloud == Cloud::Aws;
+        if on_aws && !aws::check(&mut self.policy, self.findings).await {
+            let message = "no Node or request was checked, as AWS cannot be read";
+            self.findings.push(Finding::warning("node", message, "mend the above and run doctor again"));
+            return Ok(());
+        }
+        let approver = &self.policy.approver(&mut Default::default()).await?;
+        let Some(nodes) = self.value("node", nodes::read(client).await) else { return Ok(()) };
+        let states = nodes.iter().map(nodes::Node::entry).collect();
+        self.add("request", requests::check(client, approver, &states, &self.policy.config.aws, is_shadow).await);
+        let forecast = Forecast {
+            approver,
+            key: &kubelet::new_key()?,
+            region: self.policy.config.aws.region.as_ref(),
+            built_in_renews: built_in.is_some_and(|built_in| built_in.renews),
+        };
+        self.findings.extend(forecast.of_all(&nodes).await);
+        Ok(())
+    }
+
+    async fn installations(&mut self) -> Vec<Installation> {
+        match Installation::all(&self.client).await {
+            Ok(all) => {
+                self.add("approver", installation::check(&self.client, &all).await);
+                all
+            }
+            Err(error) => {
+                let fix = error.downcast_ref().map_or("use the version of kube-approver that is deployed", fix_for);
+                self.findings.push(Finding::problem("approver", causes(error.as_ref()), fix));
+                Vec::new()
+            }
         }
     }
-}
 
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    status: Status,
-    message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fix: Option<String>,
-}
-
-impl Finding {
-    fn ok(check: &'static str, message: impl Display) -> Self {
-        Self { check, status: Status::Ok, message: message.to_string(), fix: None }
+    fn add(&mut self, check: &'static str, findings: Result<Vec<Finding>, ApiError>) {
+        let findings = self.value(check, findings);
+        self.findings.extend(findings.into_iter().flatten());
     }
 
-    fn warning(check: &'static str, message: impl Display, fix: impl Display) -> Self {
-        Self { check, status: Status::Warning, message: message.to_string(), fix: Some(fix.to_string()) }
-    }
-
-    fn problem(check: &'static str, message: impl Display, fix: impl Display) -> Self {
-        Self { status: Status::Problem, ..Self::warning(check, message, fix) }
-    }
-
-    fn is_problem(&self) -> bool {
-        self.status == Status::Problem
+    /// What could not be checked is not known to be sound.
+    fn value<T>(&mut self, check: &'static str, read: Result<T, ApiError>) -> Option<T> {
+        read.map_err(|error| self.findings.push(Finding::problem(check, &error, fix_for(&error)))).ok()
     }
 }
 
-/// What could not be checked is not known to be sound.
-fn or_problem(check: &'static str, findings: Result<Vec<Finding>, ApiError>) -> Vec<Finding> {
-    findings.unwrap_or_else(|error| {
-        let fix = if error.is_refusal() {
-            "run doctor as a cluster admin"
-        } else {
-            "check the kubeconfig and the API server"
-        };
-        vec![Finding::problem(check, error, fix)]
-    })
-}
-
-pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut policy = args.policy.resolve()?;
-    let client = args.policy.cluster.client().await?;
-    let on_aws = policy.config.cloud == Cloud::Aws;
-
-    let rights = rights::check(&client, args.service_account.as_ref(), &args.leader_election_id, &policy.config);
-    let mut findings = or_problem("rbac", rights.await);
-    let mut can_judge = true;
-    if policy.config.judges_clients() {
-        findings.extend(or_problem("bypass", bypass::check(&client).await));
-    }
-    if on_aws {
-        can_judge = aws::check(&mut policy, &mut findings).await;
-    }
-    if can_judge {
-        let approver = policy.approver(&mut Default::default()).await?;
-        findings.extend(or_problem("node", nodes::check(&client, &approver, &kubelet::new_key()?).await));
-    } else {
-        findings.push(Finding::warning(
-            "node",
-            "no Node was checked, as AWS cannot be read",
-            "mend the above and run doctor again",
-        ));
-    }
-
-    args.output.print(&findings, ["STATUS", "CHECK", "FINDING"], |finding| {
-        let fix = finding.fix.as_deref().map(|fix| ["", "  fix", fix]);
-        [[finding.status.into(), finding.check, &finding.message]].into_iter().chain(fix).collect()
-    })?;
-    Ok(if findings.iter().any(Finding::is_problem) { Outcome::No } else { Outcome::Yes })
+fn fix_for(error: &ApiError) -> &'static str {
+    if error.is_refusal() { "run doctor as a cluster admin" } else { "check the kubeconfig and the API server" }
 }

@@ -1,74 +1,187 @@
 //! What would happen to each existing Node at its next renewal and serving request.
 
-use approver_aws::reason;
-use approver_core::cluster::SlimNode;
-use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use approver_core::{ApiError, Approver, Reason, Verdict};
-use futures::future::OptionFuture;
-use futures::{TryStreamExt, future};
-use kube::Client;
-use rcgen::KeyPair;
+use std::collections::HashMap;
 
-use super::Finding;
+use approver_aws::{Region, reason};
+use approver_core::cluster::{Objects, Read, SlimNode};
+use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
+use approver_core::text::{list, quote};
+use approver_core::{ApiError, Approver, Decision, NodeState, Reason, Verdict};
+use futures::future::OptionFuture;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use kube::{Api, Client};
+use rcgen::KeyPair;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::finding::Finding;
 use crate::commands::check::CONCURRENCY;
 use crate::kubelet;
 
-/// Each Node's requests are made up with a throwaway key, judged, and never filed.
-pub(super) async fn check(client: &Client, approver: &Approver, key: &KeyPair) -> Result<Vec<Finding>, ApiError> {
-    let forecast = Forecast { approver, key };
-    let findings = SlimNode::all(client).list().map_ok(async |read| Ok(forecast.of(SlimNode::from_read(read)).await));
-    findings.try_buffered(CONCURRENCY).try_concat().await
+/// A Node, with what it says of itself. That proves nothing, and helps to name a cause.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Node {
+    slim: SlimNode,
+    /// The zone and instance of its `providerID`.
+    provider: Option<(String, String)>,
+    needs_certificate: bool,
 }
 
-struct Forecast<'a> {
-    approver: &'a Approver,
-    key: &'a KeyPair,
+impl TryFrom<Value> for Node {
+    type Error = serde_json::Error;
+
+    fn try_from(node: Value) -> Result<Self, Self::Error> {
+        let (labels, provider) = (&node["metadata"]["labels"], node["spec"]["providerID"].as_str());
+        let provider = provider.and_then(|id| id.strip_prefix("aws://")?.trim_start_matches('/').rsplit_once('/'));
+        let compute = labels["eks.amazonaws.com/compute-type"].as_str();
+        Ok(Self {
+            slim: SlimNode::deserialize(&node)?,
+            provider: provider.map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
+            needs_certificate: !matches!(compute, Some("fargate" | "hybrid")) && labels["type"] != "virtual-kubelet",
+        })
+    }
+}
+
+impl Node {
+    pub(super) fn entry(&self) -> (String, NodeState) {
+        SlimNode { name: self.slim.name.clone(), state: self.slim.state, addresses: Vec::new() }.into_entry()
+    }
+}
+
+pub(super) async fn read(client: &Client) -> Result<Vec<Node>, ApiError> {
+    let or_its_name = |read: Read<Node>| {
+        read.unwrap_or_else(|why| Node { slim: SlimNode::from_read(Err(why)), provider: None, needs_certificate: true })
+    };
+    let nodes = Objects::of(Api::<k8s_openapi::api::core::v1::Node>::all(client.clone()));
+    nodes.list().map_ok(or_its_name).try_collect().await
+}
+
+/// Each Node's requests are made up with a throwaway key, judged, and never filed.
+pub(super) struct Forecast<'a> {
+    pub(super) approver: &'a Approver,
+    pub(super) key: &'a KeyPair,
+    pub(super) region: Option<&'a Region>,
+    pub(super) built_in_renews: bool,
 }
 
 impl Forecast<'_> {
-    async fn of(&self, node: SlimNode) -> Vec<Finding> {
-        let renewal =
-            self.approver.judges_clients().then(|| self.judge(&node.name, "renewal", CLIENT_SIGNER, Vec::new()));
-        let serving = self.approver.judges_serving().then(|| self.serving(&node));
-        let (renewal, serving) = future::join(OptionFuture::from(renewal), OptionFuture::from(serving)).await;
-        let unreadable = node.state.is_none().then(|| {
-            let message = format!("{}: its Ready condition cannot be read, so it counts as Ready", node.name);
-            Finding::warning("node", message, "check its clock, and who has written its status")
-        });
-        [renewal, serving, unreadable].into_iter().flatten().collect()
-    }
-
-    async fn serving(&self, SlimNode { name, addresses, .. }: &SlimNode) -> Finding {
-        if addresses.is_empty() {
-            let message = format!("{name}: serving: it has no addresses, so its kubelet asks for no certificate");
-            return Finding::warning("node", message, "check the cloud controller manager");
+    pub(super) async fn of_all(&self, nodes: &[Node]) -> Vec<Finding> {
+        let each: Vec<_> = stream::iter(nodes).map(|node| self.of(node)).buffered(CONCURRENCY).collect().await;
+        let mut on_instance: HashMap<String, Vec<&str>> = HashMap::new();
+        for (node, (instance, _)) in nodes.iter().zip(&each) {
+            instance.iter().for_each(|id| on_instance.entry(id.clone()).or_default().push(&node.slim.name));
         }
-        self.judge(name, "serving", SERVING_SIGNER, addresses.clone()).await
+        let with_instance = |(node, (instance, mut findings)): (&Node, (Option<String>, Vec<Finding>))| {
+            findings.extend(instance.into_iter().flat_map(|id| check_instance(node, &id, &on_instance[&id])));
+            findings
+        };
+        nodes.iter().zip(each).flat_map(with_instance).collect()
     }
 
-    async fn judge(&self, node: &str, what: &str, signer: &str, sans: Vec<String>) -> Finding {
-        let Ok(mut csr) = kubelet::request(signer, node, sans, self.key) else {
-            let message = format!("{node}: one of its addresses is not ASCII");
-            return Finding::problem("node", message, "correct the Node's status.addresses");
-        };
+    /// The Node's instance, if one is found, and the findings.
+    async fn of(&self, node: &Node) -> (Option<String>, Vec<Finding>) {
+        let SlimNode { name, state, addresses } = &node.slim;
+        let renewal = self.approver.judges_clients().then(|| self.judge(name, CLIENT_SIGNER, &[]));
+        let asks_to_serve = self.approver.judges_serving() && !addresses.is_empty();
+        let serving = asks_to_serve.then(|| self.judge(name, SERVING_SIGNER, addresses));
+        let (renewal, serving) = future::join(OptionFuture::from(renewal), OptionFuture::from(serving)).await;
+
+        let (mut instance, mut findings) = (None, Vec::new());
+        for (what, decision) in [("renewal", renewal), ("serving", serving)] {
+            findings.push(match decision {
+                None => continue,
+                Some(Ok(decision)) => {
+                    instance = instance.or(decision.instance.clone());
+                    let cause = format!("{what}: {} {}", decision.verdict, decision.reason);
+                    self.describe(node, what == "renewal", decision).await.about(name, cause)
+                }
+                Some(Err(_)) => Finding::problem("node", "one of its addresses is not ASCII", "correct its addresses")
+                    .about(name, what),
+            });
+        }
+        if self.approver.judges_serving() && addresses.is_empty() {
+            let message = "it has no addresses, so its kubelet asks for no certificate";
+            findings
+                .push(Finding::warning("node", message, "check the cloud controller manager").about(name, "serving"));
+        }
+        if state.is_none() {
+            let fix = "check its clock, and who has written its status";
+            let finding = Finding::warning("node", "its Ready condition cannot be read, so it counts as Ready", fix);
+            findings.push(finding.about(name, "status"));
+        }
+        (instance, findings)
+    }
+
+    async fn judge(&self, node: &str, signer: &str, sans: &[String]) -> Result<Decision, rcgen::Error> {
+        let mut csr = kubelet::request(signer, node, sans.to_vec(), self.key)?;
         csr.spec.username = Some(format!("system:node:{node}"));
         csr.spec.groups = Some(vec!["system:nodes".to_owned()]);
         // A renewal needs only that its own Node exists, which this one does.
-        let decision = self.approver.review(&csr, None).await;
-        let message = format!("{node}: {what}: {} {}: {}", decision.verdict, decision.reason, decision.message);
-        match decision.verdict {
+        Ok(self.approver.review(&csr, None).await)
+    }
+
+    async fn describe(&self, node: &Node, is_renewal: bool, decision: Decision) -> Finding {
+        let Decision { verdict, reason, message, .. } = decision;
+        match verdict {
+            Verdict::Ignore if is_renewal && node.needs_certificate => {
+                let fix = "take it out of ignoreNodes and allow its instance, or give it another approver";
+                if self.built_in_renews {
+                    Finding::warning("node", format!("{message}, so only the built-in approver will renew it"), fix)
+                } else {
+                    Finding::problem("node", format!("{message}, and the built-in approver will not renew it"), fix)
+                }
+            }
             Verdict::Approve | Verdict::Ignore => Finding::ok("node", message),
-            Verdict::Deny | Verdict::Hold => Finding::problem("node", message, fix(decision.reason)),
+            _ if reason == reason::INSTANCE_NOT_FOUND => {
+                // The rest of it guesses at what this can tell.
+                let fact = message.split_once("; ").map_or(&*message, |(fact, _)| fact);
+                Finding::problem("node", fact, self.why_unlisted(node).await)
+            }
+            Verdict::Deny | Verdict::Hold => Finding::problem("node", message, fix(reason)),
         }
     }
+
+    async fn why_unlisted(&self, node: &Node) -> &'static str {
+        let is_listed = async |id: &str| {
+            let decision = self.judge(id, SERVING_SIGNER, &[id.to_owned()]).await.ok();
+            let renewal = self.judge(id, CLIENT_SIGNER, &[]).await.ok();
+            decision.into_iter().chain(renewal).any(|decision| decision.instance.is_some())
+        };
+        match &node.provider {
+            Some((zone, _)) if self.region.is_some_and(|region| !zone.starts_with(region.as_str())) => {
+                "its providerID is of another region than the approver's; check aws.region"
+            }
+            Some((_, id)) if is_listed(id).await => "its instance is listed under other names; see aws.nodeNameTag",
+            _ if !node.entry().1.ready => "it is not Ready; delete the Node if its instance is gone",
+            Some(_) => {
+                "it is running, so its instance is of another account than the approver's, or outside aws.vpcIds"
+            }
+            None => {
+                "it is running, so it is of another account, region or VPC than the approver's, or has a name that \
+                 EC2 did not give (aws.nodeNameTag), or is not an EC2 instance"
+            }
+        }
+    }
+}
+
+fn check_instance(node: &Node, instance: &str, nodes_on_it: &[&str]) -> Vec<Finding> {
+    let name = &node.slim.name;
+    let claimed = node.provider.as_ref().map(|(_, id)| id).filter(|id| *id != instance).map(|other| {
+        let message = format!("it names {}, and the Node's name is that of {instance}", quote(other));
+        let fix = "delete the Node: it is left from the name's last holder, or its kubelet poses as another instance";
+        Finding::problem("node", message, fix).about(name, "providerID")
+    });
+    let shared = (nodes_on_it.len() > 1).then(|| {
+        let message = format!("{instance} has the Nodes {}", list(nodes_on_it));
+        Finding::problem("node", message, "delete the Node that its kubelet does not use, and find out who made it")
+            .about(name, "several Nodes on one instance")
+    });
+    claimed.into_iter().chain(shared).collect()
 }
 
 fn fix(reason: Reason) -> &'static str {
     match reason {
-        reason::INSTANCE_NOT_FOUND => {
-            "delete the Node if its instance is gone; \
-             otherwise check --region, --vpc-ids and --node-name-tag, or list it in ignoreNodes"
-        }
         reason::INSTANCE_NOT_ALLOWED => "add its group or instance profile to aws.allow",
         reason::INSTANCE_AMBIGUOUS => "set --vpc-ids, or make the name unique",
         reason::INSTANCE_NOT_ACTIVE => "put the instance back in service, or delete the Node",

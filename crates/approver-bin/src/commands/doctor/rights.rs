@@ -3,24 +3,28 @@
 use std::fmt;
 use std::str::FromStr;
 
-use approver_core::cluster;
+use approver_core::cluster::{self, Objects};
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::{ApiError, Invalid, Signers};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
     SubjectAccessReviewSpec,
 };
+use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::PostParams;
 use kube::{Api, Client};
+use serde::de::IgnoredAny;
 
-use super::Finding;
+use super::finding::Finding;
+use crate::commands::run::DEFAULT_LEASE;
 use crate::config::Config;
+use crate::deployed::Installation;
 
 const CORE: &str = "";
 const CERTIFICATES: &str = "certificates.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Account {
     namespace: String,
     name: String,
@@ -33,6 +37,30 @@ impl FromStr for Account {
         let parts = text.split_once(':').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
         let (namespace, name) = parts.ok_or_else(|| Invalid::new(text, "NAMESPACE:NAME"))?;
         Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
+    }
+}
+
+/// Whose rights are checked, and for what.
+pub(super) struct Subject<'a> {
+    /// `None` for the caller.
+    account: Option<Account>,
+    lease: &'a str,
+    lease_namespace: Option<&'a str>,
+    is_dry_run: bool,
+}
+
+impl<'a> Subject<'a> {
+    /// What the flags leave open is as it is deployed.
+    pub(super) fn new(account: Option<Account>, lease: Option<&'a str>, deployed: Option<&'a Installation>) -> Self {
+        let account_of =
+            |it: &Installation| Account { namespace: it.namespace.clone(), name: it.service_account().into() };
+        let deployed = deployed.filter(|it| account.as_ref().is_none_or(|account| *account == account_of(it)));
+        Self {
+            account: account.or(deployed.map(account_of)),
+            lease: lease.or(deployed.map(|it| it.lease().1)).unwrap_or(DEFAULT_LEASE),
+            lease_namespace: deployed.map(|it| it.lease().0),
+            is_dry_run: deployed.is_some_and(|it| it.run.dry_run),
+        }
     }
 }
 
@@ -87,13 +115,18 @@ impl fmt::Display for Right<'_> {
     }
 }
 
-pub(super) async fn check(
-    client: &Client,
-    account: Option<&Account>,
-    lease: &str,
-    config: &Config,
-) -> Result<Vec<Finding>, ApiError> {
-    let home = account.map_or(client.default_namespace(), |account| &account.namespace);
+pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Config) -> Result<Vec<Finding>, ApiError> {
+    let (account, lease) = (subject.account.as_ref(), subject.lease);
+    if let Some(Account { namespace, name }) = account
+        && Objects::<IgnoredAny>::of(Api::<ServiceAccount>::namespaced(client.clone(), namespace))
+            .get(name)
+            .await?
+            .is_none()
+    {
+        let message = format!("there is no service account {name} in the namespace {namespace}");
+        return Ok(vec![Finding::problem("rbac", message, "correct its name, or create it")]);
+    }
+    let home = subject.lease_namespace.or(account.map(|it| &*it.namespace)).unwrap_or(client.default_namespace());
     let mut needed = vec![
         Right::to("list", CERTIFICATES, "certificatesigningrequests"),
         Right::to("watch", CERTIFICATES, "certificatesigningrequests"),
@@ -113,6 +146,7 @@ pub(super) async fn check(
             Right::to("watch", CORE, "nodes"),
         ]);
     }
+    needed.retain(|right| !subject.is_dry_run || matches!(right.verb, "list" | "watch"));
 
     let who = match account {
         Some(Account { namespace, name }) => format!("the service account {namespace}:{name}"),
@@ -135,7 +169,10 @@ pub(super) async fn check(
         });
     }
     if findings.is_empty() {
-        findings.push(Finding::ok("rbac", format!("{who} has every right that run needs")));
+        findings.push(Finding::ok(
+            "rbac",
+            format!("{who} has every right that {} needs", if subject.is_dry_run { "a dry run" } else { "run" }),
+        ));
     }
     Ok(findings)
 }

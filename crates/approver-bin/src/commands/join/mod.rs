@@ -1,5 +1,6 @@
 //! `join`: on the node, get the kubelet's first certificate by attestation.
 
+mod metadata;
 mod store;
 
 use std::path::PathBuf;
@@ -11,8 +12,8 @@ use approver_core::NodeName;
 use approver_core::cluster::{self, Objects};
 use approver_core::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, State};
 use approver_core::pace::Backoff;
-use approver_core::text::{causes, parse_duration, printable};
-use aws_config::{SdkConfig, imds};
+use approver_core::text::{parse_duration, printable};
+use aws_config::SdkConfig;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::PostParams;
@@ -21,7 +22,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::store::Store;
-use crate::exit::{Outcome, bad_input, timed_out};
+use crate::exit::{Outcome, timed_out};
 use crate::output::{self, Progress};
 use crate::{connect, kubelet};
 
@@ -47,6 +48,10 @@ pub(crate) struct Args {
     /// A kubeconfig with a bootstrap token
     #[arg(long, default_value = "/etc/kubernetes/bootstrap-kubelet.conf", value_name = "FILE")]
     bootstrap_kubeconfig: PathBuf,
+
+    /// That kubeconfig's context to use [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
 
     /// The kubelet's --cert-dir
     #[arg(long, default_value = "/var/lib/kubelet/pki", value_name = "FOLDER")]
@@ -76,14 +81,14 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
 async fn join(args: &Args, progress: &mut Progress) -> Result<String> {
     let node = match &args.node_name {
         Some(name) => name.clone(),
-        None => name_from_metadata().await?,
+        None => metadata::host_name(progress).await?,
     };
     let store = Store::new(&args.cert_dir, &node);
     if store.is_valid() {
         return Ok(format!("{node} has a valid certificate in {}", store.current().display()));
     }
-    let client = connect::client(connect::kubeconfig(&args.bootstrap_kubeconfig).await?)?;
-    let (sdk, _) = connect::aws(args.region.as_ref()).await?;
+    let client = connect::client(connect::kubeconfig(&args.bootstrap_kubeconfig, args.context.clone()).await?)?;
+    let (sdk, _) = metadata::patiently(progress, async || connect::aws(args.region.as_ref()).await).await?;
     store.prepare()?;
 
     let key = kubelet::new_key()?;
@@ -100,18 +105,6 @@ async fn join(args: &Args, progress: &mut Progress) -> Result<String> {
         }
         sleep(POLL.delay(joiner.polls)).await;
         joiner.polls = joiner.polls.saturating_add(1);
-    }
-}
-
-async fn name_from_metadata() -> Result<NodeName> {
-    // The SDK's credential chain honours this, and its bare metadata client does not.
-    if std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|disabled| disabled.eq_ignore_ascii_case("true")) {
-        return Err(bad_input("instance metadata is disabled, so give --node-name"));
-    }
-    match imds::Client::builder().build().get("/latest/meta-data/local-hostname").await {
-        // With several domains in the DHCP options, the others follow the name.
-        Ok(names) => Ok(names.as_ref().split_whitespace().next().unwrap_or_default().to_ascii_lowercase().parse()?),
-        Err(error) => bail!("instance metadata gave no host name, so give --node-name ({})", causes(&error)),
     }
 }
 
@@ -166,7 +159,8 @@ impl Joiner<'_> {
         // A bootstrap token cannot change a CSR, so a new proof needs a new one.
         let mut csr = self.request.clone();
         csr.metadata.generate_name = Some("join-".to_owned());
-        approver_aws::attest(&mut csr, &self.args.cluster_id, &self.sdk, connect::aws_credentials(&self.sdk).await?)?;
+        let credentials = metadata::patiently(progress, async || connect::aws_credentials(&self.sdk).await).await?;
+        approver_aws::attest(&mut csr, &self.args.cluster_id, &self.sdk, credentials)?;
         let name = cluster::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?.metadata.name;
         let name = name.context("the API server gave the CSR no name")?;
         progress.say(format!("filed {name}"));
@@ -187,10 +181,7 @@ impl Joiner<'_> {
             Some(Told { reason, message, .. }) => {
                 format!("{name} is held: {}", printable(&format!("{reason}: {message}"), 1000))
             }
-            None => format!(
-                "{name} is pending; an admin can see why with \
-                 `kubectl get csr {name} -o yaml | kube-approver check --config FILE -`"
-            ),
+            None => format!("{name} is pending; an admin can see why with `kube-approver check {name}`"),
         }
     }
 }

@@ -1,0 +1,46 @@
+//! Instance metadata, which can fail for a while after a boot.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use approver_core::NodeName;
+use approver_core::pace::Backoff;
+use approver_core::text::causes;
+use aws_config::imds;
+use tokio::time::sleep;
+
+use crate::exit::bad_input;
+use crate::output::Progress;
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+
+/// The SDK's chains honour this, and its bare metadata client does not.
+fn is_disabled() -> bool {
+    std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|disabled| disabled.eq_ignore_ascii_case("true"))
+}
+
+/// Repeats a step that falls back on metadata until it works. The command's time-out ends this.
+pub(super) async fn patiently<T>(progress: &mut Progress, step: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let mut failures: u32 = 0;
+    loop {
+        match step().await {
+            Err(error) if !is_disabled() => progress.say(format!("{}; trying again", causes(error.as_ref()))),
+            ended => return ended,
+        }
+        sleep(RETRY.delay(failures)).await;
+        failures = failures.saturating_add(1);
+    }
+}
+
+pub(super) async fn host_name(progress: &mut Progress) -> Result<NodeName> {
+    if is_disabled() {
+        return Err(bad_input("instance metadata is disabled, so give --node-name"));
+    }
+    let read = async || {
+        let names = imds::Client::builder().build().get("/latest/meta-data/local-hostname").await;
+        let names = names.context("instance metadata gave no host name, and there is no --node-name")?;
+        // With several domains in the DHCP options, the others follow the name.
+        Ok(names.as_ref().split_whitespace().next().unwrap_or_default().to_ascii_lowercase().parse()?)
+    };
+    patiently(progress, read).await
+}
