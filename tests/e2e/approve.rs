@@ -101,3 +101,23 @@ async fn a_leftover_request_does_not_keep_it_from_a_joined_node_and_a_successors
     waiting.finish().await.expect(0, "has its certificate");
     assert_eq!(cluster.events(&names[1]).await.pop().unwrap().reason.unwrap(), "AutoApproved");
 }
+
+#[tokio::test]
+async fn it_goes_on_to_the_serving_certificate_and_says_that_a_command_did_it() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
+    let node = Instance::worker(0);
+    let names = cluster.file_all([Csr::bootstrap(&node.name), Csr::serving(&node.name, ["10.9.9.9"])]).await;
+    let flags = ["--allow-shared-token", "--serving"];
+    approve(&cluster, &aws, &node.name, &["--serving", "--signers=client"]).finish().await.expect(2, "--serving");
+
+    let waiting = approve(&cluster, &aws, &node.name, &flags);
+    waiting.says("SanNotOwned").await;
+    let serving = cluster.file(node.serving()).await;
+    waiting.finish().await.expect(0, &format!("has its serving certificate, from \"{serving}\""));
+    assert_eq!(cluster.state(&names[1]).await, State::Pending);
+    for name in [&names[0], &serving] {
+        for message in [cluster.fate(name).await.1, cluster.events(name).await.pop().unwrap().message.unwrap()] {
+            assert!(message.contains("approved by a command run as \"admin\""), "{message}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! `doctor`.
 
-use lab::aws::{Aws, Fault, Instance};
+use approver_core::testing::Csr;
+use lab::aws::{ACCOUNT, Aws, Fault, Instance, Sts};
 use lab::{Cluster, Output, Process, binary};
 use serde_json::{Value, json};
 
@@ -11,14 +12,15 @@ pub(crate) async fn doctor(cluster: &Cluster, aws: &Aws, flags: &str) -> Output 
 }
 
 /// Asserts that the problems are exactly these, each with a fix.
-async fn assert_problems(cluster: &Cluster, aws: &Aws, flags: &str, expected: &[&str]) {
+pub(crate) async fn assert_problems(cluster: &Cluster, aws: &Aws, flags: &str, expected: &[&str]) {
     let output = doctor(cluster, aws, &format!("-o json {flags}")).await;
     let findings: Vec<Value> =
         serde_json::from_str(&output.expect(i32::from(!expected.is_empty()), "").stdout).unwrap();
     let problems: Vec<&Value> = findings.iter().filter(|finding| finding["status"] == "problem").collect();
     assert_eq!(problems.len(), expected.len(), "{problems:#?}");
     for (problem, expected) in problems.iter().zip(expected) {
-        assert!(problem["message"].as_str().unwrap().contains(expected) && problem["fix"].is_string(), "{problem}");
+        let [message, fix] = ["message", "fix"].map(|key| problem[key].as_str().unwrap());
+        assert!(format!("{message} | {fix}").contains(expected), "{problem}");
     }
 }
 
@@ -38,7 +40,10 @@ async fn it_finds_missing_rights_groups_and_nodes_that_would_be_refused() {
         ([0, 1].map(Instance::worker), Instance::worker(2).in_group("control-plane"));
     add_node(&cluster, &sound.name, &sound.ip).await;
     assert_problems(&cluster, &aws, "--service-account kube-system:kube-approver", &[]).await;
-    doctor(&cluster, &aws, "").await.expect(0, &format!("{}: serving: approve", sound.name));
+    let table = doctor(&cluster, &aws, "").await;
+    for fact in [&format!("{}: serving: approve", sound.name), &cluster.port.to_string(), ACCOUNT, "us-east-1"] {
+        table.expect(0, fact);
+    }
 
     assert_problems(
         &cluster,
@@ -112,4 +117,98 @@ async fn it_names_every_binding_that_lets_the_built_in_approver_bypass_us() {
         .kubectl_ok("run kcm --image=kcm --labels=component=kube-controller-manager -- --controllers=*,-csrapproving")
         .await;
     assert_problems(&cluster, &aws, "", &[]).await;
+}
+
+#[tokio::test]
+async fn it_names_the_cause_of_a_refusal_by_aws_and_of_a_missing_account_or_group() {
+    let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(1));
+    for (fault, cause) in
+        [(Fault::Expired, "credentials have expired"), (Fault::ClockAhead, "clock is 20 minutes slow")]
+    {
+        aws.set_fault(Some(fault));
+        assert_problems(&cluster, &aws, "", &[cause; 3]).await;
+    }
+    aws.set_fault(None);
+    assert_problems(&cluster, &aws, "--allowed-asgs workers-*", &["for a pattern, use asgPattern"]).await;
+    assert_problems(&cluster, &aws, "--service-account kube-system:kube-aprover", &["there is no service account"])
+        .await;
+}
+
+#[tokio::test]
+async fn it_knows_when_no_token_can_join_and_when_the_api_server_lets_nodes_roam() {
+    let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(1));
+    cluster.bootstrap_token(None).await;
+    assert_problems(&cluster, &aws, "", &["no node can join on any token"]).await;
+    assert_problems(&cluster, &aws, "--allow-shared-token", &[]).await;
+    assert_problems(&cluster, &aws, &format!("--cluster-id lab --node-roles {}", Sts::NODE_ROLE), &[]).await;
+    cluster.bootstrap_token(Some(&Instance::worker(0).id)).await;
+
+    cluster.kubectl_ok("create serviceaccount default").await;
+    let pod = "--image=api --labels=component=kube-apiserver --";
+    cluster.kubectl_ok(&format!("run on {pod} --enable-admission-plugins AlwaysPullImages,NodeRestriction")).await;
+    assert_problems(&cluster, &aws, "", &[]).await;
+    cluster.kubectl_ok(&format!("run off {pod} --enable-admission-plugins=AlwaysPullImages")).await;
+    assert_problems(&cluster, &aws, "", &["NodeRestriction off"]).await;
+}
+
+#[tokio::test]
+async fn it_finds_nodes_that_nothing_will_renew_or_that_are_not_what_they_say() {
+    let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(2));
+    let [own, other, stranger] = [0, 1, 9].map(Instance::worker);
+    let provide = async |node: &Instance, id: &str| {
+        let patch = json!({"spec": {"providerID": format!("aws:///us-east-1a/{id}")}});
+        cluster.kubectl_ok(&format!("patch node {} -p {patch}", node.name)).await;
+    };
+    add_node(&cluster, "rack-1", "10.9.9.9").await;
+    assert_problems(&cluster, &aws, "--ignore-nodes rack-*", &["the built-in approver will not renew it"]).await;
+    cluster.kubectl_ok("label node rack-1 type=virtual-kubelet").await;
+    assert_problems(&cluster, &aws, "--ignore-nodes rack-*", &[]).await;
+    cluster.kubectl_ok("delete node rack-1").await;
+
+    add_node(&cluster, &own.name, &own.ip).await;
+    provide(&own, &other.id).await;
+    assert_problems(&cluster, &aws, "", &["providerID"]).await;
+    add_node(&cluster, &own.id, &own.ip).await;
+    assert_problems(&cluster, &aws, "", &["several Nodes on one", "providerID", "several Nodes on one"]).await;
+    cluster.kubectl_ok("delete nodes --all").await;
+
+    cluster.add_node(&stranger.name, Cluster::readiness(true)).await;
+    provide(&stranger, &stranger.id).await;
+    assert_problems(&cluster, &aws, "", &["of another account"]).await;
+    cluster.patch_node(&stranger.name, Cluster::readiness(false)).await;
+    assert_problems(&cluster, &aws, "", &["delete the Node if its instance is gone"]).await;
+}
+
+#[tokio::test]
+async fn its_table_groups_nodes_by_cause_and_its_json_has_a_row_for_each() {
+    let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(1));
+    let nodes = Vec::from_iter((1..=30).map(|n| Instance::worker(n).in_group("batch")));
+    for node in &nodes {
+        aws.put(node.clone());
+        add_node(&cluster, &node.name, &node.ip).await;
+    }
+    let table = doctor(&cluster, &aws, "--signers client").await;
+    assert_eq!(table.expect(1, "30 Nodes (").stdout.matches("InstanceNotAllowed").count(), 1);
+    assert!(table.stdout.ends_with("\n1 problem and 1 warning; 30 Nodes checked.\n"), "{}", table.stdout);
+
+    let rows: Vec<Value> =
+        serde_json::from_str(&doctor(&cluster, &aws, "--signers client -o json").await.stdout).unwrap();
+    assert!(nodes.iter().all(|node| rows.iter().any(|row| row["node"] == node.name && row["status"] == "problem")));
+}
+
+#[tokio::test]
+async fn it_finds_a_role_that_is_not_listed_and_a_sound_request_that_has_waited_a_minute() {
+    let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(2));
+    let [node, other] = [0, 1].map(Instance::worker);
+    let session = format!("arn:aws:sts::{ACCOUNT}:assumed-role/karpenter/{}", other.id);
+    let names =
+        cluster.file_all([node.bootstrap(), Csr::bootstrap(&node.name), other.serving().extra("arn", &session)]).await;
+    cluster.kubectl_ok(&format!("certificate approve {}", names[2])).await;
+    assert_problems(&cluster, &aws, "", &[]).await;
+    assert_problems(&cluster, &aws, &format!("--node-roles {}", Sts::NODE_ROLE), &["assumed-role/karpenter"]).await;
+
+    tokio::time::sleep(std::time::Duration::from_secs(61)).await;
+    assert_problems(&cluster, &aws, "", &[&format!("1 sound request pending for over a minute: \"{}\"", names[0])])
+        .await;
+    doctor(&cluster, &aws, "").await.expect(1, "RequesterNotProven: 1 request pending");
 }

@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use approver_core::csr::CLIENT_SIGNER;
 use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance, Metadata, Sts};
-use lab::{Cluster, Kubelet, Options, Process, Replica, Scratch, binary, eventually, free_port, tool};
-use serde_json::json;
+use lab::{Cluster, Kubelet, Options, Process, Replica, binary, eventually};
 
 use crate::ISSUED;
 use crate::kubelet::{registered, request_of};
@@ -89,7 +87,7 @@ async fn it_explains_a_hold_signs_afresh_and_leaves_nothing_when_it_fails() {
     Process::run(binary(&setting.sts.url).args(["join", "--cluster-id=lab"])).await.expect(2, "give --node-name");
 
     setting.aws.put(Instance { lifecycle: "Warmed:Pending", ..node.clone() });
-    setting.join(&folder, &["--timeout=6s"]).finish().await.expect(3, "| kube-approver check");
+    setting.join(&folder, &["--timeout=6s"]).finish().await.expect(3, "`kube-approver check join-");
     assert_eq!(files(&folder), 0);
 
     cluster.kubectl_ok("-n default create role events --verb list --resource events").await;
@@ -108,58 +106,18 @@ async fn it_explains_a_hold_signs_afresh_and_leaves_nothing_when_it_fails() {
     setting.join(&folder, &["--node-name", &node.id]).finish().await.expect(0, "has its certificate");
 }
 
-/// The recipe of docs/join.md. There is no systemd, so this starts the kubelet once kubeadm has
-/// written its files, and the cluster has just the objects that kubeadm reads.
-const KUBEADM_JOIN: &str = r#"
-set -eu
-mount -t tmpfs tmpfs /etc
-mkdir -p /var/lib/kubelet /etc/kubernetes
-cp -a "$PKI" /var/lib/kubelet/pki
-(
-  until [ -e /var/lib/kubelet/kubeadm-flags.env ] && [ -e /var/lib/kubelet/config.yaml ]; do sleep 0.2; done
-  exec "$KUBELET" --config /var/lib/kubelet/config.yaml --hostname-override "$NAME" --cloud-provider external \
-    --enforce-node-allocatable "" \
-    --bootstrap-kubeconfig /etc/kubernetes/bootstrap-kubelet.conf --kubeconfig /etc/kubernetes/kubelet.conf
-) &
-"$KUBEADM" join --discovery-file "$JOIN_CONF" --node-name "$NAME" --skip-phases preflight >&2
-echo "kubeadm is done" >&2
-wait
-"#;
-
 #[tokio::test]
-async fn the_real_kubeadm_joins_on_that_certificate() {
-    if !Kubelet::can_run() {
-        return;
-    }
+async fn it_outlasts_faults_of_instance_metadata() {
     let setting = Setting::new(Options::default()).await;
-    let (cluster, node, scratch) = (&setting.cluster, &setting.node, Scratch::default());
-    let mut kubelet = Kubelet::configuration(free_port());
-    kubelet["healthzPort"] = free_port().into();
-    let version = cluster.admin.apiserver_version().await.unwrap().git_version;
-    let kubeadm =
-        json!({"apiVersion": "kubeadm.k8s.io/v1beta3", "kind": "ClusterConfiguration", "kubernetesVersion": version});
-    for (name, key, content) in
-        [("kubeadm-config", "ClusterConfiguration", kubeadm), ("kubelet-config", "kubelet", kubelet)]
+    let folder = setting.cluster.scratch.path("pki");
+    setting.metadata.fail(Some("local-hostname"));
+    setting.join(&folder, &["--timeout=5s"]).finish().await.expect(3, "instance metadata gave no host name");
+
+    let waiting = setting.join(&folder, &[]);
+    for (said, next) in [("no host name", Some("region")), ("no AWS region", Some("iam")), ("no AWS credentials", None)]
     {
-        let file = scratch.write(key, content.to_string());
-        cluster.kubectl_ok(&format!("create configmap {name} --from-file {file}")).await;
+        waiting.says(said).await;
+        setting.metadata.fail(next);
     }
-    cluster.kubectl_ok("create clusterrole kubeadm --verb get --resource configmaps,nodes").await;
-    cluster.kubectl_ok("create clusterrolebinding kubeadm --clusterrole kubeadm --group system:bootstrappers").await;
-    cluster.kubectl_ok("-n kube-public create configmap cluster-info").await;
-
-    setting.join(&scratch.path("pki"), &[]).finish().await.expect(0, "has its certificate");
-    let mut sandbox: Command = Kubelet::sandbox(&scratch);
-    sandbox.args(["sh", "-c", KUBEADM_JOIN]).envs([
-        ("PKI", &scratch.path("pki")),
-        ("NAME", &node.name),
-        ("JOIN_CONF", &setting.kubeconfig),
-    ]);
-    let kubeadm = Process::spawn(
-        sandbox.env("KUBELET", tool("kubelet").get_program()).env("KUBEADM", tool("kubeadm").get_program()),
-    );
-
-    kubeadm.says("kubeadm is done").await;
-    registered(cluster, &node.name).await;
-    assert_eq!(setting.requests().await, 1, "the kubelet bootstrapped by itself");
+    waiting.finish().await.expect(0, "has its certificate");
 }

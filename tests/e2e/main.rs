@@ -4,6 +4,8 @@ mod approve;
 mod attestation;
 mod chart;
 mod check;
+mod connecting;
+mod deployed;
 mod differential;
 mod doctor;
 mod election;

@@ -72,6 +72,36 @@ async fn a_switch_that_overrides_the_file_takes_the_same_words_as_any_other() {
 }
 
 #[tokio::test]
+async fn an_unknown_variable_and_a_wildcard_in_an_exact_name_are_warned_of() {
+    let mut command = binary(NO_AWS);
+    command.args(["run", "--allowed-asgs=workers-*"]).env("KUBE_APPROVER_DRYRUN", "true");
+    let output = Process::run(command.env("KUBE_APPROVER_TIMEOUT", "1m")).await;
+    output.expect(2, "did you mean KUBE_APPROVER_DRY_RUN?").expect(2, "for a pattern, use asgPattern");
+    assert!(!output.stderr.contains("TIMEOUT"), "another command's variable is known: {output:?}");
+}
+
+#[tokio::test]
+async fn validate_takes_a_config_or_helm_values_and_contacts_nothing() {
+    let (scratch, allow) = (Scratch::default(), "{aws: {allow: [{asg: workers}]}}");
+    for (content, code, said) in [
+        (allow.to_owned(), 0, "valid config"),
+        ("aws: {alow: []}".to_owned(), 2, "alow"),
+        ("aws: {region: eu-west-1}".to_owned(), 2, "no instance is allowed"),
+        (format!("config: {allow}\nreplicaCount: 1"), 0, "valid Helm values"),
+        (format!("config: {allow}\nprofile: gke"), 2, "gke"),
+        (format!("config: {allow}\nextraArgs: [--dryrun]"), 2, "--dryrun"),
+        (format!("config: {allow}\nextraEnv: [{{name: KUBE_APPROVER_LAUNCH_WINDOW, value: soon}}]"), 2, "soon"),
+        (format!("config: {allow}\npki: {{enable: [users]}}"), 2, "users"),
+        ("profile: eks\nconfig:\n  maxExpiration: forever".to_owned(), 2, "line 3"),
+        ("profile: eks\nextraArgs: [--allowed-asgs=workers]".to_owned(), 0, "valid Helm values"),
+    ] {
+        let (path, mut command) = (scratch.write("file.yaml", content), binary(NO_AWS));
+        command.args(["validate", &path]).env_remove("AWS_REGION").env_remove("AWS_ACCESS_KEY_ID");
+        Process::run(&mut command).await.expect(code, said).expect(code, &path);
+    }
+}
+
+#[tokio::test]
 async fn help_version_and_completions_need_nothing() {
     let ask = async |arguments: &str| Process::run(binary(NO_AWS).args(arguments.split(' '))).await;
     ask("--version").await.expect(0, env!("CARGO_PKG_VERSION"));

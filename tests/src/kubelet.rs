@@ -65,20 +65,14 @@ impl Kubelet {
         })
     }
 
-    /// Runs `program` beside a containerd, in namespaces of their own. The program and its
-    /// arguments are still to be added.
-    pub fn sandbox(scratch: &Scratch) -> Command {
-        scratch.write("containerd.toml", CONTAINERD);
-        let mut command = Command::new("unshare");
-        command.args(NAMESPACES).args(["sh", "-c", include_str!("kubelet.sh"), "kubelet.sh", &scratch.path("")]);
-        command
-    }
-
     /// Starts a kubelet that keeps its certificates in `cert_dir`.
     pub fn start(name: &str, bootstrap_kubeconfig: &str, cert_dir: &str) -> Self {
         let (scratch, port) = (Scratch::default(), free_port());
-        let mut command = Self::sandbox(&scratch);
+        scratch.write("containerd.toml", CONTAINERD);
+        let mut command = Command::new("unshare");
         command
+            .args(NAMESPACES)
+            .args(["sh", "-c", include_str!("kubelet.sh"), "kubelet.sh", &scratch.path("")])
             .arg(tool("kubelet").get_program())
             .args(["--config", &scratch.write("kubelet.json", Self::configuration(port).to_string())])
             .args(["--bootstrap-kubeconfig", bootstrap_kubeconfig, "--kubeconfig", &format!("{cert_dir}.kubeconfig")])

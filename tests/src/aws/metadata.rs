@@ -1,6 +1,7 @@
 //! One instance's metadata service, version 2 only, on loopback.
 
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode, Uri};
@@ -15,7 +16,9 @@ const TTL_HEADER: &str = "x-aws-ec2-metadata-token-ttl-seconds";
 
 /// The running stand-in.
 pub struct Metadata {
-    url: String,
+    /// Its endpoint.
+    pub url: String,
+    failing: Arc<Mutex<Option<&'static str>>>,
     _server: JoinSet<()>,
 }
 
@@ -38,16 +41,26 @@ impl Metadata {
             ("iam/security-credentials/", "nodes".to_owned()),
             ("iam/security-credentials/nodes", credentials.to_string()),
         ];
+        let failing = Arc::<Mutex<Option<&'static str>>>::default();
+        let fault = failing.clone();
         let read = async move |uri: Uri, headers: HeaderMap| {
             if headers.get("x-aws-ec2-metadata-token").is_none_or(|token| token != "lab-token") {
                 return Err(StatusCode::UNAUTHORIZED);
+            }
+            if fault.lock().unwrap().is_some_and(|part| uri.path().contains(part)) {
+                return Err(StatusCode::SERVICE_UNAVAILABLE);
             }
             let found = paths.into_iter().find(|(path, _)| uri.path().strip_prefix("/latest/meta-data/") == Some(path));
             found.map(|(_, value)| value).ok_or(StatusCode::NOT_FOUND)
         };
         let token = async |headers: HeaderMap| ([(TTL_HEADER, headers[TTL_HEADER].clone())], "lab-token");
         let (url, server) = serve(Router::new().route("/latest/api/token", put(token)).fallback(read)).await;
-        Self { url, _server: server }
+        Self { url, failing, _server: server }
+    }
+
+    /// From now on, fails the paths that have this text, and no others.
+    pub fn fail(&self, part: Option<&'static str>) {
+        *self.failing.lock().unwrap() = part;
     }
 
     /// Leaves `command` no source of region or credentials but this stand-in.

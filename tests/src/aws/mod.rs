@@ -13,8 +13,11 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use jiff::fmt::rfc2822::DateTimePrinter;
+use jiff::{SignedDuration, Timestamp};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -43,6 +46,10 @@ pub enum Fault {
     EndAfter(&'static str),
     /// Status 500 for a `DescribeInstances` that names no ids, as when a zone is disrupted.
     FailFilters,
+    /// Each service's refusal of expired credentials.
+    Expired,
+    /// Its refusal of a signature that is 20 minutes old, in an answer dated that far ahead.
+    ClockAhead,
 }
 
 /// What the stand-in knows, and how it behaves.
@@ -117,6 +124,9 @@ impl Cloud {
             (Some(Fault::ServerError), ..) => refuse(500, "InternalError"),
             (Some(Fault::Forbid), true, _) => refuse(403, "UnauthorizedOperation"),
             (Some(Fault::Forbid | Fault::ForbidAutoScaling), false, _) => refuse(403, "AccessDenied"),
+            (Some(Fault::Expired | Fault::ClockAhead), true, _) => refuse(400, "RequestExpired"),
+            (Some(Fault::Expired), false, _) => refuse(403, "ExpiredToken"),
+            (Some(Fault::ClockAhead), false, _) => refuse(403, "SignatureDoesNotMatch"),
             (Some(Fault::Garbage), ..) => Ok("<html><body>Please sign in</body></html>".to_owned()),
             (Some(Fault::FailFilters), true, _) if form.get("InstanceId.1").is_none() => refuse(500, "InternalError"),
             (_, true, "DescribeInstances") => self.describe_instances(form),
@@ -175,8 +185,11 @@ impl Aws {
     }
 }
 
-async fn handle(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: String) -> (StatusCode, String) {
+async fn handle(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: String) -> Response {
     let form = Form(form_urlencoded::parse(body.as_bytes()).into_owned().collect());
+    if form.get("Action") == Some("GetCallerIdentity") {
+        return sts::own_identity().await.into_response();
+    }
     let is_ec2 = headers["authorization"].to_str().unwrap().contains("/ec2/aws4_request");
     let (fault, latency) = (*shared.fault.borrow(), shared.cloud.lock().unwrap().latency);
     let due = tokio::time::Instant::now() + latency;
@@ -190,9 +203,13 @@ async fn handle(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Str
             {
                 xml.truncate(start + text.len());
             }
-            (StatusCode::OK, xml)
+            xml.into_response()
         }
-        Err(refusal) => refusal.render(is_ec2),
+        Err(refusal) => {
+            let ahead = SignedDuration::from_mins(if fault == Some(Fault::ClockAhead) { 20 } else { 0 });
+            let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&(Timestamp::now() + ahead)).unwrap();
+            ([(header::DATE, date)], refusal.render(is_ec2)).into_response()
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::{ACCOUNT, Refusal, serve, tag};
@@ -62,7 +63,8 @@ impl Sts {
     /// Starts it.
     pub async fn start() -> Self {
         let state = Arc::<Mutex<StsState>>::default();
-        let (url, server) = serve(Router::new().route("/", get(handle)).with_state(state.clone())).await;
+        let (url, server) =
+            serve(Router::new().route("/", get(handle).post(own_identity)).with_state(state.clone())).await;
         Self { url, state, _server: server }
     }
 
@@ -86,6 +88,11 @@ impl Sts {
     }
 }
 
+/// What an SDK client is told when it asks who it is. That is no look-up, and is not counted.
+pub(super) async fn own_identity() -> String {
+    tag("GetCallerIdentityResponse", tag("GetCallerIdentityResult", tag("Account", ACCOUNT)))
+}
+
 async fn handle(State(state): State<Arc<Mutex<StsState>>>, RawQuery(query): RawQuery, headers: HeaderMap) -> Response {
     let (mut state, query) = (state.lock().unwrap(), query.unwrap_or_default());
     state.calls += 1;
@@ -94,6 +101,11 @@ async fn handle(State(state): State<Arc<Mutex<StsState>>>, RawQuery(query): RawQ
             .into_response();
     }
     match caller(&state, &query, &headers) {
+        Some(arn) if headers.get(header::ACCEPT).is_some_and(|accepted| accepted == "application/json") => {
+            let id = format!("AROALAB:{}", arn.rsplit('/').next().unwrap());
+            let result = json!({"Account": ACCOUNT, "Arn": arn, "UserId": id});
+            json!({"GetCallerIdentityResponse": {"GetCallerIdentityResult": result}}).to_string().into_response()
+        }
         Some(arn) => {
             let result = tag("GetCallerIdentityResult", tag("Arn", arn) + &tag("Account", ACCOUNT));
             let end = if state.ends_early { "" } else { "</GetCallerIdentityResponse>" };

@@ -1,0 +1,71 @@
+//! Which cluster a command reaches, and by which way.
+
+use std::fs;
+
+use lab::aws::{ACCOUNT, Aws};
+use lab::{Cluster, Process, Replica, binary, eventually};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+/// An HTTP proxy that leads to one loopback port alone, and reports each request's first line.
+async fn tunnel(listener: TcpListener, port: u16, asked: UnboundedSender<String>) {
+    while let Ok((near, _)) = listener.accept().await {
+        let (mut near, mut head) = (BufReader::new(near), String::new());
+        while near.read_line(&mut head).await.unwrap() > 2 {}
+        asked.send(head.lines().next().unwrap().to_owned()).unwrap();
+        near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        let mut far = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        tokio::spawn(async move { copy_bidirectional(&mut near, &mut far).await });
+    }
+}
+
+#[tokio::test]
+async fn the_proxy_variables_are_honoured() {
+    let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(0));
+    let (listener, (sender, mut asked)) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), unbounded_channel());
+    let proxy = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(tunnel(listener, cluster.port, sender));
+    let check = async |no_proxy: &str| {
+        let mut command = binary(&aws.url);
+        command.args(["check", "--allowed-asgs=workers", "--kubeconfig", &cluster.admin_kubeconfig]);
+        Process::run(command.envs([("HTTPS_PROXY", &*proxy), ("NO_PROXY", no_proxy)])).await.expect(0, "");
+    };
+    for exempt in ["127.0.0.1", ".corp.example, 127.0.0.0/8", "*"] {
+        check(exempt).await;
+        assert!(asked.is_empty(), "{exempt}");
+    }
+    check(".corp.example").await;
+    assert_eq!(asked.try_recv().unwrap(), format!("CONNECT 127.0.0.1:{} HTTP/1.1", cluster.port));
+}
+
+#[tokio::test]
+async fn every_command_takes_a_context_and_the_start_up_line_says_where_it_led() {
+    let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(0));
+    let mut kubeconfig: Value = fs::read_to_string(&cluster.admin_kubeconfig).unwrap().parse().unwrap();
+    kubeconfig["current-context"] = json!("deleted");
+    let path = cluster.scratch.write("several.kubeconfig", kubeconfig.to_string());
+
+    for arguments in [
+        "run --allowed-asgs=workers",
+        "check --allowed-asgs=workers",
+        "doctor",
+        "approve --node=a",
+        "user ana",
+        "trust list",
+        "pki --enable=trust",
+        &format!("join --cluster-id=lab --node-name=a --bootstrap-kubeconfig={path}"),
+    ] {
+        let mut command = binary(&aws.url);
+        command.args(arguments.split(' ')).arg("--context=misspelt").env("KUBECONFIG", &path);
+        Process::run(&mut command).await.expect(2, "misspelt");
+    }
+
+    let approver = Replica::spawn(&mut Replica::command(&path, &aws.url, &["--context=lab"])).ready().await;
+    let is_start = |line: &&str| line.contains("\"starting\"");
+    let line: Value =
+        eventually("its first line", async || approver.stderr().lines().find(is_start)?.parse().ok()).await;
+    let server = format!("https://127.0.0.1:{}/", cluster.port);
+    assert_eq!([&line["cluster"], &line["account"], &line["region"]], [&server, ACCOUNT, "us-east-1"]);
+}
