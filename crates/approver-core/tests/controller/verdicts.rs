@@ -32,7 +32,8 @@ async fn an_approval_and_a_denial_are_signed_and_announced_and_a_hold_is_not_wri
         assert_eq!([written.status, written.reason.unwrap(), written.message.unwrap()], ["True", reason, message]);
         assert_eq!(scene.api.store().all(EVENTS).find(|it| it["reason"] == reason).unwrap()["type"], event);
     }
-    assert_eq!((scene.api.store().writes.len(), &*scene.state("late")), (2, "Pending"));
+    assert_eq!(scene.api.store().writes.len(), 2);
+    assert_eq!(scene.state("late"), "Pending");
     scene.approve_by_hand("late");
     assert!(!csr::claims_to_be_ours(csr::condition(&read(&scene, "late"), "Approved").unwrap()));
 }
@@ -53,7 +54,8 @@ async fn only_the_version_that_was_judged_is_approved() {
         let error = csr::approve(&client, &serde_json::from_value(partial).unwrap(), "").await.unwrap_err();
         assert!(error.to_string().ends_with("it has no uid or resourceVersion"), "{error}");
     }
-    assert_eq!((scene.api.store().writes.len(), &*scene.state("a")), (1, "Pending"));
+    assert_eq!(scene.api.store().writes.len(), 1);
+    assert_eq!(scene.state("a"), "Pending");
     csr::approve(&client, &earlier[1], "").await.unwrap();
     assert_eq!(scene.state("a"), "Approved");
 }
