@@ -1,0 +1,226 @@
+//! Follows docs/kubeadm.md, command by command, on a cluster that the real kubeadm makes. `scripts/rehearse` starts
+//! it as the control-plane node of a network that has no link to the outside.
+
+mod authenticator;
+mod hosts;
+mod images;
+mod shell;
+
+use std::net::TcpListener;
+use std::time::Instant;
+
+use clap::Parser;
+use lab::aws::{Aws, Instance, Metadata, Sts};
+use lab::repository;
+use serde_json::json;
+
+use self::hosts::Worker;
+use self::images::REGISTRY;
+use self::shell::{Admin, from_docs};
+
+const KUBEADM_JOIN: &str = "kubeadm join --discovery-file /etc/kubernetes/join.conf";
+const PODS: &str = "kubectl -n kube-system get pods -l app.kubernetes.io/name=kube-approver";
+
+#[derive(Parser)]
+struct Args {
+    /// The static binary to release
+    binary: String,
+
+    /// Stop before the roll-back, in a shell on the control-plane node
+    #[arg(long)]
+    keep: bool,
+}
+
+#[tokio::main]
+async fn main() {
+    let (args, started) = (Args::parse(), Instant::now());
+    assert_eq!(std::os::unix::process::parent_id(), 1, "start this with scripts/rehearse");
+    let step = |what: &str| println!("== {what} (at {} s)", started.elapsed().as_secs());
+
+    let (aws, sts, own) = (Aws::start(8).await, Sts::start().await, Instance::worker(0).in_group("control-plane"));
+    let [early, attested, batch, late, impostor, victim, last] = [1, 2, 3, 4, 5, 6, 7].map(Instance::worker);
+    for instance in [own.clone(), batch.clone().in_group("batch"), impostor.clone().in_group("other")] {
+        aws.put(instance);
+    }
+    let metadata = Metadata::start(&own.name, &sts.instance_session(&own.id)).await;
+    let admin = Admin::new(&aws);
+
+    step("write the release files, and push the image");
+    hosts::make_network(&admin, &own).await;
+    let _registry = images::serve(&admin, &args.binary).await;
+    step("kubeadm init");
+    let _etcd = hosts::init(&admin, &own).await;
+    let shared_token = admin.run("kubeadm token create").await;
+    let it = Rehearsal { admin, aws, sts, metadata, shared_token };
+    let usual_ports = [8080, 8081].map(|port| TcpListener::bind(("0.0.0.0", port)).unwrap());
+
+    step("shadow");
+    let _early = it.shadow(&early).await;
+    step("cut over");
+    it.cut_over().await;
+    it.serves_logs(&early).await;
+    step("the leader's pod is deleted, and a worker joins through `join`");
+    let _attested = it.join_under_a_new_leader(&attested).await;
+    step("a worker on its own token waits for a change of policy");
+    let _batch = it.join_after_a_change_of_policy(&batch).await;
+    step("a worker that kubeadm gave up on tries again, and is let in by hand");
+    let _late = it.let_in_by_hand(&late).await;
+    step("an impostor stays out");
+    it.keep_out(&impostor, &victim).await;
+
+    if args.keep {
+        step("try `kubectl get nodes,csr` and `kube-approver doctor`; `exit` ends the cluster");
+        it.admin.bash().arg("--norc").status().unwrap();
+        return;
+    }
+    step("roll back");
+    it.roll_back(&victim, &last).await;
+    step("upgrade from the first release's chart");
+    drop(usual_ports);
+    it.upgrade().await;
+    step("aws-iam-authenticator");
+    authenticator::check(&it.admin, &it.aws, &it.sts, [&victim, &last]).await;
+    step("the rehearsal passed");
+}
+
+/// A `kubeadm join` that waits 5 seconds for the certificate, and not 5 minutes, and must fail.
+fn join_and_give_up(name: &str) -> String {
+    let config = json!({
+        "apiVersion": "kubeadm.k8s.io/v1beta4",
+        "kind": "JoinConfiguration",
+        "discovery": {"file": {"kubeConfigPath": "/etc/kubernetes/join.conf"}},
+        "nodeRegistration": {"name": name},
+        "timeouts": {"tlsBootstrap": "5s"},
+    });
+    format!("echo '{config}' >/run/join.json\nif kubeadm join --config /run/join.json; then exit 1; fi")
+}
+
+struct Rehearsal {
+    admin: Admin,
+    aws: Aws,
+    sts: Sts,
+    metadata: Metadata,
+    shared_token: String,
+}
+
+impl Rehearsal {
+    /// Beyond the policy, the values only say where the stand-ins for AWS are.
+    fn allow(&self, groups: &[&str]) {
+        let allow = Vec::from_iter(groups.iter().map(|group| json!({"asg": group})));
+        let aws = json!({"region": "us-east-1", "clusterId": "prod", "nodeRoles": [Sts::NODE_ROLE], "allow": allow});
+        let stand_ins = [
+            ("AWS_ENDPOINT_URL", &self.aws.url),
+            ("AWS_ENDPOINT_URL_STS", &self.sts.url),
+            ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &self.metadata.url),
+        ];
+        let variables = stand_ins.map(|(name, value)| json!({"name": name, "value": value}));
+        self.admin.write("values.yaml", json!({"config": {"aws": aws}, "extraEnv": variables}).to_string());
+    }
+
+    async fn boot(&self, instance: &Instance, user_data: &str) -> Worker {
+        Worker::boot(&self.admin, &self.sts, instance, &self.shared_token, user_data).await
+    }
+
+    /// Waits for the Event that gives `node`'s request this reason, and has `text`.
+    async fn tells(&self, node: &Instance, reason: &str, text: &str) {
+        let events = format!("kubectl get events --field-selector reason={reason} | grep -F {}", node.id);
+        self.admin.sees(&events, text).await;
+    }
+
+    /// The API server verifies kubelets, so this takes a serving certificate. The pod has the released image.
+    async fn serves_logs(&self, Instance { id, name, .. }: &Instance) {
+        let version = env!("CARGO_PKG_VERSION");
+        let pod = json!({"spec": {"nodeName": name, "hostNetwork": true, "tolerations": [{"operator": "Exists"}]}});
+        let image = format!("{REGISTRY}/kube-approver:{version}");
+        self.admin.run(&format!("kubectl run {id} --image {image} --restart Never --overrides '{pod}' -- -V")).await;
+        self.admin.sees(&format!("kubectl logs {id}"), &format!("kube-approver {version}")).await;
+    }
+
+    async fn shadow(&self, early: &Instance) -> Worker {
+        self.allow(&["control-plane", "workers"]);
+        self.admin.follow("1. Shadow", "").await.expect(0, "successfully rolled out");
+        let worker = self.boot(early, KUBEADM_JOIN).await.booted().await;
+        let log = "cat /var/log/pods/kube-system_kube-approver-*/*/*.log";
+        self.admin.sees(&format!("{log} | grep '\"audit\":true' | grep -F {}", early.name), "RequesterNotProven").await;
+        self.admin.follow("2. ", "").await.expect(0, "is a dry run").expect(0, "2 Nodes checked");
+        let logs = "kubectl -n kube-system logs daemonset/kube-approver";
+        self.admin.attempt(logs).await.expect(1, "tls: internal error");
+        worker
+    }
+
+    async fn cut_over(&self) {
+        self.admin.follow("3. Cut over", "").await.expect(0, "is led by").expect(0, "\n0 problems");
+        let arguments = self.admin.run(&format!("{PODS} -o jsonpath={{..args}}")).await;
+        assert!(arguments.matches("\"run\"").count() == 1 && !arguments.contains("--dry-run"), "{arguments}");
+    }
+
+    async fn join_under_a_new_leader(&self, node: &Instance) -> Worker {
+        let leader = "kubectl -n kube-system get lease kube-approver -o jsonpath={.spec.holderIdentity}";
+        let first = self.admin.run(leader).await;
+        self.admin.run(&PODS.replace(" get ", " delete ")).await;
+        let worker = self.boot(node, &from_docs("join.md", "In a kubeadm node's user data")).await.booted().await;
+        self.tells(node, "AutoApproved", "on its attestation").await;
+        assert_ne!(self.admin.run(leader).await, first);
+        self.serves_logs(node).await;
+        worker
+    }
+
+    async fn join_after_a_change_of_policy(&self, node: &Instance) -> Worker {
+        let made = self.admin.follow("A token for one instance", &format!("instance={}", node.id)).await;
+        let worker = Worker::boot(&self.admin, &self.sts, node, made.expect(0, ".").stdout.trim(), KUBEADM_JOIN).await;
+        self.tells(node, "InstanceNotAllowed", "batch").await;
+        self.allow(&["control-plane", "workers", "batch"]);
+        self.admin.follow("Change the policy", "").await.expect(0, "asg \"batch\" matches");
+        self.tells(node, "AutoApproved", "on its per-instance token").await;
+        let worker = worker.booted().await;
+        self.serves_logs(node).await;
+        worker
+    }
+
+    async fn let_in_by_hand(&self, node: &Instance) -> Worker {
+        let reset = from_docs("kubeadm.md", "When `kubeadm join` has given up");
+        let worker =
+            self.boot(node, &format!("{}\n{reset}sleep 1\n{KUBEADM_JOIN}", join_and_give_up(&node.name))).await;
+        self.admin.sees(&format!("kube-approver check --node {} | grep -c Pending", node.name), "2").await;
+        self.tells(node, "RequesterNotProven", "").await;
+        let approved = self.admin.follow("Let one node in by hand", &format!("node={}", node.name)).await;
+        approved.expect(0, "has its serving certificate");
+        self.tells(node, "AutoApproved", "approved by a command run as \"kubernetes-admin\"").await;
+        let worker = worker.booted().await;
+        self.serves_logs(node).await;
+        worker
+    }
+
+    /// It has the shared token and an instance's credentials. It leaves a request on hold.
+    async fn keep_out(&self, impostor: &Instance, victim: &Instance) {
+        let name = &victim.name;
+        let user_data = format!(
+            "kube-approver join --cluster-id prod --bootstrap-kubeconfig /etc/kubernetes/join.conf \
+               --node-name {name} 2>&1 | grep 'Denied: RequesterMismatch'
+             {}",
+            join_and_give_up(name)
+        );
+        let _host = self.boot(impostor, &user_data).await.booted().await;
+        self.tells(victim, "RequesterNotProven", "").await;
+        self.admin.attempt(&format!("kubectl get node {name}")).await.expect(1, "NotFound");
+    }
+
+    async fn roll_back(&self, victim: &Instance, last: &Instance) {
+        let theirs = format!("kube-approver check --allowed-asgs workers --node {}", victim.name);
+        self.admin.attempt(&theirs).await.expect(1, "Pending");
+        self.admin.follow("Roll back", "").await.expect(0, "uninstalled");
+        let _worker = self.boot(last, KUBEADM_JOIN).await.booted().await;
+        self.admin.sees("kubectl get nodes", &last.name).await;
+        let left = self.admin.attempt(&theirs).await;
+        assert!(!left.stdout.contains(&victim.name), "{left:?}");
+    }
+
+    /// That chart's defaults leave one of its two pods Pending on one control-plane node.
+    async fn upgrade(&self) {
+        let (chart, image) = (repository("tests/released/chart"), format!("{REGISTRY}/kube-approver"));
+        let values = format!("-f values.yaml --set dryRun=true,image.repository={image}");
+        self.admin.run(&format!("helm install kube-approver {chart:?} -n kube-system {values}")).await;
+        self.admin.sees("kubectl -n kube-system get deployment kube-approver", "1/2").await;
+        self.cut_over().await;
+    }
+}

@@ -1,0 +1,73 @@
+//! Running commands, and finding them in the docs.
+
+use std::process::Command;
+use std::{env, fs};
+
+use lab::aws::Aws;
+use lab::{Output, Process, eventually, repository};
+
+/// The folder that the guide's commands run in. The released binary is unpacked there.
+pub(crate) const DESK: &str = "/var/tmp/desk";
+
+/// The first block of shell commands under a heading of a page.
+pub(crate) fn from_docs(page: &str, heading: &str) -> String {
+    let text = fs::read_to_string(repository("docs").join(page)).unwrap();
+    let section = text.split("\n## ").find(|section| section.starts_with(heading));
+    let block = section.and_then(|section| section.split_once("```sh\n")?.1.split_once("```"));
+    block.unwrap_or_else(|| panic!("{page} has no commands under {heading}")).0.to_owned()
+}
+
+/// `PATH`, with the released binary first.
+pub(crate) fn path() -> String {
+    format!("{DESK}:{}", env::var("PATH").unwrap())
+}
+
+/// A cluster admin on the control-plane node, with the approver's AWS identity.
+pub(crate) struct Admin {
+    aws: String,
+}
+
+impl Admin {
+    pub(crate) fn new(aws: &Aws) -> Self {
+        fs::create_dir_all(DESK).unwrap();
+        Self { aws: aws.url.clone() }
+    }
+
+    pub(crate) fn bash(&self) -> Command {
+        let mut bash = Command::new("bash");
+        bash.current_dir(DESK).env("PATH", path()).envs([
+            ("KUBECONFIG", "/etc/kubernetes/admin.conf"),
+            ("AWS_ENDPOINT_URL", &self.aws),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", "lab"),
+            ("AWS_SECRET_ACCESS_KEY", "lab"),
+        ]);
+        bash
+    }
+
+    pub(crate) async fn attempt(&self, script: &str) -> Output {
+        Process::run(self.bash().args(["-euo", "pipefail", "-c", script])).await
+    }
+
+    /// Runs commands that must work, and returns their standard output.
+    pub(crate) async fn run(&self, script: &str) -> String {
+        self.attempt(script).await.expect(0, "").stdout.trim().to_owned()
+    }
+
+    /// Runs the commands under a heading of the kubeadm guide, after setting any variables that they use.
+    pub(crate) async fn follow(&self, heading: &str, variables: &str) -> Output {
+        let commands = from_docs("kubeadm.md", heading);
+        commands.lines().for_each(|line| println!("   $ {line}"));
+        self.attempt(&format!("{variables}\n{commands}")).await
+    }
+
+    /// Waits until a command prints `text`.
+    pub(crate) async fn sees(&self, script: &str, text: &str) {
+        let what = format!("`{script}` to print {text:?}");
+        eventually(&what, async || self.attempt(script).await.stdout.contains(text).then_some(())).await;
+    }
+
+    pub(crate) fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        fs::write(format!("{DESK}/{file}"), content).unwrap();
+    }
+}
