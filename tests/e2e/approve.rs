@@ -27,12 +27,12 @@ async fn it_waits_through_faults_and_lookalikes_for_its_own_node() {
     cluster.issued(&others[2]).await;
     approve(&cluster, &aws, "node-1", &[by_tag, "--timeout=5s"]).finish().await.expect(3, "RequesterNotProven");
 
+    aws.set_fault(Some(Fault::ServerError));
     let waiting = approve(&cluster, &aws, "node-1", &[by_tag]);
     waiting.says("waiting for a CSR that passes").await;
     cluster.start_apiserver().await;
-    aws.set_fault(Some(Fault::ServerError));
     let name = cluster.file(bootstrap_by(&own, "node-1")).await;
-    waiting.says("Unavailable").await;
+    waiting.says(&format!("\"{name}\" is Pending, and our verdict is hold Unavailable")).await;
     aws.set_fault(None);
 
     waiting.finish().await.expect(0, &format!("node-1 has its certificate, from \"{name}\""));

@@ -82,7 +82,7 @@ async fn only_a_sound_proof_is_approved_and_none_is_ever_shown() {
         (&|_| {}, ISSUED, "on its attestation"),
         (&|proof| *proof = Proof::new(&sts, &node.id, &csr()), HELD, "SignatureDoesNotMatch"),
         (&|proof| proof.headers[0] = "x-kube-approver-cluster=other".into(), HELD, "SignatureDoesNotMatch"),
-        (&|proof| proof.minutes = -16, HELD, "over 15 minutes old"),
+        (&|proof| proof.minutes = -16, HELD, "16 minutes before its request; check the node's clock"),
         (&|proof| proof.minutes = 10, HELD, "in the future"),
         (
             &|proof| proof.session = of("999999999999", "nodes"),

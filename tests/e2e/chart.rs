@@ -113,7 +113,7 @@ extraObjects:
 serviceMonitor: {enabled: true, namespace: watch, interval: 7s, endpointAdditionalProperties: {scheme: http}}
 prometheusRule: {enabled: true, alertLabels: {pager: nodes}}
 dashboard: {enabled: true}
-pki: {enable: [trust]}
+pki: {enable: [enrollment], config: {enrollment: {namespace: default}}}
 "#;
 
 #[tokio::test]

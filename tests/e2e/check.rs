@@ -49,10 +49,13 @@ async fn the_samples_give_a_table_with_no_cluster_and_no_aws() {
         "NAME STATE VERDICT REASON KIND NODE INSTANCE AGE MESSAGE",
         "csr-greedy Pending deny SanNotOwned serving ip-10-0-1-5.ec2.internal i-0123456789abcdef0 - 10.0.1.6 is not an",
         "csr-new-node Pending approve AutoApproved bootstrap ip-10-0-1-6.ec2.internal i-0fedcba9876543210 - i-0fed",
-        "for its group hold NodeExists Node ip-10-0-1-5.ec2.internal is Ready",
     ] {
         assert!(table.contains(row), "{row} is not in\n{}", output.stdout);
     }
+
+    let output = check(&format!("--allowed-asgs others {INVENTORY} examples/csrs.yaml")).await;
+    let weaker = output.stdout.lines().skip_while(|line| !line.starts_with("csr-greedy")).nth(1).unwrap();
+    assert!(weaker.split_whitespace().take(2).eq(["hold", "InstanceNotAllowed"]), "{}", output.stdout);
 }
 
 #[tokio::test]
@@ -271,7 +274,7 @@ async fn an_inventory_is_read_in_each_form_that_keeps_the_facts_and_any_other_sa
 async fn aliases_cannot_make_a_file_much_larger_than_it_is() {
     let list = format!("[{}]", vec!["{}"; 1000].join(", "));
     let document = format!("---\nkind: ConfigMap\nfirst: &a {list}\nrest: [{}]\n", vec!["*a"; 90].join(", "));
-    check_bytes(document.repeat(30)).await.expect(2, "/input").expect(2, "budget");
+    check_bytes(document.repeat(30)).await.expect(2, "/input").expect(2, "too large or too complex");
 
     let (yaml, _) = sample();
     let modest = format!("kind: ConfigMap\nfirst: &a {{a: b}}\nrest: [*a, *a]\n---\n{yaml}");

@@ -53,7 +53,7 @@ async fn every_command_takes_a_context_and_the_start_up_line_says_where_it_led()
         "doctor",
         "approve --node=a",
         "user ana",
-        "trust list",
+        "trust show",
         "pki --enable=trust",
         &format!("join --cluster-id=lab --node-name=a --bootstrap-kubeconfig={path}"),
     ] {

@@ -71,6 +71,12 @@ async fn a_proof_is_good_for_15_minutes_and_5_of_skew() {
         world.now = date + SignedDuration::from_secs(seconds);
         assert_eq!(world.judge(csr.clone()).await, expected, "{seconds}");
     }
+    for (filed_after, cause) in [(300, "is over 15 minutes old"), (301, "check the node's clock")] {
+        let mut csr = csr.clone().build();
+        csr.metadata.creation_timestamp = Some((date + SignedDuration::from_secs(filed_after)).into());
+        let message = world.decide_on(csr).await.message;
+        assert!(message.contains(cause), "{message}");
+    }
 }
 
 #[tokio::test]

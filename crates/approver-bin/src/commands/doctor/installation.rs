@@ -8,14 +8,16 @@ use approver_core::text::{causes, list, quote};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
 use serde::Deserialize;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::finding::Finding;
 use crate::config::Config;
 use crate::deployed::Installation;
 
-/// A leader renews every 2 s, so these see three renewals.
-const LOOKS: u32 = 24;
+/// A leader renews every 2 s.
+const THREE_RENEWALS: Duration = Duration::from_secs(6);
+/// A ready replica waits 15 s for the Lease of one that was killed.
+const A_TAKEOVER: Duration = Duration::from_secs(20);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
 #[derive(Deserialize)]
@@ -56,7 +58,8 @@ async fn check_at_work(client: &Client, installation: &Installation) -> Result<F
     let ready = format!("{} of {} pods ready", pods.ready, pods.all);
     let fix = format!("kubectl -n {namespace} describe {workload}, and read its pods' logs");
     Ok(if run.service.leader_election && !run.dry_run {
-        match leader(client, installation.lease()).await? {
+        let patience = if pods.ready == 0 { THREE_RENEWALS } else { A_TAKEOVER };
+        match leader(client, installation.lease(), patience).await? {
             Some(leader) => Finding::ok("approver", format!("{installation} is led by {} ({ready})", quote(&leader))),
             None => Finding::problem("approver", format!("no replica of {installation} leads ({ready})"), fix),
         }
@@ -69,11 +72,15 @@ async fn check_at_work(client: &Client, installation: &Installation) -> Result<F
 }
 
 /// Whoever is seen to renew the Lease. That takes no trust in this machine's clock.
-async fn leader(client: &Client, (namespace, name): (&str, &str)) -> Result<Option<String>, ApiError> {
+async fn leader(
+    client: &Client,
+    (namespace, name): (&str, &str),
+    patience: Duration,
+) -> Result<Option<String>, ApiError> {
     let leases = Objects::<Held>::of(Api::<Lease>::namespaced(client.clone(), namespace));
     let read = async || Ok::<_, ApiError>(leases.get(name).await?.and_then(Result::ok).map(|lease| lease.spec));
-    let first = read().await?.unwrap_or_default();
-    for _ in 0..LOOKS {
+    let (first, started) = (read().await?.unwrap_or_default(), Instant::now());
+    while started.elapsed() < patience {
         sleep(BETWEEN_LOOKS).await;
         if let Some(term) = read().await?.filter(|term| *term != first && !term.holder_identity.is_empty()) {
             return Ok(Some(term.holder_identity));
