@@ -1,12 +1,13 @@
 //! The real aws-iam-authenticator in front of an API server. Its STS address cannot be set, so that name is given
 //! to loopback, which needs the rehearsal's own `/etc`.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::testing::Csr;
 use kube::{Api, ResourceExt};
-use lab::aws::{Aws, Instance, Sts};
+use lab::aws::{Aws, Instance, Session, Sts};
 use lab::{Ca, Cluster, Options, Process, Replica, Scratch, new_key, tool};
 use rcgen::CertificateParams;
 use rustls::ServerConfig;
@@ -33,7 +34,7 @@ pub(crate) async fn check(admin: &Admin, aws: &Aws, sts: &Sts, [own, other]: [&I
     });
     let config = scratch.write("config.json", json!({"clusterID": "lab", "server": {"mapRoles": [role]}}).to_string());
     let webhook = scratch.path("webhook.conf");
-    let mut server = tool("aws-iam-authenticator");
+    let mut server = authenticator(&sts.instance_session("none"));
     server.args(["server", "--config", &config, "--state-dir", &scratch.path(""), "--generate-kubeconfig", &webhook]);
     let server = Process::spawn(server.env("SSL_CERT_FILE", scratch.write("ca.crt", ca.identity().certificate)));
     server.says("listening on").await;
@@ -42,8 +43,8 @@ pub(crate) async fn check(admin: &Admin, aws: &Aws, sts: &Sts, [own, other]: [&I
     let cluster = Cluster::with(Options { apiserver_flags, ..Default::default() }).await;
     let _approver = Replica::start(&cluster, &aws.url, &[]).await;
 
-    let mut mint = tool("aws-iam-authenticator");
-    mint.args(["token", "--cluster-id=lab", "--token-only"]).envs(sts.instance_session(&own.id).variables());
+    let mut mint = authenticator(&sts.instance_session(&own.id));
+    mint.args(["token", "--cluster-id=lab", "--token-only"]);
     let token = Process::run(&mut mint).await.expect(0, "k8s-aws-v1.").stdout.trim().to_owned();
     let csrs = Api::<CertificateSigningRequest>::all(Cluster::client(&cluster.kubeconfig(cluster.port, &token)).await);
     for (node, expected) in [(own, "Issued AutoApproved"), (other, "Denied RequesterMismatch")] {
@@ -51,6 +52,13 @@ pub(crate) async fn check(admin: &Admin, aws: &Aws, sts: &Sts, [own, other]: [&I
         assert_eq!(filed.spec.username, Some(format!("aws:{}:instance:{}", lab::aws::ACCOUNT, own.id)));
         assert_eq!(cluster.fate(&filed.name_any()).await.0, expected);
     }
+}
+
+/// This build does not know `AWS_EC2_METADATA_DISABLED`. With a region and credentials it has no use for metadata.
+fn authenticator(session: &Session) -> Command {
+    let mut command = tool("aws-iam-authenticator");
+    command.envs(session.variables()).env("AWS_REGION", "us-east-1");
+    command
 }
 
 fn acceptor(ca: &Ca) -> TlsAcceptor {
