@@ -9,11 +9,15 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::csr::{self, CertificateSigningRequest};
+use crate::identity::{Grant, Records};
+use crate::nodes::Without;
+use crate::rules::identity::predecessor;
 use crate::rules::scope::{self, Scope};
 use crate::rules::{self, Facts};
+use crate::verdict::Lift;
 use crate::{
-    Answer, Check, Context, Decision, Kind, Look, NodeView, Nodes, Objection, Pattern, Request, Signers, Unavailable,
-    Verdict, Verifier,
+    Answer, Check, Context, Decision, Kind, Look, NodeName, NodeView, Nodes, Objection, Pattern, Reason, Request,
+    Signers, Unavailable, Verdict, Verifier,
 };
 
 /// A backstop for a verifier or check that has no deadline of its own.
@@ -27,6 +31,7 @@ pub struct Approver {
     scope: Scope,
     max_expiration: Duration,
     no_deny: bool,
+    records: Option<Records>,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
@@ -45,6 +50,7 @@ impl Approver {
             checks: Vec::new(),
             max_expiration: Duration::from_hours(367 * 24),
             no_deny: false,
+            records: None,
             clock: Arc::new(Timestamp::now),
         }
     }
@@ -85,6 +91,16 @@ impl Approver {
     #[must_use]
     pub fn no_deny(mut self, no_deny: bool) -> Self {
         self.no_deny = no_deny;
+        self
+    }
+
+    /// Ties each certificate to the machine that earned it: see [`identity`](crate::identity). The verifier must name
+    /// the [`Machine`](crate::Machine) of each request that it proves.
+    ///
+    /// This has no effect where client requests are out of scope, as their certificates would go unseen.
+    #[must_use]
+    pub fn record_identities(mut self, records: Records) -> Self {
+        self.records = Some(records);
         self
     }
 
@@ -130,8 +146,8 @@ impl Approver {
     }
 
     /// Judges a CSR at the time of its filing, and without the Node that it may have led to.
-    pub(crate) async fn review_as_filed(&self, csr: &CertificateSigningRequest) -> Decision {
-        self.decide(csr, &self.context_of_filing(csr), Checks::UntilDenied).await
+    pub(crate) async fn review_as_filed(&self, csr: &CertificateSigningRequest, look: Look) -> Decision {
+        self.decide(csr, &Context { look, ..self.context_of_filing(csr) }, Checks::UntilDenied).await
     }
 
     /// The decision before [`soften`](Self::soften).
@@ -166,12 +182,20 @@ impl Approver {
         (self.clock)()
     }
 
+    pub(crate) fn records(&self) -> Option<&Records> {
+        self.records.as_ref().filter(|_| self.scope.clients)
+    }
+
+    pub(crate) async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
+        in_time("the verifier", self.verifier.is_gone(machine)).await
+    }
+
     pub(crate) fn excludes(&self, csr: &CertificateSigningRequest) -> bool {
         csr::node_name(csr).is_some_and(|node| self.scope.check_node(&node).is_err())
     }
 
     fn context<'a>(&self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
-        Context { now: self.now(), look, nodes }
+        Context { now: self.now(), look, nodes, wants_fresh_facts: false }
     }
 
     fn context_of_filing(&self, csr: &CertificateSigningRequest) -> Context<'static> {
@@ -182,8 +206,16 @@ impl Approver {
     async fn decide(&self, csr: &CertificateSigningRequest, context: &Context<'_>, checks: Checks) -> Decision {
         match rules::admit(csr, &self.scope, self.max_expiration) {
             Ok(request) => {
-                let answer = rules::judge(&request, self.gather(&request, context, checks).await);
-                Decision::new(answer, Some(request.kind()), Some(request.node().clone()))
+                let mut facts = self.gather(&request, context, checks).await;
+                if let Some(records) = self.records() {
+                    // Boxed, so that only a controller that records has room for it in every task.
+                    facts = Box::pin(self.gather_again(&request, facts, records, context, checks)).await;
+                }
+                let view = facts.records.as_ref().and_then(|view| view.as_ref().ok());
+                let grant = facts.answer.is_proven().then(|| Grant::new(&request, &facts.answer.machine, view));
+                let decision =
+                    Decision::new(rules::judge(&request, &facts), Some(request.kind()), Some(request.node().clone()));
+                Decision { grant: grant.flatten().map(Arc::new), ..decision }
             }
             Err(objections) => {
                 let lasting = objections.into_iter().map(Objection::lasting).collect();
@@ -207,7 +239,56 @@ impl Approver {
         }
 
         let own_node = async { context.find_nodes(request, slice::from_ref(request.node())).await.0 };
-        Facts { answer, checks, nodes: NodeView(in_time("the Node lookup", own_node).await) }
+        let nodes = NodeView(in_time("the Node lookup", own_node).await);
+        let records = match (self.records(), &answer.machine.instance) {
+            (Some(records), Some(machine)) => Some(Box::pin(records.view(request, machine, context)).await),
+            (Some(_), None) if answer.is_proven() => {
+                Some(Err(Unavailable::new("the verifier names no machine to record")))
+            }
+            _ => None,
+        };
+        Facts { answer, checks, nodes, records }
+    }
+
+    /// What the records say can call for a second look: with no cache before they deny, and without the Node of a
+    /// machine that is gone.
+    async fn gather_again(
+        &self,
+        request: &Request,
+        mut first: Facts,
+        records: &Records,
+        context: &Context<'_>,
+        checks: Checks,
+    ) -> Facts {
+        let answer = rules::judge(request, &first);
+        if answer.objections().iter().any(|it| it.reason() == Reason::CREDENTIAL_MISMATCH) {
+            return self.gather(request, &Context { wants_fresh_facts: true, ..*context }, checks).await;
+        }
+        match (self.vacated(&answer, records).await, context.nodes) {
+            (Ok(names), Some(nodes)) if !names.is_empty() => {
+                let context = Context { nodes: Some(&Without(nodes, names)), ..*context };
+                let second = self.gather(request, &context, checks).await;
+                if second.answer.machine.instance == answer.machine.instance { second } else { first }
+            }
+            (vacated, _) => {
+                first.checks.extend(vacated.err().map(Objection::from));
+                first
+            }
+        }
+    }
+
+    /// The Nodes that block a request, and belong to machines that are gone.
+    async fn vacated(&self, answer: &Answer, records: &Records) -> Result<Vec<NodeName>, Unavailable> {
+        let mut names = Vec::new();
+        for objection in answer.objections() {
+            if let Lift::Node(name, Some(_)) = objection.lift()
+                && let Some(predecessor) = predecessor(&records.named(name), &answer.machine)
+                && self.is_gone(&predecessor.machine).await?
+            {
+                names.push(name.clone());
+            }
+        }
+        Ok(names)
     }
 }
 

@@ -9,10 +9,12 @@ use kube::api::{Patch, PatchParams};
 use kube::core::Request;
 use kube::{Client, Resource, ResourceExt};
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::cluster::{self, ApiError, Notice};
-use crate::{Decision, Reason, Verdict};
+use crate::identity::NotRecorded;
+use crate::text::{printable, quote};
+use crate::{Approver, Decision, Reason, Verdict};
 
 /// A verdict that cannot be sent within this time is thrown away, as its facts are getting old.
 const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
@@ -21,6 +23,8 @@ const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 /// Opens every message that we write. Our reason, `AutoApproved`, is the built-in approver's too.
 const SIGNATURE: &str = "kube-approver: ";
+/// Follows that where a person ran a command, and is followed by their name in quotes.
+pub(crate) const BY_A_COMMAND: &str = "approved by a command run as ";
 
 /// An approval or a denial that was reached a moment ago.
 pub(crate) struct Conclusion<'a> {
@@ -31,7 +35,9 @@ pub(crate) struct Conclusion<'a> {
 
 /// Why a verdict is not in its CSR. It is never sent again: the request is judged afresh.
 pub(crate) enum NotWritten {
+    /// Its facts have aged or changed.
     Expired,
+    Unrecorded(ApiError),
     Failed(ApiError),
 }
 
@@ -46,12 +52,35 @@ impl<'a> Conclusion<'a> {
         Some(Self { decision, type_, expires: Instant::now() + VERDICT_LIFETIME })
     }
 
+    /// Puts an approval on its machine's record, where there are records. That comes before its write.
+    pub(crate) async fn record(
+        self,
+        approver: &Approver,
+        judged: &CertificateSigningRequest,
+    ) -> Result<Recorded<'a>, NotWritten> {
+        if let (Verdict::Approve, Some(records), Some(grant)) =
+            (self.decision.verdict, approver.records(), &self.decision.grant)
+        {
+            match timeout_at(self.expires, Box::pin(records.expect(grant, judged, approver.now()))).await {
+                Ok(Ok(())) => {}
+                Ok(Err(NotRecorded::Failed(error))) => return Err(NotWritten::Unrecorded(error)),
+                Ok(Err(NotRecorded::Changed)) | Err(_) => return Err(NotWritten::Expired),
+            }
+        }
+        Ok(Recorded(self))
+    }
+}
+
+/// A conclusion that is ready to be written.
+pub(crate) struct Recorded<'a>(Conclusion<'a>);
+
+impl Recorded<'_> {
     pub(crate) async fn write(self, client: &Client, judged: &CertificateSigningRequest) -> Result<(), NotWritten> {
-        if Instant::now() > self.expires {
+        let Conclusion { decision: Decision { reason, message, .. }, type_, expires } = self.0;
+        if Instant::now() > expires {
             return Err(NotWritten::Expired);
         }
-        let Decision { reason, message, .. } = self.decision;
-        write(client, judged, self.type_, *reason, message).await.map_err(NotWritten::Failed)
+        write(client, judged, type_, *reason, message).await.map_err(NotWritten::Failed)
     }
 }
 
@@ -71,6 +100,17 @@ pub async fn approve(client: &Client, judged: &CertificateSigningRequest, messag
 /// Whether a condition says that kube-approver wrote it. Any approver could say so.
 pub fn claims_to_be_ours(condition: &CertificateSigningRequestCondition) -> bool {
     condition.message.as_ref().is_some_and(|message| message.starts_with(SIGNATURE))
+}
+
+/// Who wrote an approval, by its own words.
+pub(crate) fn author(approval: &CertificateSigningRequestCondition) -> String {
+    let Some(message) = approval.message.as_deref().and_then(|message| message.strip_prefix(SIGNATURE)) else {
+        return format!("someone else, as {}", quote(approval.reason.as_deref().unwrap_or_default()));
+    };
+    match message.strip_prefix(BY_A_COMMAND).and_then(|rest| rest.split_once(": ")) {
+        Some((user, _)) => format!("a command run as {}", printable(user, 300)),
+        None => "kube-approver".to_owned(),
+    }
 }
 
 pub(crate) fn signed(message: &str) -> String {

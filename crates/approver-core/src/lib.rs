@@ -36,6 +36,7 @@ pub mod cluster;
 mod conclusion;
 mod controller;
 pub mod csr;
+pub mod identity;
 mod invalid;
 mod name;
 mod no_cloud;

@@ -1,9 +1,11 @@
 //! What verifiers and checks may answer, and the decision that their answers add up to.
 
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::identity::Grant;
 use crate::rules::rank::rank;
 use crate::text::printable;
 use crate::{Kind, NodeName, NodeState, San};
@@ -91,6 +93,15 @@ impl Reason {
     /// A renewal is for a Node that does not exist.
     pub const NODE_MISSING: Self = Self("NodeMissing");
 
+    /// The request was made with another machine's certificate.
+    pub const CREDENTIAL_MISMATCH: Self = Self("CredentialMismatch");
+    /// The request was made with a certificate that is on no record.
+    pub const CREDENTIAL_UNKNOWN: Self = Self("CredentialUnknown");
+    /// The machine is revoked.
+    pub const REVOKED: Self = Self("Revoked");
+    /// The machine's record is full.
+    pub const TOO_MANY_CERTIFICATES: Self = Self("TooManyCertificates");
+
     /// The node's name does not match the configured pattern.
     pub const NODE_NAME_NOT_ALLOWED: Self = Self("NodeNameNotAllowed");
     /// An address is outside the configured prefixes.
@@ -167,6 +178,10 @@ impl Objection {
         Self { lift: Lift::Node(node.clone(), seen), ..self }
     }
 
+    pub(crate) fn lift(&self) -> &Lift {
+        &self.lift
+    }
+
     /// Whether this is a denial rather than a hold.
     pub fn is_denial(&self) -> bool {
         self.verdict == Verdict::Deny
@@ -217,11 +232,11 @@ impl From<Unavailable> for Objection {
     }
 }
 
-/// What a verifier learned about the machine behind a request, for logs and for checks.
+/// What a verifier learned about the machine behind a request, for logs, checks and records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Machine {
-    /// Its id at the source of identity.
+    /// Its id at the source of identity. To be [recorded](crate::identity), it must be valid as a Node's name.
     pub instance: Option<String>,
     /// The group that it belongs to.
     pub group: Option<String>,
@@ -229,6 +244,25 @@ pub struct Machine {
     pub started: Option<Timestamp>,
     /// Its main names and addresses, as opposed to those that it holds for pods.
     pub primary_sans: Vec<San>,
+    /// Its first start, where that may differ. With neither time, it counts as older than the records.
+    pub launched: Option<Timestamp>,
+    /// The account that owns it.
+    pub account: Option<String>,
+    /// Its region.
+    pub region: Option<String>,
+    /// The part of the policy that admits it.
+    pub allowed_by: Option<String>,
+    /// The kind of proof that the requester showed.
+    pub proof: Option<String>,
+    /// Whether others could show that proof too. Such a requester never replaces a Ready Node.
+    pub has_weak_proof: bool,
+}
+
+impl Machine {
+    /// A machine of which only the id is known.
+    pub fn named(id: impl Into<String>) -> Self {
+        Self { instance: Some(id.into()), ..Self::default() }
+    }
 }
 
 /// A verifier's answer: [`Answer::proven`], or an [`Objection`] turned `into()` one.
@@ -261,6 +295,10 @@ impl Answer {
     /// The strongest objection, if there is any.
     pub fn objection(&self) -> Option<&Objection> {
         self.objections.first()
+    }
+
+    pub(crate) fn is_proven(&self) -> bool {
+        self.proof.is_some()
     }
 
     pub(crate) fn objections(&self) -> &[Objection] {
@@ -301,6 +339,8 @@ pub struct Decision {
     pub objections: Vec<Objection>,
     pub(crate) lift: Lift,
     pub(crate) started: Option<Timestamp>,
+    /// Set if the verifier has proven it and named its machine, whatever else objects.
+    pub(crate) grant: Option<Arc<Grant>>,
 }
 
 impl Decision {
@@ -316,6 +356,18 @@ impl Decision {
             (None, None) => Unavailable::new("the verifier gave neither a proof nor an objection").into(),
         };
         let Machine { instance, group, started, .. } = answer.machine;
-        Self { verdict, reason, message, kind, node, instance, group, objections: answer.objections, lift, started }
+        Self {
+            verdict,
+            reason,
+            message,
+            kind,
+            node,
+            instance,
+            group,
+            objections: answer.objections,
+            lift,
+            started,
+            grant: None,
+        }
     }
 }

@@ -22,6 +22,14 @@ pub trait Verifier: Send + Sync {
     fn judges_clients(&self) -> bool {
         true
     }
+
+    /// Whether a machine on [record](crate::identity) has ceased to be. This is asked when its node name is proven
+    /// to be another's, and before its record is deleted.
+    ///
+    /// The default is yes. Override it if two of your machines can have one name at a time.
+    async fn is_gone(&self, _machine: &str) -> Result<bool, Unavailable> {
+        Ok(true)
+    }
 }
 
 #[async_trait]
@@ -32,6 +40,10 @@ impl<V: Verifier + ?Sized> Verifier for Arc<V> {
 
     fn judges_clients(&self) -> bool {
         (**self).judges_clients()
+    }
+
+    async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
+        (**self).is_gone(machine).await
     }
 }
 
@@ -62,6 +74,7 @@ pub enum Look {
 pub struct Context<'a> {
     pub(crate) now: Timestamp,
     pub(crate) look: Look,
+    pub(crate) wants_fresh_facts: bool,
     /// `None` switches the Node rule off, for requests that are judged after the fact.
     pub(crate) nodes: Option<&'a dyn Nodes>,
 }
@@ -81,6 +94,11 @@ impl Context<'_> {
     /// Which look at the request this is, for a verifier whose source has a rate limit.
     pub fn look(&self) -> Look {
         self.look
+    }
+
+    /// Whether a denial will rest on which machine the verifier names, so that it must use no cache.
+    pub fn wants_fresh_facts(&self) -> bool {
+        self.wants_fresh_facts
     }
 
     /// Holds a bootstrap while a Ready Node has any of `names`, and a renewal with no Node.

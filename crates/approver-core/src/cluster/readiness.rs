@@ -45,8 +45,12 @@ impl Readiness {
     /// Adds a watch, which is not synced yet.
     pub fn add_watch(&self) -> Sight {
         let sight = Sight::default();
-        self.0.lock().push(sight.clone());
+        self.add(&sight);
         sight
+    }
+
+    pub(crate) fn add(&self, sight: &Sight) {
+        self.0.lock().push(sight.clone());
     }
 
     /// True while every watch is synced.

@@ -51,7 +51,7 @@ pub(super) struct Summary {
 #[derive(Default)]
 struct Listing {
     ended: Option<Instant>,
-    /// Whether anything has been dropped for want of memory since it began.
+    /// Whether anything has been dropped since it began, for want of memory or of the leadership.
     is_incomplete: bool,
 }
 
@@ -81,7 +81,7 @@ impl Backlog {
             }
         }
         match entry.task {
-            Task::Decide(_) | Task::Audit(_) | Task::Announce(..) => {
+            Task::Decide(_) | Task::Audit(_) | Task::Record(_) | Task::Announce(..) => {
                 self.agenda.add(key.clone(), entry.requester, entry.created.as_second());
             }
             Task::Concluded | Task::Ignored | Task::Unreadable => self.agenda.remove(&key),
@@ -186,7 +186,11 @@ impl Backlog {
         gone.iter().for_each(|key| self.remove(key));
     }
 
-    /// Whether it is time to list again for what was shed: as soon as there is room, or at the resync.
+    pub(super) fn list_again(&mut self, signer: &'static str) {
+        self.listings.entry(signer).or_default().is_incomplete = true;
+    }
+
+    /// Whether it is time to list again for what was dropped: as soon as there is room, or at the resync.
     pub(super) fn wants_list(&self, signer: &str) -> bool {
         let incomplete = self.listings.get(signer).filter(|listing| listing.is_incomplete);
         let ended = incomplete.and_then(|listing| listing.ended);
@@ -241,7 +245,7 @@ impl Backlog {
                 }
                 Task::Ignored => summary.ignored += 1,
                 Task::Unreadable => summary.unreadable += 1,
-                Task::Audit(_) | Task::Announce(..) | Task::Concluded => {}
+                Task::Audit(_) | Task::Record(_) | Task::Announce(..) | Task::Concluded => {}
             }
         }
         Summary { waiting_nodes: waiting.len(), ..summary }

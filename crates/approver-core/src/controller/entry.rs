@@ -30,6 +30,8 @@ pub(super) enum Task {
     Decide(Arc<CertificateSigningRequest>),
     /// Someone else approved it: judge it and report.
     Audit(Arc<CertificateSigningRequest>),
+    /// It is issued: put its certificate on record.
+    Record(Arc<CertificateSigningRequest>),
     /// An Event that must not be lost found the outbox full.
     Announce(Topic, Arc<Notice>),
     /// Nothing. Our verdict is written, or would have been, and the watch will show how it ends.
@@ -43,13 +45,13 @@ pub(super) enum Task {
 impl Task {
     /// Whether the work remains to be done when the CSR is deleted.
     pub(super) fn outlives_its_csr(&self) -> bool {
-        matches!(self, Self::Audit(_) | Self::Announce(..))
+        matches!(self, Self::Audit(_) | Self::Record(_) | Self::Announce(..))
     }
 
     /// About how much memory an entry with this task takes.
     pub(super) fn bytes(&self) -> usize {
         let own = match self {
-            Self::Decide(csr) | Self::Audit(csr) => bytes_of(csr),
+            Self::Decide(csr) | Self::Audit(csr) | Self::Record(csr) => bytes_of(csr),
             Self::Announce(_, notice) => notice.bytes(),
             Self::Concluded | Self::Ignored | Self::Unreadable => 0,
         };

@@ -104,14 +104,20 @@ impl Metrics {
     }
 
     pub(super) fn observe_cluster(&self, backlog: &Summary, unreadable_nodes: usize, now: Timestamp) {
-        let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         self.pending.set(gauge(backlog.pending));
         self.queue_depth.set(gauge(backlog.due));
         self.ignored_pending.set(gauge(backlog.ignored));
         self.waiting_nodes.set(gauge(backlog.waiting_nodes));
         self.oldest_pending.set(backlog.oldest.map_or(0, |oldest| now.duration_since(oldest).as_secs().max(0)));
-        for (resource, count) in [("certificatesigningrequests", backlog.unreadable), ("nodes", unreadable_nodes)] {
-            self.unreadable.get_or_create(&[("resource", resource)]).set(gauge(count));
-        }
+        self.observe_unreadable("certificatesigningrequests", backlog.unreadable);
+        self.observe_unreadable("nodes", unreadable_nodes);
     }
+
+    pub(super) fn observe_unreadable(&self, resource: &'static str, count: usize) {
+        self.unreadable.get_or_create(&[("resource", resource)]).set(gauge(count));
+    }
+}
+
+fn gauge(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
 }

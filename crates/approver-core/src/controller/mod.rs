@@ -7,6 +7,7 @@ mod agenda;
 mod backlog;
 mod entry;
 mod events;
+mod issuance;
 mod metrics;
 mod node_cache;
 mod rounds;
@@ -29,6 +30,7 @@ use tracing::info;
 
 use self::backlog::{Backlog, Turn};
 use self::events::Outbox;
+use self::issuance::RecentGrants;
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
 use self::rounds::Rounds;
@@ -96,6 +98,7 @@ struct Running {
     rounds: Rounds,
     nodes: NodeCache,
     outbox: Outbox,
+    recent_grants: RecentGrants,
     writers: Semaphore,
 }
 
@@ -105,6 +108,7 @@ impl Controller {
         let signers =
             [approver.judges_serving().then_some(SERVING_SIGNER), approver.judges_clients().then_some(CLIENT_SIGNER)];
         let readiness = Readiness::default();
+        approver.records().iter().for_each(|records| readiness.add(records.sight()));
         Self {
             signers: signers.into_iter().flatten().map(|signer| (signer, readiness.add_watch())).collect(),
             nodes: approver.judges_clients().then(|| readiness.add_watch()),
@@ -169,6 +173,7 @@ impl Controller {
             rounds: Rounds::starting_now(),
             nodes: NodeCache::new(self.nodes.clone().unwrap_or_default()),
             outbox: Outbox::default(),
+            recent_grants: RecentGrants::default(),
             writers: Semaphore::new(WRITERS),
             setup: self,
         });
@@ -181,6 +186,13 @@ impl Controller {
         }
         if running.setup.nodes.is_some() {
             background.spawn(running.clone().watch_nodes());
+        }
+
+        if let Some(records) = running.setup.approver.records() {
+            background.spawn(running.clone().watch_records(records.clone()));
+        }
+        if let Some(records) = running.recording() {
+            background.spawn(running.clone().sweep_records(records.clone()));
         }
 
         let (mut first, mut again) = (JoinSet::new(), JoinSet::new());
@@ -247,6 +259,7 @@ impl Running {
         loop {
             let summary = self.backlog.lock().summarize(approver.now());
             metrics.observe_cluster(&summary, self.nodes.unreadable(), approver.now());
+            approver.records().iter().for_each(|it| metrics.observe_unreadable("nodeidentities", it.unreadable()));
             metrics.observe_replica(leadership.is_leading(), readiness.is_ready());
             sleep(Duration::from_millis(500)).await;
         }

@@ -31,9 +31,13 @@ enum Source {
 impl Running {
     pub(super) async fn watch_requests(self: Arc<Self>, signer: &'static str, sight: Sight) {
         let mut newest = self.setup.approver.now();
+        // Without the records, every request would be held and every certificate would look new.
+        while self.setup.approver.records().is_some_and(|records| !records.sight().is_current()) {
+            sleep(Duration::from_millis(10)).await;
+        }
         loop {
             let wants_list = async {
-                while !self.backlog.lock().wants_list(signer) {
+                while !self.setup.leadership.is_leading() || !self.backlog.lock().wants_list(signer) {
                     sleep(Duration::from_secs(1)).await;
                 }
             };
@@ -82,6 +86,9 @@ impl Running {
                 (self.setup.approver.now().duration_since(created).try_into().unwrap_or_default(), created > seen_until)
             }
         };
+        if State::of(&csr) == State::Issued {
+            self.observe_issued(&csr, signer, was_missed || matches!(source, Source::Watch));
+        }
         if State::of(&csr) == State::Pending {
             let entry = Entry::about(&csr, Task::Decide(csr.clone()), signer, age);
             self.change_backlog(|backlog| backlog.put(key_of(&csr), entry));

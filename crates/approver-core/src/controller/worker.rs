@@ -44,6 +44,7 @@ impl Running {
         let (next, lift) = match &turn.task {
             Task::Decide(csr) => self.decide(&turn, csr).await,
             Task::Audit(csr) => (self.audit(&turn, csr).await, Lift::Facts),
+            Task::Record(csr) => (Box::pin(self.record(&turn, csr)).await, Lift::Facts),
             Task::Announce(topic, notice) => (self.offer_again(&turn, *topic, notice), Lift::Facts),
             resting => (Next::Rest(resting.clone()), Lift::Facts),
         };
@@ -94,22 +95,30 @@ impl Running {
     /// Writes an approval or a denial. The error says when to judge afresh.
     async fn write(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) -> Result<(), Instant> {
         let Some(conclusion) = Conclusion::of(decision) else { return Ok(()) };
-        let permit = timeout_at(conclusion.expires, self.writers.acquire()).await;
-        if permit.is_err() || !self.may_decide() {
-            return Err(Instant::now());
-        }
-        if decision.verdict == Verdict::Approve {
-            self.note(turn, |notes| notes.sent = Some(conclusion::signed(&decision.message)));
-        }
-        conclusion.write(&self.setup.client, csr).await.map_err(|not_written| {
-            let NotWritten::Failed(cause) = not_written else { return Instant::now() };
-            if cause.is_conflict() || cause.is_not_found() {
+        let write = async {
+            let expires = conclusion.expires;
+            let still_leading = || self.may_decide().then_some(()).ok_or(NotWritten::Expired);
+            still_leading()?;
+            let recorded = conclusion.record(&self.setup.approver, csr).await?;
+            let _permit = timeout_at(expires, self.writers.acquire()).await.map_err(|_| NotWritten::Expired)?;
+            still_leading()?;
+            if decision.verdict == Verdict::Approve {
+                self.note(turn, |notes| notes.sent = Some(conclusion::signed(&decision.message)));
+                decision.grant.iter().for_each(|grant| self.recent_grants.add(&turn.key, grant));
+            }
+            recorded.write(&self.setup.client, csr).await
+        };
+        write.await.map_err(|not_written| match not_written {
+            NotWritten::Expired => Instant::now(),
+            NotWritten::Failed(cause) if cause.is_conflict() || cause.is_not_found() => {
                 debug!(csr = csr.name_any(), "it changed while it was being judged");
-            } else {
+                self.after_failure(turn)
+            }
+            NotWritten::Failed(cause) | NotWritten::Unrecorded(cause) => {
                 let (verdict, reason, message) = (Verdict::Hold, Reason::UNAVAILABLE, cause.to_string());
                 self.report(turn, csr, &Decision { verdict, reason, message, ..decision.clone() });
+                self.after_failure(turn).max(Instant::now() + cause.retry_after())
             }
-            self.after_failure(turn).max(Instant::now() + cause.retry_after())
         })
     }
 
@@ -193,16 +202,16 @@ impl Running {
         Next::At(self.rounds.for_failure(age))
     }
 
-    fn after_failure(&self, turn: &Turn) -> Instant {
+    pub(super) fn after_failure(&self, turn: &Turn) -> Instant {
         let since = self.note(turn, |notes| *notes.failing_since.get_or_insert_with(Instant::now));
         self.rounds.for_failure(since.map(|since| since.elapsed()).unwrap_or_default())
     }
 
-    fn age(&self, turn: &Turn) -> Duration {
+    pub(super) fn age(&self, turn: &Turn) -> Duration {
         self.backlog.lock().get(&turn.key).map(Entry::age).unwrap_or_default()
     }
 
-    fn note<T>(&self, turn: &Turn, change: impl FnOnce(&mut Notes) -> T) -> Option<T> {
+    pub(super) fn note<T>(&self, turn: &Turn, change: impl FnOnce(&mut Notes) -> T) -> Option<T> {
         self.backlog.lock().notes(&turn.key).map(change)
     }
 }

@@ -5,6 +5,7 @@ mod follow;
 use std::fmt;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
@@ -15,12 +16,12 @@ use tracing::warn;
 
 use self::follow::{Seen, follow};
 use crate::cluster::{self, ApiError};
-use crate::conclusion::{self, Conclusion, NotWritten};
+use crate::conclusion::{self, BY_A_COMMAND, Conclusion, NotWritten};
 use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER, State};
 use crate::pace::Backoff;
 use crate::text::{list, printable, quote};
 use crate::verdict::{Lift, MESSAGE_LIMIT};
-use crate::{Approver, Decision, NodeName, Nodes, Reason, Verdict};
+use crate::{Approver, Decision, Look, NodeName, Nodes, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
 const ORIGINAL_REQUESTER: &str = "kube-approver.io/original-requester";
@@ -98,7 +99,10 @@ impl OneNode {
     /// It rides out passing faults, so give it a time-out. `progress` is told what it is waiting for.
     pub async fn run(mut self, mut progress: impl FnMut(String)) -> Result<String, NotJoined> {
         let (sender, seen) = watch::channel(Seen::NotYet);
+        let records = self.approver.records().cloned();
+        let follow_records = OptionFuture::from(records.as_ref().map(|records| records.follow(|| None)));
         tokio::select! {
+            Some(never) = follow_records => match never {},
             never = follow(self.client.clone(), self.signer, self.node.clone(), sender) => match never {},
             finished = self.finish(seen, &mut progress) => finished,
         }
@@ -197,7 +201,7 @@ impl OneNode {
             Some(approval) if state == State::Issued && is_a_copy && csr::claims_to_be_ours(approval) => {
                 return Ok(Standing::Done);
             }
-            Some(_) => self.approver.review_as_filed(subject).await,
+            Some(_) => self.approver.review_as_filed(subject, Look::First).await,
             None => self.approver.review(subject, Some(&self.client)).await,
         };
         let Some(conclusion) = Conclusion::of(&decision).filter(|_| decision.verdict == Verdict::Approve) else {
@@ -230,11 +234,12 @@ impl OneNode {
     }
 
     async fn approve(&self, csr: &CertificateSigningRequest, conclusion: Conclusion<'_>) -> Result<Standing, ApiError> {
-        let message = format!("approved by a command run as {}: {}", self.caller().await?, conclusion.decision.message);
+        let message = format!("{BY_A_COMMAND}{}: {}", self.caller().await?, conclusion.decision.message);
         let decision = &Decision { message: printable(&message, MESSAGE_LIMIT), ..conclusion.decision.clone() };
-        match (Conclusion { decision, ..conclusion }).write(&self.client, csr).await {
+        let recorded = Conclusion { decision, ..conclusion }.record(&self.approver, csr);
+        match async { recorded.await?.write(&self.client, csr).await }.await {
             Ok(()) => {}
-            Err(NotWritten::Failed(error)) => return Err(error),
+            Err(NotWritten::Failed(error) | NotWritten::Unrecorded(error)) => return Err(error),
             Err(NotWritten::Expired) => return Ok(Standing::UnderWay("is being judged again".to_owned())),
         }
         if let Err(error) = conclusion::notice(csr, decision.reason, &decision.message).record(&self.client).await {

@@ -20,7 +20,8 @@ pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
 pub(crate) const NODES_GROUP: &str = "system:nodes";
 
 /// What a kubelet is asking for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// A client certificate, asked for with anything but a node's certificate.
     Bootstrap,

@@ -3,6 +3,7 @@
 //! A request is approved only if neither list objects, and its verifier has proven it.
 
 pub(crate) mod credential;
+pub(crate) mod identity;
 pub(crate) mod key;
 pub(crate) mod no_cloud;
 pub(crate) mod node;
@@ -13,11 +14,12 @@ pub(crate) mod shape;
 
 use std::time::Duration;
 
+use self::identity::RecordView;
 use self::node::NodeView;
 use self::scope::Scope;
 use crate::csr::CertificateSigningRequest;
 use crate::request::pkcs10::{self, Pkcs10};
-use crate::{Answer, Objection, Request};
+use crate::{Answer, Objection, Request, Unavailable};
 
 /// The rules that need only the CSR. What passes them is a [`Request`], which a verifier may see.
 pub(crate) fn admit(
@@ -53,14 +55,21 @@ pub(crate) struct Facts {
     /// Those of the checks, such as the [`optional`] ones.
     pub(crate) checks: Vec<Objection>,
     pub(crate) nodes: NodeView,
+    /// `None` with recording off, and for a request that is neither proven nor has a machine.
+    pub(crate) records: Option<Result<RecordView, Unavailable>>,
 }
 
 /// The rules that hold whatever the verifier says.
-pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes }: Facts) -> Answer {
+pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, records }: &Facts) -> Answer {
+    let by_records = records.as_ref().map(|records| match records {
+        Ok(view) => view.check(request, &answer.machine),
+        Err(unavailable) => [Some(unavailable.clone().into()), None, None],
+    });
     let objections = (credential::check_is_a_node(request).into_iter())
         .chain(answer.objections().iter().cloned())
-        .chain(checks)
+        .chain(checks.iter().cloned())
         .chain(nodes.check(request, None))
+        .chain(by_records.into_iter().flatten().flatten())
         .collect();
-    answer.with_objections(objections)
+    answer.clone().with_objections(objections)
 }

@@ -1,0 +1,152 @@
+//! What is kept of one certificate.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use x509_parser::extensions::GeneralName;
+use x509_parser::parse_x509_certificate;
+
+use crate::csr::{self, CertificateSigningRequest};
+use crate::text::printable;
+use crate::{Invalid, Kind, conclusion};
+
+const MOST_SANS: usize = 8;
+
+/// The SHA-256 of a certificate's DER. It reads as hex in either case, with or without colons.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    /// The key in `spec.extra` under which Kubernetes, from 1.32, says which certificate a request was made with.
+    pub const EXTRA: &str = "authentication.kubernetes.io/credential-id";
+    pub(crate) const PREFIX: &str = "X509SHA256=";
+
+    /// The fingerprint of this DER.
+    pub fn of(der: &[u8]) -> Self {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(digest(&SHA256, der).as_ref());
+        Self(bytes)
+    }
+
+    /// As it stands under [`EXTRA`](Self::EXTRA).
+    pub fn to_extra(self) -> String {
+        format!("{}{self}", Self::PREFIX)
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (digits, mut bytes) = (text.trim_start_matches(Self::PREFIX).replace(':', ""), [0; 32]);
+        hex::decode_to_slice(digits, &mut bytes).map_err(|_| Invalid::new(text, "a SHA-256 fingerprint"))?;
+        Ok(Self(bytes))
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        hex::encode(fingerprint.0)
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&String::from(*self))
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A certificate on record. Of a client certificate that was only seen in use, just the fingerprint is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Certificate {
+    /// Its fingerprint.
+    pub sha256: Fingerprint,
+    /// The kind of request that it was issued for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
+    /// That CSR's name, escaped and bounded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub csr: Option<String>,
+    /// Its serial number, in lower-case hex.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    /// The start of its validity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    /// The end of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_after: Option<Timestamp>,
+    /// Its first eight names and addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sans: Vec<String>,
+    /// Who approved it, by the approval's own words. Only the API server's audit log proves that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved_by: Option<String>,
+}
+
+impl Certificate {
+    /// The one that a CSR was issued, if that can be read.
+    pub(crate) fn issued_in(csr: &CertificateSigningRequest) -> Option<Self> {
+        let pem = pem::parse(csr::certificate(csr)?).ok()?;
+        let (_, parsed) = parse_x509_certificate(pem.contents()).ok()?;
+        let sans = parsed.subject_alternative_name().ok().flatten();
+        let sans = sans.iter().flat_map(|extension| &extension.value.general_names).filter_map(as_text);
+        Some(Self {
+            sha256: Fingerprint::of(pem.contents()),
+            kind: Kind::of(csr),
+            csr: Some(printable(&csr.name_any(), 253)),
+            serial: Some(printable(&parsed.serial.to_str_radix(16), 64)),
+            not_before: Timestamp::from_second(parsed.validity().not_before.timestamp()).ok(),
+            not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).ok(),
+            sans: sans.take(MOST_SANS).collect(),
+            approved_by: csr::condition(csr, "Approved").map(conclusion::author),
+        })
+    }
+
+    pub(crate) fn seen_in_use(sha256: Fingerprint) -> Self {
+        Self { sha256, ..Self::default() }
+    }
+
+    /// Whether a node authenticates with it.
+    pub fn is_client(&self) -> bool {
+        self.kind != Some(Kind::Serving)
+    }
+
+    /// Whether it is a client certificate that is not known to have expired.
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.is_client() && self.not_after.is_none_or(|end| now <= end)
+    }
+}
+
+fn as_text(san: &GeneralName<'_>) -> Option<String> {
+    match *san {
+        GeneralName::DNSName(name) => Some(printable(name, 253)),
+        GeneralName::IPAddress(bytes) => {
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            Some(v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?.to_string())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,106 @@
+//! The records in memory, with only what the rules read.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin};
+use crate::cluster::{Read, Unreadable};
+
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) machine: String,
+    pub(crate) version: String,
+    /// With no origin, and of each certificate only its fingerprint, kind and expiry.
+    pub(crate) spec: NodeIdentitySpec,
+}
+
+impl From<&NodeIdentity> for Record {
+    fn from(whole: &NodeIdentity) -> Self {
+        let slim = |it: &Certificate| Certificate {
+            kind: it.kind,
+            not_after: it.not_after,
+            ..Certificate::seen_in_use(it.sha256)
+        };
+        let NodeIdentitySpec { node, certificates, awaited, .. } = &whole.spec;
+        let spec = NodeIdentitySpec {
+            node: node.clone(),
+            origin: Origin::default(),
+            certificates: certificates.iter().map(slim).collect(),
+            awaited: awaited.clone(),
+            ..whole.spec
+        };
+        Self { machine: whole.name_any(), version: whole.resource_version().unwrap_or_default(), spec }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Index {
+    pub(super) machines: HashMap<String, Arc<Record>>,
+    pub(super) unreadable: HashMap<String, Unreadable>,
+    pub(super) holders: HashMap<Fingerprint, Arc<Record>>,
+    /// By the CSR's uid.
+    pub(super) awaiting: HashMap<String, Arc<Record>>,
+    /// When recording began. With no record left, it begins again.
+    pub(super) since: Option<Timestamp>,
+}
+
+impl Index {
+    pub(super) fn take_in(&mut self, read: &Read<NodeIdentity>) {
+        match read {
+            Ok(whole) => self.insert(whole.into()),
+            Err(unreadable) => {
+                self.unlink(&unreadable.identity.name);
+                self.unreadable.insert(unreadable.identity.name.clone(), unreadable.clone());
+            }
+        }
+    }
+
+    pub(super) fn insert(&mut self, record: Record) {
+        // Our own write's answer can overtake the watch's news of an earlier one.
+        let number = |record: &Record| record.version.parse::<u64>().ok();
+        if self
+            .machines
+            .get(&record.machine)
+            .and_then(|known| number(known).zip(number(&record)))
+            .is_some_and(|(known, new)| new <= known)
+        {
+            return;
+        }
+        self.unlink(&record.machine);
+        let record = Arc::new(record);
+        self.since = self.since.into_iter().chain([record.spec.recording_since]).min();
+        self.holders.extend(record.spec.certificates.iter().map(|it| (it.sha256, record.clone())));
+        self.awaiting.extend(record.spec.awaited.iter().map(|it| (it.uid.clone(), record.clone())));
+        self.machines.insert(record.machine.clone(), record);
+    }
+
+    pub(super) fn remove(&mut self, machine: &str) {
+        if self.unlink(machine).is_some() && self.machines.is_empty() {
+            self.since = None;
+        }
+    }
+
+    /// Takes the place of `self` after a list.
+    pub(super) fn replace(&mut self, listed: Self) {
+        let begun = self.since.filter(|_| self.machines.is_empty());
+        *self = Self { since: listed.since.or(begun), ..listed };
+    }
+
+    fn unlink(&mut self, machine: &str) -> Option<Arc<Record>> {
+        self.unreadable.remove(machine);
+        let old = self.machines.remove(machine)?;
+        old.spec.certificates.iter().for_each(|it| remove_own(&mut self.holders, &it.sha256, &old));
+        old.spec.awaited.iter().for_each(|it| remove_own(&mut self.awaiting, &it.uid, &old));
+        Some(old)
+    }
+}
+
+fn remove_own<K: Eq + Hash>(map: &mut HashMap<K, Arc<Record>>, key: &K, own: &Arc<Record>) {
+    if map.get(key).is_some_and(|record| Arc::ptr_eq(record, own)) {
+        map.remove(key);
+    }
+}

@@ -1,0 +1,24 @@
+//! Ties each certificate to the machine that earned it. A node's credential proves only a name, and names are reused.
+//!
+//! ```text
+//! judge, with the records ─► record: awaited ─► approve ─► the signer issues ─► record: the certificate
+//! ```
+//!
+//! The record is written before the approval, so that no crash leaves a machine with a certificate of which the
+//! records know nothing. This works for any [`Verifier`](crate::Verifier) that names its
+//! [`Machine`](crate::Machine)s: see [`Approver::record_identities`](crate::Approver::record_identities).
+
+mod certificate;
+mod index;
+mod records;
+mod resource;
+mod retention;
+mod revocation;
+mod writes;
+
+pub use self::certificate::{Certificate, Fingerprint};
+pub(crate) use self::index::Record;
+pub use self::records::Records;
+pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
+pub use self::revocation::{RevocationList, Revoked};
+pub(crate) use self::writes::{Grant, NotRecorded};

@@ -1,0 +1,211 @@
+//! A view of the records, and the facts that rule 7 needs from it.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use kube::{Client, ResourceExt};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::index::{Index, Record};
+use super::{Awaited, Certificate, Fingerprint, NodeIdentity};
+use crate::cluster::{ApiError, Event, Read, Sight, SlimCsr, Watch};
+use crate::rules::identity::{self, Outcome, RecordView};
+use crate::text::quote;
+use crate::{Context, Kind, NodeName, Request, Unavailable};
+
+const WHAT: &str = "nodeidentities";
+/// Each write in flight holds a connection to the API server.
+const WRITERS: usize = 32;
+const FOR_GOOD: Duration = Duration::from_hours(100 * 366 * 24);
+
+/// The [`NodeIdentity`] of every machine, as an [`Approver`](crate::Approver) sees them. Clones share the view.
+///
+/// Records that are collected from an iterator serve to judge with, and cannot be written.
+#[derive(Clone)]
+pub struct Records {
+    pub(super) shared: Arc<Shared>,
+    pub(crate) retention: Duration,
+}
+
+pub(super) struct Shared {
+    pub(super) client: Option<Client>,
+    pub(super) index: RwLock<Index>,
+    pub(super) sight: Sight,
+    /// The machines whose records are being written. Each has one writer at a time.
+    pub(super) busy: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    pub(super) writers: Semaphore,
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").field("retention", &self.retention).finish_non_exhaustive()
+    }
+}
+
+impl FromIterator<NodeIdentity> for Records {
+    fn from_iter<I: IntoIterator<Item = NodeIdentity>>(records: I) -> Self {
+        let (view, mut index) = (Self::new(None), Index::default());
+        records.into_iter().for_each(|record| index.take_in(&Ok(record)));
+        view.settle(index);
+        view
+    }
+}
+
+impl Records {
+    /// A cluster's records. A [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) keeps them current, and
+    /// anything else must [`load`](Self::load) them. Until then requests are held.
+    ///
+    /// The cluster needs the CRD. The client needs `get`, `list`, `watch`, `create`, `update` and `delete` on
+    /// `nodeidentities`, and `get` on CSRs.
+    pub fn of(client: &Client) -> Self {
+        Self::new(Some(client.clone()))
+    }
+
+    fn new(client: Option<Client>) -> Self {
+        let (index, sight, busy) = Default::default();
+        let shared = Arc::new(Shared { client, index, sight, busy, writers: Semaphore::new(WRITERS) });
+        Self { shared, retention: Duration::from_hours(14 * 24) }
+    }
+
+    /// How long a record is kept after its name has lost its Node or passed to another machine. The default is 14 days.
+    #[must_use]
+    pub fn retention(self, retention: Duration) -> Self {
+        Self { retention, ..self }
+    }
+
+    /// Reads them once, for judgements that write nothing.
+    pub async fn load(&self) -> Result<(), ApiError> {
+        let Some(client) = &self.shared.client else { return Ok(()) };
+        let (mut listed, mut index) = (pin!(NodeIdentity::all(client).list()), Index::default());
+        while let Some(read) = listed.try_next().await? {
+            index.take_in(&read);
+        }
+        self.settle(index);
+        Ok(())
+    }
+
+    fn settle(&self, index: Index) {
+        self.shared.index.write().replace(index);
+        self.shared.sight.renew(WHAT, Instant::now() + FOR_GOOD);
+    }
+
+    /// Keeps the view current. If there is no record, recording begins at the time that `begins` gives.
+    pub(crate) async fn follow(&self, begins: impl Fn() -> Option<Timestamp>) -> Infallible {
+        let Shared { client: Some(client), index, sight, .. } = &*self.shared else {
+            return std::future::pending().await;
+        };
+        let (mut watch, mut listed) = (Watch::new(NodeIdentity::all(client)), Index::default());
+        loop {
+            match watch.next().await {
+                Ok(Event::Listing) => listed = Index::default(),
+                Ok(Event::Listed(read)) => listed.take_in(noted(&read)),
+                Ok(Event::ListEnded) => index.write().replace(std::mem::take(&mut listed)),
+                Ok(Event::CurrentUntil(until)) => sight.renew(WHAT, until),
+                Ok(Event::Changed(read)) => index.write().take_in(noted(&read)),
+                Ok(Event::Deleted(gone)) => index.write().remove(&gone.name),
+                Err(error) => sight.lose(&error),
+            }
+            let mut index = index.write();
+            index.since = index.since.or_else(|| begins().filter(|_| sight.is_current()));
+        }
+    }
+
+    pub(crate) fn sight(&self) -> &Sight {
+        &self.shared.sight
+    }
+
+    pub(crate) fn unreadable(&self) -> usize {
+        self.shared.index.read().unreadable.len()
+    }
+
+    pub(crate) fn has(&self, fingerprint: Fingerprint) -> bool {
+        let index = self.shared.index.read();
+        let is_whole = |it: &Certificate| it.sha256 == fingerprint && it.kind.is_some();
+        index.holders.get(&fingerprint).is_some_and(|holder| holder.spec.certificates.iter().any(is_whole))
+    }
+
+    /// The machine that the CSR with this uid was approved for.
+    pub(crate) fn awaiting(&self, uid: &str) -> Option<String> {
+        self.shared.index.read().awaiting.get(uid).map(|record| record.machine.clone())
+    }
+
+    /// The records that have this node name.
+    pub(crate) fn named(&self, name: &NodeName) -> Vec<Arc<Record>> {
+        self.shared.index.read().machines.values().filter(|it| it.spec.node == name.as_str()).cloned().collect()
+    }
+
+    pub(crate) async fn view(
+        &self,
+        request: &Request,
+        machine: &str,
+        context: &Context<'_>,
+    ) -> Result<RecordView, Unavailable> {
+        let mut view = self.peek(request, machine, context.now)?;
+        let Some(own) = view.own.clone() else { return Ok(view) };
+        if request.kind() == Kind::Bootstrap
+            && let (Some(nodes), Ok(name)) = (context.nodes, own.spec.node.parse())
+        {
+            view.has_node = nodes.get(&name).await?.is_some();
+        }
+        if view.holder.is_none() && identity::presented(request).is_some() {
+            // A kubelet uses the certificate of one of its latest requests.
+            for awaited in Vec::from_iter(own.spec.awaited_clients()).into_iter().rev().take(8) {
+                view.awaited.push((awaited.uid.clone(), self.outcome(awaited).await?));
+            }
+        }
+        Ok(view)
+    }
+
+    fn peek(&self, request: &Request, machine: &str, now: Timestamp) -> Result<RecordView, Unavailable> {
+        if !self.shared.sight.is_current() {
+            return Err(Unavailable::new(format!("the watch on {WHAT} is down")));
+        }
+        if machine.parse::<NodeName>().is_err() {
+            return Err(Unavailable::new(format!(
+                "the machine's id {} is not valid as a record's name",
+                quote(machine)
+            )));
+        }
+        let index = self.shared.index.read();
+        if let Some(unreadable) = index.unreadable.get(machine) {
+            return Err(Unavailable::new(format!("the NodeIdentity {unreadable}; mend or delete it")));
+        }
+        let (own, presented) = (index.machines.get(machine), identity::presented(request).and_then(Result::ok));
+        let is_own = |own: &&Arc<Record>| own.spec.certificates.iter().any(|it| Some(it.sha256) == presented);
+        let holder = own.filter(is_own).or_else(|| index.holders.get(&presented?)).cloned();
+        let since = index.since.unwrap_or(now);
+        Ok(RecordView { own: own.cloned(), holder, since, now, has_node: false, awaited: Vec::new() })
+    }
+
+    async fn outcome(&self, awaited: &Awaited) -> Result<Outcome, ApiError> {
+        let Some(client) = &self.shared.client else { return Ok(Outcome::Lost) };
+        outcome(client, awaited).await
+    }
+}
+
+/// What has become of an approval. Its certificate may be in use before any watch has shown it.
+pub(super) async fn outcome(client: &Client, awaited: &Awaited) -> Result<Outcome, ApiError> {
+    Ok(match SlimCsr::all(client).get(&awaited.csr).await? {
+        Some(Ok(SlimCsr(csr))) if csr.uid().as_ref() == Some(&awaited.uid) => {
+            Certificate::issued_in(&csr).map_or(Outcome::NotIssued, |it| Outcome::Issued(Box::new(it)))
+        }
+        Some(Err(unreadable)) if unreadable.identity.uid == awaited.uid => Outcome::NotIssued,
+        _ => Outcome::Lost,
+    })
+}
+
+fn noted(read: &Read<NodeIdentity>) -> &Read<NodeIdentity> {
+    if let Err(unreadable) = read {
+        warn!("the NodeIdentity {unreadable}, so that machine's requests are held");
+    }
+    read
+}

@@ -1,0 +1,149 @@
+//! The `NodeIdentity` resource. It is stored data, and the chart's `files/nodeidentities.yaml` is its schema.
+
+use jiff::{SignedDuration, Timestamp};
+use kube::{Api, Client, CustomResource, ResourceExt};
+use serde::{Deserialize, Serialize};
+
+use super::Certificate;
+use crate::Kind;
+use crate::cluster::Objects;
+
+/// How many to keep of the serving certificates, of the expired client ones, and of old approvals never seen issued.
+const HISTORY: usize = 8;
+/// Kubernetes deletes an issued CSR after this time.
+const CSR_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
+
+/// The record of one machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, CustomResource, Serialize, Deserialize)]
+#[kube(group = "kube-approver.io", version = "v1alpha1", kind = "NodeIdentity", plural = "nodeidentities")]
+#[kube(schema = "disabled", doc = "The certificates of one machine. It is named by the machine's id.")]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeIdentitySpec {
+    /// Its node name.
+    pub node: String,
+    /// How it came to join.
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// When it was put on record under that name.
+    pub joined: Timestamp,
+    /// When recording began in this cluster. The earliest in any record counts.
+    pub recording_since: Timestamp,
+    /// Its certificates, in the order of their recording.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<Certificate>,
+    /// When the last of its client certificates expires, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+    /// The approvals whose certificates have not been seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<Awaited>,
+    /// Since when its name has had no Node, or has been another machine's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retired: Option<Timestamp>,
+    /// When it was revoked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<Timestamp>,
+}
+
+/// What was known of a machine at its latest bootstrap, or else when it was put on record.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Origin {
+    /// Its account.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// Its region.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    /// Its group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The kind of proof that it showed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<String>,
+    /// The username that it asked as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requester: Option<String>,
+    /// The part of the policy that admitted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_by: Option<String>,
+}
+
+/// An approval that was about to be written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Awaited {
+    /// The kind of request.
+    pub kind: Kind,
+    /// The CSR's name.
+    pub csr: String,
+    /// Its uid.
+    pub uid: String,
+    /// When.
+    pub approved: Timestamp,
+}
+
+impl NodeIdentity {
+    /// The cluster's records.
+    pub fn all(client: &Client) -> Objects<Self> {
+        Objects::of(Api::<Self>::all(client.clone()))
+    }
+
+    /// Whether `text` is its machine's id or node name, or the serial or fingerprint of one of its certificates.
+    pub fn answers_to(&self, text: &str) -> bool {
+        let (fingerprint, serial) = (text.parse().ok(), text.replace(':', "").to_ascii_lowercase());
+        let is_it = |it: &Certificate| {
+            Some(it.sha256) == fingerprint || it.serial.as_deref() == Some(serial.trim_start_matches('0'))
+        };
+        self.name_any() == text || self.spec.node == text || self.spec.certificates.iter().any(is_it)
+    }
+}
+
+impl NodeIdentitySpec {
+    /// Its client certificates that are not known to have expired.
+    pub fn live(&self, now: Timestamp) -> impl DoubleEndedIterator<Item = &Certificate> {
+        self.certificates.iter().filter(move |it| it.is_live(now))
+    }
+
+    pub(crate) fn awaited_clients(&self) -> impl Iterator<Item = &Awaited> {
+        self.awaited.iter().filter(|it| it.kind != Kind::Serving)
+    }
+
+    pub(crate) fn has_client_certificate(&self) -> bool {
+        self.certificates.iter().any(Certificate::is_client)
+    }
+
+    /// Whether someone may be able to authenticate as it.
+    pub(crate) fn may_be_in_use(&self, now: Timestamp) -> bool {
+        self.live(now).next().is_some() || self.awaited_clients().next().is_some()
+    }
+
+    /// Puts a certificate on record, in place of the wait for the CSR with this uid.
+    pub(crate) fn add(&mut self, certificate: Certificate, uid: Option<&str>) {
+        let own = self.awaited.extract_if(.., |it| Some(it.uid.as_str()) == uid).next();
+        if let Some(own) = own.filter(|_| certificate.is_client()) {
+            // The kubelet has moved on from whatever those became.
+            self.awaited.retain(|other| own.approved.duration_since(other.approved) < CSR_LIFETIME);
+        }
+        match self.certificates.iter_mut().find(|known| known.sha256 == certificate.sha256) {
+            Some(known) if known.kind.is_none() => *known = certificate,
+            Some(_) => {}
+            None => self.certificates.push(certificate),
+        }
+    }
+
+    /// Bounds the history. No live certificate is ever dropped.
+    pub(crate) fn tidy(&mut self, now: Timestamp) {
+        keep_newest(&mut self.certificates, |it| !it.is_client());
+        keep_newest(&mut self.certificates, |it| it.is_client() && !it.is_live(now));
+        keep_newest(&mut self.awaited, |it| now.duration_since(it.approved) >= CSR_LIFETIME);
+        self.expires = self.certificates.iter().filter(|it| it.is_client()).filter_map(|it| it.not_after).max();
+    }
+}
+
+fn keep_newest<T>(items: &mut Vec<T>, is_history: impl Fn(&T) -> bool) {
+    let surplus = items.iter().filter(|it| is_history(it)).count().saturating_sub(HISTORY);
+    items.extract_if(.., |it| is_history(it)).take(surplus).for_each(drop);
+}

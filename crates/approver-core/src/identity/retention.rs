@@ -1,0 +1,81 @@
+//! The end of a record: retired when its name is no longer its own, and deleted a while later.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::{DeleteParams, Preconditions};
+use tracing::info;
+
+use super::{NodeIdentity, NotRecorded, Record, Records};
+use crate::cluster::{self, ApiError};
+use crate::{Approver, Unavailable};
+
+/// The time between sweeps, and that which a new machine has to register its Node.
+const PERIOD: Duration = Duration::from_mins(5);
+
+enum Step {
+    Mark(Option<Timestamp>),
+    Delete,
+}
+
+impl Records {
+    pub(crate) fn sweep_period(&self) -> Duration {
+        PERIOD.min(self.retention)
+    }
+
+    /// Takes each record a step towards its end, or back. `has_node` gives `None` once this replica should stop.
+    pub(crate) async fn sweep(&self, approver: &Approver, has_node: impl Fn(&str) -> Option<bool>) -> Vec<Unavailable> {
+        let all = Vec::from_iter(self.shared.index.read().machines.values().cloned());
+        let mut latest: HashMap<&str, Timestamp> = HashMap::new();
+        for Record { spec, .. } in all.iter().map(Arc::as_ref).filter(|it| it.spec.has_client_certificate()) {
+            let joined = latest.entry(&spec.node).or_insert(spec.joined);
+            *joined = spec.joined.max(*joined);
+        }
+
+        let mut failures = Vec::new();
+        for record in &all {
+            let Record { spec, .. } = &**record;
+            let Some(has_node) = has_node(&spec.node) else { break };
+            let has_name = has_node && latest.get(&*spec.node).is_none_or(|joined| *joined <= spec.joined);
+            let now = approver.now();
+            let has_passed = |span: Duration, since: Timestamp| {
+                Duration::try_from(now.duration_since(since)).is_ok_and(|passed| passed >= span)
+            };
+            let step = match spec.retired {
+                Some(_) if has_name => Step::Mark(None),
+                None if !has_name && has_passed(self.sweep_period(), spec.joined) => Step::Mark(Some(now)),
+                Some(retired) if has_passed(self.retention, retired) && spec.revoked.is_none() => Step::Delete,
+                _ => continue,
+            };
+            failures.extend(self.take(step, record, approver).await.err());
+        }
+        failures
+    }
+
+    async fn take(&self, step: Step, record: &Record, approver: &Approver) -> Result<(), Unavailable> {
+        let now = approver.now();
+        match step {
+            Step::Mark(retired) => match self.change(&record.machine, now, |spec| spec.retired = retired).await {
+                Err(NotRecorded::Failed(error)) => Err(error.into()),
+                Ok(_) | Err(NotRecorded::Changed) => Ok(()),
+            },
+            // A machine that is only stopped will come back with its certificate.
+            Step::Delete if record.spec.may_be_in_use(now) && !approver.is_gone(&record.machine).await? => Ok(()),
+            Step::Delete => Ok(self.delete(record).await?),
+        }
+    }
+
+    async fn delete(&self, Record { machine, version, spec }: &Record) -> Result<(), ApiError> {
+        let unchanged = Preconditions { uid: None, resource_version: Some(version.clone()) };
+        let (api, params) = (Api::<NodeIdentity>::all(self.client()?.clone()), DeleteParams::default());
+        match cluster::call("delete a NodeIdentity", api.delete(machine, &params.preconditions(unchanged))).await {
+            Ok(_) => info!(instance = machine, node = spec.node, "deleted its record, at the end of the retention"),
+            Err(error) if error.is_conflict() || error.is_not_found() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
