@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub(crate) const CSRS: &str = "certificatesigningrequests";
 pub(crate) const NODES: &str = "nodes";
 pub(crate) const EVENTS: &str = "events";
+pub(crate) const RECORDS: &str = "nodeidentities";
 pub(crate) const LEASES: &str = "leases";
 
 /// What goes wrong with the calls of one verb on one resource.
@@ -50,10 +51,11 @@ impl Store {
         object
     }
 
-    pub(crate) fn delete(&mut self, resource: &'static str, name: &str) {
+    pub(crate) fn delete(&mut self, resource: &'static str, name: &str) -> Value {
         let mut object = self.objects.remove(&(resource, name.to_owned())).unwrap();
         object["metadata"]["resourceVersion"] = (self.history.len() + 1).to_string().into();
-        self.history.push((resource, "DELETED", object));
+        self.history.push((resource, "DELETED", object.clone()));
+        object
     }
 
     pub(crate) fn get(&self, resource: &'static str, name: &str) -> Option<Value> {
@@ -106,13 +108,14 @@ impl ApiServer {
     async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let resource = [CSRS, NODES, EVENTS, LEASES].into_iter().find(|it| uri.path().contains(it)).unwrap();
+        let resource = [CSRS, NODES, EVENTS, LEASES, RECORDS].into_iter().find(|it| uri.path().contains(it)).unwrap();
         let name = uri.path().split('/').skip_while(|part| *part != resource).nth(1).unwrap_or_default();
         let verb = match method {
             Method::GET if query.contains_key("watch") => "watch",
             Method::GET if name.is_empty() => "list",
             Method::GET => "get",
             Method::PATCH => "patch",
+            Method::DELETE => "delete",
             _ => "put",
         };
         if verb == "patch" {
@@ -132,6 +135,7 @@ impl ApiServer {
             "get" => {
                 self.store.lock().get(resource, name).map_or_else(|| status(404), |it| it.to_string().into_response())
             }
+            "delete" => self.store().delete(resource, name).to_string().into_response(),
             _ => self.write(resource, name, serde_json::from_str(&body).unwrap()),
         }
     }

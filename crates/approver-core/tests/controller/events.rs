@@ -56,7 +56,7 @@ async fn denials_and_violations_outlast_failing_creates_and_a_full_outbox() {
         scene.approve_by_hand(&format!("rogue-{n}"));
     }
     pass(100.0).await;
-    (0..300).for_each(|n| scene.api.store().delete(CSRS, &format!("denied-{n}")));
+    (0..300).for_each(|n| drop(scene.api.store().delete(CSRS, &format!("denied-{n}"))));
     assert_eq!((scene.events("SanNotOwned"), scene.logged("could not record an Event")), (0, 1));
 
     scene.api.recover();

@@ -3,6 +3,9 @@
 mod api_server;
 mod events;
 mod faults;
+mod fleet;
+mod histories;
+mod identities;
 mod objects;
 mod rounds;
 mod scene;

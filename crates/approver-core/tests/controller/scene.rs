@@ -82,7 +82,7 @@ pub(crate) struct Scene {
     _logging: DefaultGuard,
 }
 
-fn wall_clock(start: Instant) -> Timestamp {
+pub(crate) fn wall_clock(start: Instant) -> Timestamp {
     "2026-01-01T00:00:00Z".parse::<Timestamp>().unwrap() + start.elapsed()
 }
 
@@ -168,7 +168,7 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    async fn start(controller: Controller, election: Option<Election>) -> Self {
+    pub(crate) async fn start(controller: Controller, election: Option<Election>) -> Self {
         let mut registry = Registry::default();
         let controller = controller.metrics(&mut registry);
         let readiness = controller.readiness();
@@ -193,5 +193,12 @@ impl Replica {
         let (mut text, start) = (String::new(), format!("kube_approver_{series} "));
         encode(&mut text, &self.registry).unwrap();
         text.lines().find_map(|line| line.strip_prefix(&start)).map(|value| value.parse().unwrap())
+    }
+}
+
+/// As if its process were killed.
+impl Drop for Replica {
+    fn drop(&mut self) {
+        self.task.abort();
     }
 }
