@@ -22,6 +22,8 @@ pub struct Instance {
     pub vpc_id: Option<String>,
     /// Its latest start.
     pub launch_time: Option<Timestamp>,
+    /// Its first start.
+    pub first_launch_time: Option<Timestamp>,
     /// The ARN of its instance profile.
     pub profile: Option<String>,
     /// Its tags. An inventory may leave out those that the policy does not mention.
@@ -47,6 +49,7 @@ impl Instance {
             state: state.into(),
             vpc_id: None,
             launch_time: None,
+            first_launch_time: None,
             profile: None,
             tags: BTreeMap::new(),
             private_ip: None,

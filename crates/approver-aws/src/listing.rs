@@ -35,7 +35,10 @@ impl Listed {
         let attached = self.network_interfaces.iter().filter(|interface| interface.is_attached());
         let on_interfaces: BTreeSet<San> = attached.flat_map(Interface::sans).collect();
         let main_addresses = [self.public_ip_address, self.ipv6_address].into_iter().flatten().map(San::Ip);
+        let attach_times = self.network_interfaces.iter().filter_map(|it| it.attachment.as_ref()?.attach_time);
         Instance {
+            // The primary interface stays attached through a stop and start.
+            first_launch_time: attach_times.chain(self.launch_time).min(),
             interface_sans: on_interfaces.into_iter().collect(),
             primary_sans: main_addresses.chain(name(self.public_dns_name.as_deref()).map(San::Dns)).collect(),
             vpc_id: self.vpc_id,
@@ -130,6 +133,7 @@ pub(crate) struct Profile {
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Attachment {
     pub(crate) status: String,
+    pub(crate) attach_time: Option<Timestamp>,
 }
 
 #[derive(Debug, Deserialize)]

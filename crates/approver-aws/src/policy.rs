@@ -1,9 +1,10 @@
 //! Which instances may join: the `aws` section of the config file.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use approver_core::text::quote;
+use approver_core::text::{list, quote};
 use approver_core::{DnsName, Pattern};
 use serde::{Deserialize, Deserializer};
 
@@ -105,6 +106,18 @@ pub struct Allow {
     /// Lets these instances join on a shared bootstrap token, soon after their launch. In that
     /// time, whoever holds the token can take the identity of one that has not yet joined.
     pub allow_shared_token: bool,
+}
+
+/// Its conditions, as in `asg "workers", instanceTags pool=gpu`.
+impl fmt::Display for Allow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let conditions = (self.asg.iter().map(|name| format!("asg {}", quote(name))))
+            .chain(self.asg_pattern.iter().map(|pattern| format!("asgPattern {pattern}")))
+            .chain(self.asg_tags.iter().map(|(key, value)| format!("asgTags {key}={value}")))
+            .chain(self.instance_profile.iter().map(|profile| format!("instanceProfile {profile}")))
+            .chain(self.instance_tags.iter().map(|(key, value)| format!("instanceTags {key}={value}")));
+        f.write_str(&list(conditions))
+    }
 }
 
 impl Allow {

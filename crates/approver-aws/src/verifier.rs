@@ -23,7 +23,8 @@ pub struct AwsVerifier {
 impl Verifier for AwsVerifier {
     async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
         let (policy, now) = (&self.policy, context.now());
-        let (mut claims, mut freshness) = (Claims::of(request, policy, now), Freshness::Recent);
+        let mut claims = Claims::of(request, policy, now);
+        let mut freshness = if context.wants_fresh_facts() { Freshness::Now } else { Freshness::Recent };
         if claims.has_unchecked_role(request, policy) {
             self.unchecked_role_warning.call_once(|| {
                 warn!(
@@ -49,6 +50,13 @@ impl Verifier for AwsVerifier {
                 Outcome::Answer(answer) => return Ok(answer),
             }
         }
+    }
+
+    /// Instances in different VPCs can have one name, so EC2 is asked.
+    async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
+        let Ok(id) = machine.parse() else { return Ok(false) };
+        let found = self.inventory.find(&Query::Id(id), Freshness::Now).await?;
+        Ok(!found.iter().any(|instance| instance.id.as_str() == machine && instance.is_live()))
     }
 }
 

@@ -29,6 +29,20 @@ pub(crate) enum Proof {
     SharedToken,
 }
 
+impl Proof {
+    /// As the records store it.
+    pub(super) fn code(self) -> &'static str {
+        match self {
+            Self::NodeCredential => "NodeCredential",
+            Self::InstanceUsername => "InstanceUsername",
+            Self::InstanceToken => "InstanceToken",
+            Self::IamSession => "IamSession",
+            Self::Attestation => "Attestation",
+            Self::SharedToken => "SharedToken",
+        }
+    }
+}
+
 impl fmt::Display for Proof {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -10,7 +10,7 @@ pub(crate) mod sans;
 use std::sync::Arc;
 
 use approver_core::text::quote;
-use approver_core::{Answer, Machine, NodeView, Objection, Request};
+use approver_core::{Answer, Machine, NodeView, Objection, Request, San};
 use jiff::Timestamp;
 
 use self::claims::{Claims, Evidence, Proof};
@@ -65,12 +65,23 @@ pub(crate) fn judge<'a>(
         Evidence::Unconfirmed(attestation) if objections.is_empty() => return Outcome::AskSts(attestation),
         _ => Answer::unproven(objections),
     };
-    let mut machine = Machine::default();
-    machine.instance = Some(instance.id.to_string());
+    Outcome::Answer(answer.about(machine(instance, claims, policy, primary)))
+}
+
+fn machine(instance: &Instance, claims: &Claims, policy: &Policy, primary: Vec<San>) -> Machine {
+    let mut machine = Machine::named(instance.id.to_string());
     machine.group = instance.group.as_ref().map(|group| group.name.clone());
     machine.started = instance.launch_time;
+    machine.launched = instance.first_launch_time;
     machine.primary_sans = primary;
-    Outcome::Answer(answer.about(machine))
+    machine.account = Some(instance.account.clone());
+    machine.region = policy.region.as_ref().map(ToString::to_string);
+    machine.allowed_by = allow::entries_for(instance, policy).next().map(ToString::to_string);
+    machine.has_weak_proof = claims.is_weak();
+    if let Evidence::Proof(proof) = claims.evidence {
+        machine.proof = Some(proof.code().to_owned());
+    }
+    machine
 }
 
 fn describe(instance: &Instance, proof: Proof) -> String {

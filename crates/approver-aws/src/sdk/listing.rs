@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{self, InstanceNetworkInterface, InstanceNetworkInterfaceAssociation};
 use jiff::Timestamp;
 
@@ -15,7 +16,7 @@ pub(super) fn of(raw: types::Instance, wanted_tags: &BTreeSet<String>) -> Option
         instance_id: raw.instance_id?.try_into().ok()?,
         state: State { name: raw.state?.name?.as_str().to_owned() },
         vpc_id: raw.vpc_id,
-        launch_time: raw.launch_time.and_then(|time| Timestamp::from_second(time.secs()).ok()),
+        launch_time: time(raw.launch_time),
         iam_instance_profile: raw.iam_instance_profile.and_then(|profile| Some(Profile { arn: profile.arn? })),
         tags: tags.filter(|tag| wanted_tags.contains(&tag.key)).collect(),
         private_ip_address: ip(raw.private_ip_address),
@@ -28,10 +29,12 @@ pub(super) fn of(raw: types::Instance, wanted_tags: &BTreeSet<String>) -> Option
 }
 
 fn interface(raw: InstanceNetworkInterface) -> Interface {
-    let status = raw.attachment.and_then(|attachment| attachment.status);
+    let attachment = |it: types::InstanceNetworkInterfaceAttachment| {
+        Some(Attachment { status: it.status?.as_str().to_owned(), attach_time: time(it.attach_time) })
+    };
     let (v4, v6) = (raw.private_ip_addresses.into_iter().flatten(), raw.ipv6_addresses.into_iter().flatten());
     Interface {
-        attachment: status.map(|status| Attachment { status: status.as_str().to_owned() }),
+        attachment: raw.attachment.and_then(attachment),
         primary: address(raw.private_ip_address, raw.private_dns_name, raw.association),
         private_ip_addresses: v4
             .map(|it| address(it.private_ip_address, it.private_dns_name, it.association))
@@ -55,4 +58,8 @@ fn address(
 
 fn ip(field: Option<String>) -> Option<IpAddr> {
     field?.parse().ok()
+}
+
+fn time(raw: Option<DateTime>) -> Option<Timestamp> {
+    Timestamp::from_second(raw?.secs()).ok()
 }
