@@ -21,6 +21,10 @@ pub(crate) enum Command {
     Doctor(commands::doctor::Args),
     /// Check a config file or Helm values, with no cluster and no AWS
     Validate(commands::validate::Args),
+    /// Say which instance has which certificates
+    Identities(commands::identities::Args),
+    /// Stop an instance's certificates from writing, and from being renewed
+    Revoke(commands::revoke::Args),
     /// On a node: get the kubelet's first certificate by proving the instance
     Join(commands::join::Args),
     /// Make a kubeconfig for a person
@@ -64,6 +68,8 @@ impl Command {
             Self::Approve(args) => commands::approve::execute(args).await,
             Self::Doctor(args) => commands::doctor::execute(args).await,
             Self::Validate(args) => commands::validate::execute(&args),
+            Self::Identities(args) => commands::identities::execute(args).await,
+            Self::Revoke(args) => commands::revoke::execute(args).await,
             Self::Join(args) => commands::join::execute(args).await,
             Self::User(args) => commands::user::execute(args).await,
             Self::Trust(args) => commands::trust::execute(args).await,

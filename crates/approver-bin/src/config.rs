@@ -24,6 +24,9 @@ pub(crate) struct Config {
     pub(crate) ip_prefixes: Vec<IpPrefix>,
     pub(crate) resolve_dns: bool,
     pub(crate) primary_addresses_only: bool,
+    pub(crate) record_identities: bool,
+    #[serde(deserialize_with = "some_duration")]
+    pub(crate) identity_retention: Option<Duration>,
     /// The same as `aws.domains`, for a file that has no `aws` section.
     pub(crate) domains: Vec<DnsName>,
     pub(crate) aws: approver_aws::Policy,
@@ -49,6 +52,8 @@ impl Config {
             ("ipPrefixes", alike(&self.ip_prefixes, &other.ip_prefixes)),
             ("resolveDns", self.resolve_dns == other.resolve_dns),
             ("primaryAddressesOnly", self.primary_addresses_only == other.primary_addresses_only),
+            ("recordIdentities", self.record_identities == other.record_identities),
+            ("identityRetention", self.identity_retention == other.identity_retention),
             ("aws.region", aws.region.as_ref().zip(other_aws.region.as_ref()).is_none_or(|(one, other)| one == other)),
             ("aws.vpcIds", alike(&aws.vpc_ids, &other_aws.vpc_ids)),
             ("aws.domains", alike(&aws.domains, &other_aws.domains)),

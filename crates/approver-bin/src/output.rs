@@ -101,3 +101,7 @@ impl Progress {
         &self.0
     }
 }
+
+pub(crate) fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}

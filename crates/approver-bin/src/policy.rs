@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use approver_aws::{Allow, AwsVerifier, ClusterId, Inventory, PolicyError, Region, Role, SdkInventory, VpcId};
 use approver_core::checks::{IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, SystemResolver};
+use approver_core::identity::Records;
 use approver_core::text::parse_duration;
-use approver_core::{Approver, DnsName, NoCloud, Pattern, Signers};
+use approver_core::{ApiError, Approver, DnsName, NoCloud, Pattern, Signers};
 use aws_config::SdkConfig;
 use clap::builder::BoolishValueParser;
+use kube::Client;
 use prometheus_client::registry::Registry;
 use tracing::warn;
 
@@ -96,6 +98,15 @@ pub(crate) struct PolicyArgs {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     primary_addresses_only: Option<bool>,
+
+    /// Tie each certificate to the instance that earned it, in NodeIdentity objects
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    record_identities: Option<bool>,
+
+    /// How long a record is kept after its name has lost its Node or passed on [default: 14d]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    identity_retention: Option<Duration>,
 }
 
 impl PolicyArgs {
@@ -119,6 +130,8 @@ impl PolicyArgs {
         override_list(&mut config.ip_prefixes, &self.ip_prefixes);
         config.resolve_dns = self.resolve_dns.unwrap_or(config.resolve_dns);
         config.primary_addresses_only = self.primary_addresses_only.unwrap_or(config.primary_addresses_only);
+        config.record_identities = self.record_identities.unwrap_or(config.record_identities);
+        config.identity_retention = self.identity_retention.or(config.identity_retention);
 
         let aws = &mut config.aws;
         aws.domains.append(&mut config.domains);
@@ -143,6 +156,9 @@ impl PolicyArgs {
 }
 
 fn validate(config: &Config) -> Result<()> {
+    if config.record_identities && !config.judges_clients() {
+        return Err(bad_input("recordIdentities must see client certificates, which this cloud or signers leaves out"));
+    }
     match config.cloud {
         Cloud::Aws => config.aws.validate().map_err(|error| match error {
             PolicyError::NothingAllowed => bad_input(format!("{error}, or give --allowed-asgs")),
@@ -202,7 +218,20 @@ impl Policy {
         }
     }
 
-    /// The same with other facts about AWS.
+    /// The cluster's records, if this policy keeps any.
+    pub(crate) fn records(&self, client: &Client) -> Option<Records> {
+        let records = self.config.record_identities.then(|| Records::of(client))?;
+        Some(self.config.identity_retention.into_iter().fold(records, Records::retention))
+    }
+
+    /// Gives `approver` those records, as they are now.
+    pub(crate) async fn with_records(&self, approver: Approver, client: &Client) -> Result<Approver, ApiError> {
+        let Some(records) = self.records(client) else { return Ok(approver) };
+        records.load().await?;
+        Ok(approver.record_identities(records))
+    }
+
+    /// An approver with other facts about AWS.
     pub(crate) fn approver_on(&self, inventory: impl Inventory + 'static) -> Result<Approver> {
         let verifier = AwsVerifier::new(self.config.aws.clone(), inventory).map_err(bad_input)?;
         Ok(self.with_checks(Approver::new(verifier)))

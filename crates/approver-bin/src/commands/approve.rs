@@ -40,7 +40,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let approver = deployed::policy_or(&args.policy).await?.approver(&mut Default::default()).await?;
+    let mut policy = deployed::policy_or(&args.policy).await?;
+    let approver = policy.approver(&mut Default::default()).await?;
     if args.serving && !approver.judges_serving() {
         return Err(bad_input("--serving is for serving certificates, which --signers client leaves out"));
     }
@@ -50,6 +51,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         ));
     }
     let client = connect::deciding_client(args.policy.cluster.config().await?)?;
+    let approver = policy.with_records(approver, &client).await?;
     let job = || OneNode::new(client.clone(), approver.clone(), args.node.clone());
     let jobs = [
         approver.judges_clients().then(|| job().replace_denied(args.replace_denied)),

@@ -3,8 +3,10 @@
 pub(crate) mod approve;
 pub(crate) mod check;
 pub(crate) mod doctor;
+pub(crate) mod identities;
 pub(crate) mod join;
 pub(crate) mod pki;
+pub(crate) mod revoke;
 pub(crate) mod run;
 pub(crate) mod trust;
 pub(crate) mod user;

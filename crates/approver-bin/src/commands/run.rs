@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use approver_aws::Region;
-use approver_core::Controller;
+use approver_core::{Approver, Controller};
 use futures::future::OptionFuture;
 use prometheus_client::registry::Registry;
 use tracing::{info, warn};
@@ -59,6 +59,7 @@ pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Ou
     if args.dry_run && std::mem::take(&mut args.service.leader_election) {
         warn!("--dry-run writes nothing, so it takes no Lease and never keeps a real approver from leading");
     }
+    let approver = policy.records(&client).into_iter().fold(approver, Approver::record_identities);
     let (election, leadership) = args.service.election(&client, DEFAULT_LEASE);
     let controller = Controller::new(client, approver.no_deny(args.no_deny))
         .dry_run(args.dry_run)

@@ -6,6 +6,7 @@ use anyhow::Result;
 use approver_core::NodeState;
 use approver_core::cluster::{SlimCsr, SlimNode};
 use approver_core::csr::CertificateSigningRequest;
+use approver_core::identity::NodeIdentity;
 use approver_core::text::quote;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -74,11 +75,12 @@ impl<'a> Document<'a> {
     }
 }
 
-/// The CSRs and Nodes of some documents. Other kinds are passed over.
+/// The CSRs, Nodes and records of some documents. Other kinds are passed over.
 #[derive(Default)]
 pub(crate) struct Objects {
     pub(crate) csrs: Vec<CertificateSigningRequest>,
     pub(crate) nodes: HashMap<String, NodeState>,
+    pub(crate) records: Vec<NodeIdentity>,
     /// What `kubectl get` prints when there is nothing: no CSR, and yet no mistake.
     pub(crate) has_empty_list: bool,
 }
@@ -117,6 +119,7 @@ impl Objects {
                 self.csrs.push(csr);
             }
             "Node" => self.nodes.extend([document.parse::<SlimNode>()?.into_entry()]),
+            "NodeIdentity" => self.records.push(document.parse()?),
             "" => return Err(document.error("it is not a Kubernetes object; save it with `kubectl get csr -o yaml`")),
             _ => {}
         }

@@ -36,7 +36,7 @@ Examples:
 
 Exits 1 if any verdict is deny or hold.")]
 pub(crate) struct Args {
-    /// Files of CSRs and Nodes as JSON or YAML, up to 256 MiB each, with - for standard input; or the
+    /// Files of CSRs, Nodes and NodeIdentities as JSON or YAML, up to 256 MiB each, with - for standard input; or the
     /// names of CSRs in the cluster [default: all of the cluster's]
     #[arg(value_name = "FILE|NAME")]
     inputs: Vec<PathBuf>,
@@ -75,13 +75,18 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let mut policy = deployed::policy_or(&args.policy).await?;
     let names: Option<Vec<&str>> = args.inputs.iter().map(|input| as_csr_name(input)).collect();
     let from_files = if names.is_some() { None } else { Some(read_files(&args.inputs)?) };
-    let approver = if args.inventory.is_empty() {
+    let mut approver = if args.inventory.is_empty() {
         policy.approver(&mut Default::default()).await?
     } else {
         policy.approver_on(read_inventory(&args.inventory, &policy)?)?
     };
     let (csrs, nodes): (Csrs, _) = match from_files {
-        Some(Objects { csrs, nodes, .. }) => {
+        Some(Objects { csrs, nodes, records, .. }) => {
+            if !records.is_empty() {
+                approver = approver.record_identities(records.into_iter().collect());
+            } else if policy.config.record_identities {
+                eprintln!("note: the input has no NodeIdentity objects, so the identity rule is not applied");
+            }
             (stream::iter(csrs).map(|csr| Ok(Ok(SlimCsr(csr)))).boxed_local(), Some(nodes).filter(|it| !it.is_empty()))
         }
         None => {
@@ -90,6 +95,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
                 [] => error,
                 names => bad_input(format!("{}: there is no such file, and {error}", list(names))),
             })?;
+            approver = policy.with_records(approver, &client).await?;
             let csrs = read_csrs(&client, &names).await?;
             (csrs, if approver.judges_clients() { Some(read_nodes(&client).await?) } else { None })
         }

@@ -1,6 +1,6 @@
 //! The region, the account, the credentials, the IAM permissions and the allowed groups.
 
-use approver_aws::{Allow, SdkInventory};
+use approver_aws::SdkInventory;
 use approver_core::Unavailable;
 use approver_core::text::{causes, list, quote};
 
@@ -50,7 +50,7 @@ pub(super) async fn check(policy: &mut Policy, findings: &mut Vec<Finding>) -> b
                 findings.push(match &matching[..] {
                     [] => Finding::problem(
                         "group",
-                        format!("{} matches no Auto Scaling group in {region}", describe(entry)),
+                        format!("{entry} matches no Auto Scaling group in {region}"),
                         match &entry.asg {
                             Some(name) if name.contains(['*', '?']) => {
                                 "asg is an exact name; for a pattern, use asgPattern"
@@ -58,7 +58,7 @@ pub(super) async fn check(policy: &mut Policy, findings: &mut Vec<Finding>) -> b
                             _ => "correct the entry, the account or the region, or remove the entry",
                         },
                     ),
-                    _ => Finding::ok("group", format!("{} matches {}", describe(entry), list(matching))),
+                    _ => Finding::ok("group", format!("{entry} matches {}", list(matching))),
                 });
             }
         }
@@ -75,10 +75,4 @@ fn failed(failure: &Unavailable) -> Finding {
         "mend that, and run doctor again"
     };
     Finding::problem("iam", failure, fix)
-}
-
-fn describe(entry: &Allow) -> String {
-    let name = entry.asg.iter().map(|name| format!("asg {}", quote(name)));
-    let pattern = entry.asg_pattern.iter().map(|pattern| format!("asgPattern {pattern}"));
-    list(name.chain(pattern).chain(entry.asg_tags.iter().map(|(key, value)| format!("asgTags {key}={value}"))))
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use approver_core::text::list;
 use serde::Serialize;
 
-use crate::output::{self, OutputArgs};
+use crate::output::{self, OutputArgs, count};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
@@ -108,8 +108,4 @@ fn grouped(findings: &[Finding]) -> Vec<Finding> {
         Finding { message, ..first.clone() }
     };
     groups.into_iter().map(row).collect()
-}
-
-pub(super) fn count(n: usize, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

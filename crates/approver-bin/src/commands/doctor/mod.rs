@@ -4,6 +4,7 @@ mod aws;
 mod bypass;
 mod control_plane;
 mod finding;
+mod identities;
 mod installation;
 mod nodes;
 mod requests;
@@ -17,6 +18,7 @@ use kube::Client;
 
 use self::bypass::BuiltIn;
 use self::finding::Finding;
+use self::identities::Credentials;
 use self::nodes::Forecast;
 use self::rights::Subject;
 use crate::config::Cloud;
@@ -87,13 +89,17 @@ impl Doctor<'_> {
             self.add("token", tokens::check(client, &self.policy.config.aws).await);
         }
 
+        let credentials = self.identities().await;
+
         let on_aws = self.policy.config.cloud == Cloud::Aws;
         if on_aws && !aws::check(&mut self.policy, self.findings).await {
             let message = "no Node or request was checked, as AWS cannot be read";
             self.findings.push(Finding::warning("node", message, "mend the above and run doctor again"));
             return Ok(());
         }
-        let approver = &self.policy.approver(&mut Default::default()).await?;
+        let approver = self.policy.approver(&mut Default::default()).await?;
+        // Records that cannot be read have had their finding.
+        let approver = &self.policy.with_records(approver.clone(), client).await.unwrap_or(approver);
         let Some(nodes) = self.value("node", nodes::read(client).await) else { return Ok(()) };
         let states = nodes.iter().map(nodes::Node::entry).collect();
         self.add("request", requests::check(client, approver, &states, &self.policy.config.aws, is_shadow).await);
@@ -101,6 +107,7 @@ impl Doctor<'_> {
             approver,
             key: &kubelet::new_key()?,
             region: self.policy.config.aws.region.as_ref(),
+            credentials: credentials.as_ref(),
             built_in_renews: built_in.is_some_and(|built_in| built_in.renews),
         };
         self.findings.extend(forecast.of_all(&nodes).await);
@@ -117,6 +124,22 @@ impl Doctor<'_> {
                 let fix = error.downcast_ref().map_or("use the version of kube-approver that is deployed", fix_for);
                 self.findings.push(Finding::problem("approver", causes(error.as_ref()), fix));
                 Vec::new()
+            }
+        }
+    }
+
+    async fn identities(&mut self) -> Option<Credentials> {
+        self.policy.config.record_identities.then_some(())?;
+        match identities::check(&self.client).await {
+            Err(error) if error.is_not_found() => {
+                let fix = "install the chart with config.recordIdentities, which adds it";
+                self.findings.push(Finding::problem("identity", "the cluster has no CRD for NodeIdentity", fix));
+                None
+            }
+            checked => {
+                let (findings, credentials) = self.value("identity", checked)?;
+                self.findings.extend(findings);
+                credentials
             }
         }
     }

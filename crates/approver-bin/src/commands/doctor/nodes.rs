@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use approver_aws::{Region, reason};
 use approver_core::cluster::{Objects, Read, SlimNode};
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
+use approver_core::identity::Fingerprint;
 use approver_core::text::{list, quote};
 use approver_core::{ApiError, Approver, Decision, NodeState, Reason, Verdict};
 use futures::future::OptionFuture;
@@ -15,6 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::finding::Finding;
+use super::identities::Credentials;
 use crate::commands::check::CONCURRENCY;
 use crate::kubelet;
 
@@ -62,6 +64,7 @@ pub(super) struct Forecast<'a> {
     pub(super) approver: &'a Approver,
     pub(super) key: &'a KeyPair,
     pub(super) region: Option<&'a Region>,
+    pub(super) credentials: Option<&'a Credentials>,
     pub(super) built_in_renews: bool,
 }
 
@@ -117,6 +120,8 @@ impl Forecast<'_> {
         let mut csr = kubelet::request(signer, node, sans.to_vec(), self.key)?;
         csr.spec.username = Some(format!("system:node:{node}"));
         csr.spec.groups = Some(vec!["system:nodes".to_owned()]);
+        let extra = |known: &Credentials| [(Fingerprint::EXTRA.to_owned(), vec![known.of(node).to_extra()])].into();
+        csr.spec.extra = self.credentials.map(extra);
         // A renewal needs only that its own Node exists, which this one does.
         Ok(self.approver.review(&csr, None).await)
     }
@@ -138,6 +143,12 @@ impl Forecast<'_> {
                 let fact = message.split_once("; ").map_or(&*message, |(fact, _)| fact);
                 Finding::problem("node", fact, self.why_unlisted(node).await)
             }
+            _ if reason == Reason::REVOKED => Finding::warning("node", message, "terminate it and delete its Node"),
+            _ if [Reason::CREDENTIAL_UNKNOWN, Reason::CREDENTIAL_MISMATCH].contains(&reason) => Finding::problem(
+                "node",
+                "the instance that has this name has no unexpired certificate on record",
+                "if its kubelet runs, approve its next request by hand, which mends the record; if not, delete the Node",
+            ),
             Verdict::Deny | Verdict::Hold => Finding::problem("node", message, fix(reason)),
         }
     }

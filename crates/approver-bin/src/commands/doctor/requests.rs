@@ -12,8 +12,9 @@ use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::{Client, ResourceExt};
 
-use super::finding::{Finding, count};
+use super::finding::Finding;
 use crate::commands::check::CONCURRENCY;
+use crate::output::count;
 
 const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 const WHY: &str = "`kube-approver check --pending` says why";

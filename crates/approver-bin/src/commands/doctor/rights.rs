@@ -22,6 +22,7 @@ use crate::deployed::Installation;
 
 const CORE: &str = "";
 const CERTIFICATES: &str = "certificates.k8s.io";
+const OURS: &str = "kube-approver.io";
 const COORDINATION: &str = "coordination.k8s.io";
 
 #[derive(Clone, PartialEq, Eq)]
@@ -146,7 +147,15 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
             Right::to("watch", CORE, "nodes"),
         ]);
     }
-    needed.retain(|right| !subject.is_dry_run || matches!(right.verb, "list" | "watch"));
+    if config.record_identities {
+        needed.push(Right::to("get", CERTIFICATES, "certificatesigningrequests"));
+        needed.extend(
+            ["get", "list", "watch", "create", "update", "delete"].map(|verb| Right::to(verb, OURS, "nodeidentities")),
+        );
+    }
+    needed.retain(|right| {
+        !subject.is_dry_run || (right.group != COORDINATION && matches!(right.verb, "get" | "list" | "watch"))
+    });
 
     let who = match account {
         Some(Account { namespace, name }) => format!("the service account {namespace}:{name}"),

@@ -10,7 +10,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use serde::Deserialize;
 
-use super::finding::{Finding, count};
+use super::finding::Finding;
+use crate::output::count;
 
 const INSTANCE_GROUP: &str = "system:bootstrappers:instance:";
 
