@@ -41,6 +41,7 @@ tests:
       - {series: 'kube_approver_aws_requests_total{operation="DescribeInstances",outcome="forbidden"}', values: 0+9x20}
       - {series: kube_approver_approved_by_others_total, values: 0 1x19}
       - {series: 'kube_approver_audit_violations_total{reason="SanNotOwned"}', values: _ 1x19}
+      - {series: 'kube_approver_decisions_total{kind="serving",verdict="deny",reason="CredentialMismatch"}', values: _ 1x19}
       - {series: 'kube_approver_waiting_nodes{pod="a"}', values: 1x20}
       - {series: 'kube_approver_synced{pod="b"}', values: 0x20}
       - {series: 'kube_approver_unreadable_objects{pod="a",resource="nodes"}', values: 1x20}
@@ -54,6 +55,7 @@ tests:
           - {labels: '{alertname="KubeApproverAwsFailing"}', value: 1}
           - {labels: '{alertname="KubeApproverBypassed"}', value: 1}
           - {labels: '{alertname="KubeApproverAuditViolation"}', value: 1}
+          - {labels: '{alertname="KubeApproverDeadNodeKeyInUse"}', value: 1}
           - {labels: '{alertname="KubeApproverNotSynced"}', value: 1}
           - {labels: '{alertname="KubeApproverUnreadableObject"}', value: 1}
           - {labels: '{alertname="KubeApproverIgnoredRequestsPending"}', value: 1}

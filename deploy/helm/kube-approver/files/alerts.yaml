@@ -50,6 +50,17 @@ groups:
         annotations:
           summary: A certificate was approved that these rules refuse as {{ $labels.reason }}.
           description: See `kubectl get events -n default --field-selector reason=AuditViolation`.
+      - alert: KubeApproverDeadNodeKeyInUse
+        expr: |
+          sum(
+            increase(kube_approver_decisions_total{reason="CredentialMismatch"}[30m]) > 0
+            or (kube_approver_decisions_total{reason="CredentialMismatch"}
+              unless kube_approver_decisions_total{reason="CredentialMismatch"} offset 30m)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Someone asked for a node's certificate with the key of an earlier instance.
+          description: See `kubectl get events -n default --field-selector reason=CredentialMismatch`, and revoke it.
       - alert: KubeApproverNoLeader
         expr: absent(kube_approver_leader == 1)
         for: 2m
@@ -71,7 +82,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some {{ $labels.resource }} cannot be read.
-          description: Such a CSR is never judged, and such a Node counts as Ready. The log names them.
+          description: Such a CSR is never judged, such a Node counts as Ready, and such a record holds its instance.
       - alert: KubeApproverIgnoredRequestsPending
         expr: max(kube_approver_ignored_pending_requests and kube_approver_leader == 1) > 0
         for: 10m

@@ -6,7 +6,13 @@
 {{- if not $granted }}{{ fail "config.cloud none cannot verify client certificates, so config.signers cannot be client" }}{{ end }}
 - apiGroups: [certificates.k8s.io]
   resources: [certificatesigningrequests]
-  verbs: [list, watch]
+  verbs: [{{ if $config.recordIdentities }}get, {{ end }}list, watch]
+{{- if $config.recordIdentities }}
+{{- if not $clients }}{{ fail "config.recordIdentities must see client certificates, which this profile, cloud or signers leaves out" }}{{ end }}
+- apiGroups: [kube-approver.io]
+  resources: [nodeidentities]
+  verbs: [get, list, watch{{ if not .Values.dryRun }}, create, update, delete{{ end }}]
+{{- end }}
 {{- if $clients }}
 - apiGroups: [""]
   resources: [nodes]
