@@ -29,7 +29,7 @@ async fn it_waits_through_faults_and_lookalikes_for_its_own_node() {
 
     aws.set_fault(Some(Fault::ServerError));
     let waiting = approve(&cluster, &aws, "node-1", &[by_tag]);
-    waiting.says("waiting for a CSR that passes").await;
+    waiting.says("Unavailable").await;
     cluster.start_apiserver().await;
     let name = cluster.file(bootstrap_by(&own, "node-1")).await;
     waiting.says(&format!("\"{name}\" is Pending, and our verdict is hold Unavailable")).await;

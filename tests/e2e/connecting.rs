@@ -54,7 +54,12 @@ async fn every_command_takes_a_context_and_the_start_up_line_says_where_it_led()
         "approve --node=a",
         "user ana",
         "trust show",
-        "pki --enable=trust",
+        &format!(
+            "pki --enable=enrollment --config={}",
+            cluster.scratch.write("pki.yaml", "enrollment: {namespace: a}")
+        ),
+        "identities",
+        "revoke a",
         &format!("join --cluster-id=lab --node-name=a --bootstrap-kubeconfig={path}"),
     ] {
         let mut command = binary(&aws.url);

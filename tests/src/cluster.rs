@@ -89,10 +89,28 @@ impl Cluster {
         }
         let grant = "--clusterrole system:node-bootstrapper --group system:bootstrappers";
         cluster.kubectl_ok(&format!("create clusterrolebinding bootstrappers {grant}")).await;
-        // No pod runs here, and `doctor` would say so of the workload.
-        let manifests = std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap();
-        cluster.apply(&Vec::from_iter(manifests.split("---").filter(|it| !it.contains("DaemonSet"))).join("---")).await;
+        cluster.apply_all_but_pods(&std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap()).await;
         cluster
+    }
+
+    /// No pod runs here, and `doctor` would say so of the workload.
+    async fn apply_all_but_pods(&self, manifests: &str) {
+        self.apply(&Vec::from_iter(manifests.split("---").filter(|it| !it.contains("DaemonSet"))).join("---")).await;
+    }
+
+    /// Adds what the chart does for `recordIdentities`.
+    pub async fn keep_records(&self) {
+        let mut helm = tool("helm");
+        helm.args(["template", "kube-approver", "--namespace=kube-system", "--set=config.recordIdentities=true"]);
+        helm.arg(format!("--kube-version={}", self.admin.apiserver_version().await.unwrap().git_version));
+        helm.arg("--set=config.aws.allow[0].asg=workers").arg(repository("deploy/helm/kube-approver"));
+        self.apply_all_but_pods(&Process::run(&mut helm).await.expect(0, "").stdout).await;
+        self.kubectl_ok("wait --for condition=established crd --all").await;
+    }
+
+    /// Whether requests say which certificate they were made with.
+    pub async fn has_fingerprints(&self) -> bool {
+        self.admin.apiserver_version().await.unwrap().minor.parse::<u32>().unwrap() >= 32
     }
 
     fn start_etcd(&mut self) {

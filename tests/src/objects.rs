@@ -55,7 +55,7 @@ impl Cluster {
         }
         for (key, values) in csr.spec.extra.iter().flatten() {
             for value in values {
-                request = request.header(format!("Impersonate-Extra-{key}"), value);
+                request = request.header(format!("Impersonate-Extra-{}", key.replace('/', "%2F")), value);
             }
         }
         let mut body = json!(csr);

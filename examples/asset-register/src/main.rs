@@ -1,16 +1,22 @@
-//! A `Verifier` for machines in racks: a register gives each one's bootstrap token and address.
+//! A `Verifier` for machines in racks: a register gives each one's serial number, bootstrap token and address.
+//!
+//! It judges four samples, or with `run` decides the requests of the cluster in `KUBECONFIG`, and records them.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::net::IpAddr;
 
+use approver_core::identity::Records;
 use approver_core::testing::{Csr, no_nodes};
 use approver_core::{
-    Answer, Approver, Context, Kind, Objection, Reason, Request, San, Unavailable, Verifier, async_trait,
+    Answer, Approver, Context, Controller, Kind, Machine, Objection, Reason, Request, San, Unavailable, Verifier,
+    async_trait,
 };
 
 const NOT_REGISTERED: Reason = Reason::new("NotRegistered");
 
 struct Asset {
+    serial: &'static str,
     token_user: &'static str,
     address: IpAddr,
 }
@@ -32,15 +38,20 @@ impl Verifier for Register {
         let own = [San::Dns(node.to_string()), San::Ip(asset.address)];
         Ok(match request.sans().iter().find(|san| !own.contains(san)) {
             Some(san) => Objection::deny(Reason::SAN_NOT_OWNED, format!("{san} is not {node}'s")).into(),
-            None => Answer::proven(format!("{node} is in the register")),
+            None => Answer::proven(format!("{node} is in the register")).about(Machine::named(asset.serial)),
         })
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let asset = Asset { token_user: "system:bootstrap:rack01", address: [192, 0, 2, 1].into() };
+async fn main() -> Result<(), Box<dyn Error>> {
+    let asset = Asset { serial: "sn-4711", token_user: "system:bootstrap:rack01", address: [192, 0, 2, 1].into() };
     let approver = Approver::new(Register(HashMap::from([("rack-1", asset)])));
+    if std::env::args().nth(1).as_deref() == Some("run") {
+        let client = kube::Client::try_default().await?;
+        let approver = approver.record_identities(Records::of(&client));
+        return Ok(Controller::new(client, approver).run(std::future::pending()).await?);
+    }
     for csr in [
         Csr::bootstrap("rack-1").by("system:bootstrap:rack01", ["system:bootstrappers"]),
         Csr::bootstrap("rack-1"),
@@ -50,4 +61,5 @@ async fn main() {
         let decision = approver.evaluate(&csr.build(), &no_nodes()).await;
         println!("{} {}: {}", decision.verdict, decision.reason, decision.message);
     }
+    Ok(())
 }

@@ -89,7 +89,8 @@ impl Cloud {
 /// With the many fields that nobody here reads, so that parsing costs about what it really does.
 fn reservation(instance: &Instance) -> String {
     let Instance { id, name, ip, state, more_interfaces, .. } = instance;
-    let launched = instance.launched.strftime("%Y-%m-%dT%H:%M:%S.000Z");
+    let [launched, attached] = [instance.launched, instance.first_launched.unwrap_or(instance.launched)]
+        .map(|time| time.strftime("%Y-%m-%dT%H:%M:%S.000Z"));
     let tag_set = tags("item", instance.tags.iter().map(|(key, value)| tag("key", key) + &tag("value", value)));
     format!(
         include_str!("reservation.xml"),
@@ -99,6 +100,7 @@ fn reservation(instance: &Instance) -> String {
         ip = ip,
         state = state,
         launched = launched,
+        attached = attached,
         tag_set = tag_set,
         more_interfaces = more_interfaces,
     )

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use approver_aws::testing::bootstrap_by;
 use approver_core::testing::Csr;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{tag, tags};
 
@@ -24,6 +24,8 @@ pub struct Instance {
     pub state: &'static str,
     /// Its latest start.
     pub launched: Timestamp,
+    /// Its first start, if it has been stopped since.
+    pub first_launched: Option<Timestamp>,
     /// Its Auto Scaling group.
     pub group: Option<String>,
     /// Its lifecycle state there.
@@ -46,6 +48,7 @@ impl Instance {
             ip,
             state: "running",
             launched: Timestamp::now(),
+            first_launched: None,
             group: Some("workers".to_owned()),
             lifecycle: "InService",
             tags: Vec::new(),
@@ -68,6 +71,13 @@ impl Instance {
         };
         let more_interfaces = tags("item", addresses.chunks(each as usize).map(interface));
         (Self { more_interfaces, ..Self::worker(n) }, addresses)
+    }
+
+    /// Another instance, launched just now, that has taken this one's address and name.
+    pub fn successor(&self) -> Self {
+        // EC2 gives whole seconds.
+        let launched = Timestamp::now() + SignedDuration::from_secs(1);
+        Self { id: format!("i-{:017x}", fastrand::u64(..)), launched, first_launched: None, ..self.clone() }
     }
 
     /// The same instance in another group.

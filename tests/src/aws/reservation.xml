@@ -11,7 +11,7 @@
 <groupSet><item><groupId>sg-0123456789abcdef0</groupId><groupName>nodes</groupName></item></groupSet>
 <architecture>x86_64</architecture><rootDeviceType>ebs</rootDeviceType><rootDeviceName>/dev/xvda</rootDeviceName>
 <blockDeviceMapping><item><deviceName>/dev/xvda</deviceName><ebs><volumeId>vol-0123456789abcdef0</volumeId>
-<status>attached</status><attachTime>{launched}</attachTime><deleteOnTermination>true</deleteOnTermination></ebs></item></blockDeviceMapping>
+<status>attached</status><attachTime>{attached}</attachTime><deleteOnTermination>true</deleteOnTermination></ebs></item></blockDeviceMapping>
 <virtualizationType>hvm</virtualizationType><clientToken>00000000-0000-0000-0000-000000000000</clientToken>
 <tagSet>{tag_set}
 <item><key>aws:ec2launchtemplate:id</key><value>lt-0123456789abcdef0</value></item>
@@ -25,7 +25,7 @@
 <privateDnsName>{name}</privateDnsName><sourceDestCheck>true</sourceDestCheck>
 <groupSet><item><groupId>sg-0123456789abcdef0</groupId><groupName>nodes</groupName></item></groupSet>
 <attachment><attachmentId>eni-attach-0123456789abcdef0</attachmentId><deviceIndex>0</deviceIndex><status>attached</status>
-<attachTime>{launched}</attachTime><deleteOnTermination>true</deleteOnTermination><networkCardIndex>0</networkCardIndex></attachment>
+<attachTime>{attached}</attachTime><deleteOnTermination>true</deleteOnTermination><networkCardIndex>0</networkCardIndex></attachment>
 <privateIpAddressesSet><item><privateIpAddress>{ip}</privateIpAddress><privateDnsName>{name}</privateDnsName><primary>true</primary></item></privateIpAddressesSet>
 <ipv6AddressesSet/><interfaceType>interface</interfaceType>
 </item>{more_interfaces}</networkInterfaceSet>

@@ -41,11 +41,15 @@ async fn demo(keep: bool) -> ExitCode {
     eprintln!("Starting etcd, kube-apiserver, kube-controller-manager and moto on loopback...");
     let (cluster, aws, sts) = tokio::join!(Cluster::start(), Moto::start(), Sts::start());
     eprintln!("Launching the Auto Scaling groups `workers` and `batch`...");
-    let (workers, batch) = (aws.launch_group("workers", 3).await, aws.launch_group("batch", 1).await);
-    eprintln!("Starting kube-approver run --allowed-asgs workers...");
-    let _approver = Replica::attesting(&cluster, &aws.url, &sts.url, &[]).await;
+    let (workers, batch) = (aws.launch_group("workers", 4).await, aws.launch_group("batch", 1).await);
+    eprintln!("Starting kube-approver run --allowed-asgs workers --record-identities...");
+    cluster.keep_records().await;
+    let _approver = Replica::attesting(&cluster, &aws.url, &sts.url, &["--record-identities"]).await;
 
-    let rows = play(&cluster, &sts, &workers, &batch[0]).await;
+    let mut rows = play(&cluster, &sts, &workers[..3], &batch[0]).await;
+    if cluster.has_fingerprints().await {
+        rows.extend(reuse_an_address(&cluster, &aws, &workers[3]).await);
+    }
     print(&rows);
     if let Some(row) = rows.iter().find(|row| row.is_honest != row.fate.starts_with("Issued")) {
         eprintln!("That is wrong: {} asked for {}, and it is {}.", row.who, row.wants, row.fate);
@@ -99,6 +103,16 @@ async fn play(cluster: &Cluster, sts: &Sts, workers: &[Instance], outsider: &Ins
         Row { who: "a worker running `join`", wants: "to join, by shared token", fate, why, is_honest: true },
     );
     rows
+}
+
+/// A worker joins and is terminated, and its key keeps its Node Ready.
+async fn reuse_an_address(cluster: &Cluster, aws: &Moto, dead: &Instance) -> [Row; 2] {
+    let stolen = cluster.join(dead.bootstrap()).await;
+    let successor = aws.replace("workers", dead).await;
+    let (fate, why) = cluster.fate(&cluster.file(successor.bootstrap()).await).await;
+    let joins = Row { who: "a dead worker's successor", wants: "to join, on the same IP", fate, why, is_honest: true };
+    let (fate, why) = cluster.fate(&stolen.renew().await.name).await;
+    [joins, Row { who: "the dead worker's key", wants: "to renew as that one", fate, why, is_honest: false }]
 }
 
 /// Runs `kube-approver join` as if on `node`, with a real shared token, and returns its CSR.
