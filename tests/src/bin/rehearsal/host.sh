@@ -41,6 +41,6 @@ while sleep 0.5; do
   # `kubeadm reset` would ask systemd to stop it.
   while kill -0 $! && [ -e /var/lib/kubelet/config.yaml ]; do sleep 0.2; done
   kill -KILL $! || true
-done >/var/log/kubelet.log 2>&1 &
+done >"${KUBELET_LOG:-/var/log/kubelet.log}" 2>&1 &
 
 "$@"

@@ -84,9 +84,14 @@ impl Worker {
             .args(["unshare", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"])
             .arg(repository("tests/src/bin/rehearsal/host.sh"))
             .args(["worker", "bash", "-ec", &script])
+            .env("KUBELET_LOG", Self::kubelet_log(instance))
             .envs(sts.instance_session(&instance.id).variables())
             .envs([("PATH", &*path()), ("AWS_REGION", "us-east-1"), ("AWS_ENDPOINT_URL_STS", &sts.url)]);
         Self { host: Process::spawn(&mut host) }
+    }
+
+    pub(crate) fn kubelet_log(instance: &Instance) -> String {
+        format!("{DESK}/{}.log", instance.name)
     }
 
     /// Waits for the end of its user data.

@@ -59,12 +59,15 @@ async fn main() {
     step("cut over");
     it.cut_over().await;
     it.serves_logs(&early).await;
+    it.admin.sees(&format!("kube-approver identities {}", own.name), "serving").await;
     step("the leader's pod is deleted, and a worker joins through `join`");
     let _attested = it.join_under_a_new_leader(&attested).await;
     step("a worker on its own token waits for a change of policy");
     let _batch = it.join_after_a_change_of_policy(&batch).await;
     step("a worker that kubeadm gave up on tries again, and is let in by hand");
     let _late = it.let_in_by_hand(&late).await;
+    step("a worker is revoked, and restored");
+    it.revoke(&attested, &batch).await;
     step("an impostor stays out");
     it.keep_out(&impostor, &victim).await;
 
@@ -114,7 +117,10 @@ impl Rehearsal {
             ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &self.metadata.url),
         ];
         let variables = stand_ins.map(|(name, value)| json!({"name": name, "value": value}));
-        self.admin.write("values.yaml", json!({"config": {"aws": aws}, "extraEnv": variables}).to_string());
+        self.admin.write(
+            "values.yaml",
+            json!({"config": {"aws": aws, "recordIdentities": true}, "extraEnv": variables}).to_string(),
+        );
     }
 
     async fn boot(&self, instance: &Instance, user_data: &str) -> Worker {
@@ -127,13 +133,19 @@ impl Rehearsal {
         self.admin.sees(&events, text).await;
     }
 
-    /// The API server verifies kubelets, so this takes a serving certificate. The pod has the released image.
-    async fn serves_logs(&self, Instance { id, name, .. }: &Instance) {
-        let version = env!("CARGO_PKG_VERSION");
-        let pod = json!({"spec": {"nodeName": name, "hostNetwork": true, "tolerations": [{"operator": "Exists"}]}});
-        let image = format!("{REGISTRY}/kube-approver:{version}");
-        self.admin.run(&format!("kubectl run {id} --image {image} --restart Never --overrides '{pod}' -- -V")).await;
-        self.admin.sees(&format!("kubectl logs {id}"), &format!("kube-approver {version}")).await;
+    /// A pod of the released image, which prints its version.
+    async fn run_pod(&self, pod: &str, Instance { name, .. }: &Instance) {
+        let more = json!({"spec": {"nodeName": name, "hostNetwork": true, "tolerations": [{"operator": "Exists"}]}});
+        let image = format!("{REGISTRY}/kube-approver:{}", env!("CARGO_PKG_VERSION"));
+        self.admin.run(&format!("kubectl run {pod} --image {image} --restart Never --overrides '{more}' -- -V")).await;
+    }
+
+    /// The API server verifies kubelets, so this takes a serving certificate.
+    async fn serves_logs(&self, node: &Instance) {
+        self.run_pod(&node.id, node).await;
+        self.admin
+            .sees(&format!("kubectl logs {}", node.id), concat!("kube-approver ", env!("CARGO_PKG_VERSION")))
+            .await;
     }
 
     async fn shadow(&self, early: &Instance) -> Worker {
@@ -191,6 +203,35 @@ impl Rehearsal {
         worker
     }
 
+    /// A real kubelet renews its Lease every 10 s, and asks for a token when it is given a pod.
+    async fn revoke(&self, node: &Instance, other: &Instance) {
+        let renewed =
+            |it: &Instance| format!("kubectl -n kube-node-lease get lease {} -o jsonpath={{.spec.renewTime}}", it.name);
+        let renews = async |it: &Instance| {
+            let last = self.admin.run(&renewed(it)).await;
+            self.admin.sees(&format!("[ $({}) != {last} ] && echo renewed", renewed(it)), "renewed").await;
+        };
+        let variable = format!("instance={}", node.id);
+        self.admin
+            .follow_page("identities.md", "When a node is compromised", &variable)
+            .await
+            .expect(0, "refuses their writes");
+
+        let last = self.admin.run(&renewed(node)).await;
+        self.run_pod("after-revoking", node).await;
+        self.admin
+            .sees(&format!("grep 'failed to fetch token' {}", Worker::kubelet_log(node)), "certificate is revoked")
+            .await;
+        renews(other).await;
+        renews(other).await;
+        assert_eq!(self.admin.run(&renewed(node)).await, last);
+        self.admin.run("kube-approver doctor").await;
+
+        self.admin.run(&format!("kube-approver revoke {} --undo", node.id)).await;
+        renews(node).await;
+        self.admin.sees("kubectl logs after-revoking", "kube-approver").await;
+    }
+
     /// It has the shared token and an instance's credentials. It leaves a request on hold.
     async fn keep_out(&self, impostor: &Instance, victim: &Instance) {
         let name = &victim.name;
@@ -218,7 +259,8 @@ impl Rehearsal {
     /// That chart's defaults leave one of its two pods Pending on one control-plane node.
     async fn upgrade(&self) {
         let (chart, image) = (repository("tests/released/chart"), format!("{REGISTRY}/kube-approver"));
-        let values = format!("-f values.yaml --set dryRun=true,image.repository={image}");
+        self.admin.run("sed 's/,\"recordIdentities\":true//' values.yaml >released.yaml").await;
+        let values = format!("-f released.yaml --set dryRun=true,image.repository={image}");
         self.admin.run(&format!("helm install kube-approver {chart:?} -n kube-system {values}")).await;
         self.admin.sees("kubectl -n kube-system get deployment kube-approver", "1/2").await;
         self.cut_over().await;

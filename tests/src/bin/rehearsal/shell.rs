@@ -56,7 +56,11 @@ impl Admin {
 
     /// Runs the commands under a heading of the kubeadm guide, after setting any variables that they use.
     pub(crate) async fn follow(&self, heading: &str, variables: &str) -> Output {
-        let commands = from_docs("kubeadm.md", heading);
+        self.follow_page("kubeadm.md", heading, variables).await
+    }
+
+    pub(crate) async fn follow_page(&self, page: &str, heading: &str, variables: &str) -> Output {
+        let commands = from_docs(page, heading);
         commands.lines().for_each(|line| println!("   $ {line}"));
         self.attempt(&format!("{variables}\n{commands}")).await
     }
