@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use approver_core::csr;
+use approver_core::identity::Fingerprint;
 use approver_core::testing::Csr;
 use futures::future::join_all;
 use lab::aws::Instance;
@@ -16,7 +18,7 @@ use crate::report::{ALONE, percentile};
 
 const LISTING_LAG: Duration = Duration::from_secs(5);
 /// The stand-in starts with the instances below this.
-const UNLISTED: u32 = 20_000;
+pub(crate) const UNLISTED: u32 = 20_000;
 
 /// When each CSR was seen to be approved.
 struct Seen(watch::Sender<HashMap<String, Instant>>);
@@ -53,27 +55,38 @@ impl Bench<'_> {
         (listed, seen.approval(&name, listed).await)
     }
 
+    /// The seconds from each node's listing to its client approval and to its serving approval, and the AWS calls.
+    pub(crate) async fn arrivals(&self, contender: Contender, first: u32) -> (Vec<f64>, Option<Vec<f64>>, usize) {
+        eprintln!("{contender}: 20 nodes a second for 30 s...");
+        let _process = (contender.prepare(&self.cluster, &self.aws).await)();
+        self.join(first - UNLISTED).await;
+        let calls_before = self.aws.calls();
+        let arrive = async |seen: &Seen, n: u32| {
+            sleep(Duration::from_millis(50) * n).await;
+            let node = Instance::worker(first + n);
+            let csr = node.bootstrap().named(&node.id);
+            let (listed, client) = self.join_early(seen, &node, csr).await;
+            let mut serving = node.serving();
+            if contender == Contender::Recording {
+                let issued = self.cluster.issued(&node.id).await;
+                let certificate = pem::parse(csr::certificate(&issued).unwrap()).unwrap();
+                serving = serving.extra(Fingerprint::EXTRA, &Fingerprint::of(certificate.contents()).to_extra());
+            }
+            self.cluster.add_node(&node.name, Cluster::readiness(true)).await;
+            if contender == Contender::BuiltIn {
+                return (client, None);
+            }
+            (client, Some(seen.approval(&self.cluster.file(serving).await, listed).await))
+        };
+        let times = Seen::during(&self.cluster, async |seen| join_all((0..600).map(|n| arrive(seen, n))).await).await;
+        let (client, serving): (Vec<f64>, Vec<Option<f64>>) = times.into_iter().unzip();
+        (client, serving.into_iter().collect(), self.aws.calls() - calls_before)
+    }
+
     pub(crate) async fn scale_up(&mut self) {
         let mut results = Vec::new();
         for (contender, first) in Contender::ALL.into_iter().zip((UNLISTED..).step_by(1000)) {
-            eprintln!("{contender}: 20 nodes a second for 30 s...");
-            let _process = (contender.prepare(&self.cluster, &self.aws).await)();
-            self.join(first - UNLISTED).await;
-            let calls_before = self.aws.calls();
-            let arrive = async |seen: &Seen, n: u32| {
-                sleep(Duration::from_millis(50) * n).await;
-                let node = Instance::worker(first + n);
-                let (listed, client) = self.join_early(seen, &node, node.bootstrap()).await;
-                self.cluster.add_node(&node.name, Cluster::readiness(true)).await;
-                if contender == Contender::BuiltIn {
-                    return (client, None);
-                }
-                (client, Some(seen.approval(&self.cluster.file(node.serving()).await, listed).await))
-            };
-            let times =
-                Seen::during(&self.cluster, async |seen| join_all((0..600).map(|n| arrive(seen, n))).await).await;
-            let (client, serving): (Vec<f64>, Vec<Option<f64>>) = times.into_iter().unzip();
-            results.push((client, serving.into_iter().collect::<Option<Vec<f64>>>(), self.aws.calls() - calls_before));
+            results.push(self.arrivals(contender, first).await);
         }
 
         let client = |n: usize| percentile(results[n].0.clone(), 0.99);

@@ -20,6 +20,8 @@ pub(crate) enum Contender {
     BuiltIn,
     /// A loop that approves with no checks.
     Floor,
+    /// kube-approver with `--record-identities`.
+    Recording,
 }
 
 impl fmt::Display for Contender {
@@ -28,6 +30,7 @@ impl fmt::Display for Contender {
             Self::Ours => "kube-approver",
             Self::BuiltIn => "built-in",
             Self::Floor => "floor",
+            Self::Recording => "kube-approver, recording",
         })
     }
 }
@@ -52,11 +55,11 @@ impl Contender {
     /// admin, so that the API server treats them alike.
     pub(crate) async fn prepare(self, cluster: &Cluster, aws: &Aws) -> impl FnOnce() -> Process + use<> {
         let mut command = match self {
-            Self::Ours => Replica::command(
-                &cluster.admin_kubeconfig,
-                &aws.url,
-                &["--metrics-bind-address=0", "--health-probe-bind-address=0"],
-            ),
+            Self::Ours | Self::Recording => {
+                let records = format!("--record-identities={}", self == Self::Recording);
+                let flags = ["--metrics-bind-address=0", "--health-probe-bind-address=0", &records];
+                Replica::command(&cluster.admin_kubeconfig, &aws.url, &flags)
+            }
             Self::BuiltIn => {
                 cluster.let_built_in_approve("bench").await;
                 cluster.controller_manager("csrapproving")
@@ -104,7 +107,7 @@ impl Approvals {
     pub(crate) async fn next(&mut self) -> (String, Instant) {
         loop {
             match self.events.next().await.map(Result::unwrap) {
-                Some(WatchEvent::Modified(csr)) => {
+                Some(WatchEvent::Modified(csr)) if State::of(&csr) != State::Issued => {
                     assert_eq!(State::of(&csr), State::Approved);
                     self.version = csr.metadata.resource_version.unwrap();
                     return (csr.metadata.name.unwrap(), Instant::now());

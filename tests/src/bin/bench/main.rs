@@ -4,6 +4,7 @@ mod arrivals;
 mod backlog;
 mod contender;
 mod plot;
+mod recording;
 mod report;
 
 use std::time::{Duration, Instant};
@@ -65,6 +66,12 @@ enum Part {
     Finished,
     /// The leader is killed
     Failover,
+    /// The scale-up, with records and a signer
+    RecordedScaleUp,
+    /// A backlog of 3,000, with records and without
+    RecordedBacklog,
+    /// 10,000 records
+    Records,
 }
 
 #[tokio::main]
@@ -92,6 +99,9 @@ async fn main() {
             Part::Held => bench.held().await,
             Part::Finished => bench.finished().await,
             Part::Failover => bench.failover().await,
+            Part::RecordedScaleUp => bench.recorded_scale_up().await,
+            Part::RecordedBacklog => bench.recorded_backlog().await,
+            Part::Records => bench.records().await,
         }
         assert_eq!(bench.aws.cloud().abuses, [""; 0]);
     }

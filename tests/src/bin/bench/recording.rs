@@ -1,0 +1,72 @@
+//! What `--record-identities` costs.
+
+use std::time::Duration;
+
+use approver_core::identity::{Fingerprint, NodeIdentity};
+use futures::{StreamExt, stream};
+use kube::Api;
+use lab::aws::Instance;
+use lab::{Process, Replica, repository};
+
+use crate::Bench;
+use crate::arrivals::UNLISTED;
+use crate::contender::{Contender, Run};
+use crate::report::{ALONE, median, percentile};
+
+impl Bench<'_> {
+    /// With the signer, and with each serving request made on the certificate that it has just issued.
+    pub(crate) async fn recorded_scale_up(&mut self) {
+        self.cluster.keep_records().await;
+        let _signer = Process::spawn(&mut self.cluster.controller_manager("csrsigning"));
+        let (client, serving, calls) = self.arrivals(Contender::Recording, UNLISTED).await;
+        for (which, times) in [("client", client), ("serving", serving.unwrap())] {
+            let what = format!("Recording, scale-up: listing to {which} approval, p99, s");
+            self.report.add(&what, percentile(times, 0.99), ALONE, 2.0);
+        }
+        self.report.add("Recording, scale-up: AWS calls", calls as f64, ALONE, 450.0);
+    }
+
+    pub(crate) async fn recorded_backlog(&mut self) {
+        const SIZE: u32 = 3000;
+        self.cluster.keep_records().await;
+        self.cluster.file_all((0..SIZE).map(|n| Instance::worker(n).bootstrap())).await;
+        let mut runs = [Vec::new(), Vec::new()];
+        for _ in 0..self.rounds {
+            for (contender, runs) in [Contender::Ours, Contender::Recording].into_iter().zip(&mut runs) {
+                self.cluster.rewind("backlog").await;
+                runs.push(contender.clear(&self.cluster, &self.aws, SIZE as usize).await);
+                eprintln!("{contender}: {:.2} s", runs.last().unwrap().seconds());
+            }
+        }
+        let [without, with] = runs.map(|runs| median(runs, Run::seconds).seconds());
+        let what = format!("Recording, {SIZE} CSRs: time over the {without:.2} s without");
+        self.report.add(&what, with / without, ALONE, 1.5);
+    }
+
+    /// Each has two client and two serving certificates, as after a first renewal.
+    pub(crate) async fn records(&mut self) {
+        self.cluster.keep_records().await;
+        let peak = async |worker: u32| {
+            let approver = Replica::start(&self.cluster, &self.aws.url, &["--record-identities"]).await;
+            self.join(worker).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            approver.peak_mib()
+        };
+        let empty = peak(0).await;
+        eprintln!("Storing 10000 records...");
+        let sample = std::fs::read_to_string(repository("examples/node-identity.yaml")).unwrap();
+        let sample: NodeIdentity = serde_saphyr::from_str(&sample).unwrap();
+        let store = async |n: u32| {
+            let (node, mut spec) = (Instance::worker(UNLISTED + n), sample.spec.clone());
+            (spec.node, spec.awaited, spec.retired, spec.revoked) = (node.name, Vec::new(), None, None);
+            spec.certificates.extend_from_within(..);
+            spec.certificates.iter_mut().for_each(|it| it.sha256 = Fingerprint::of(&fastrand::u64(..).to_le_bytes()));
+            let records = Api::<NodeIdentity>::all(self.cluster.admin.clone());
+            records.create(&Default::default(), &NodeIdentity::new(&node.id, spec)).await.unwrap();
+        };
+        stream::iter(0..10_000).for_each_concurrent(16, store).await;
+        let what = format!("Recording, 10000 records: peak MiB over an empty cluster's {empty:.0}");
+        let more = peak(1).await - empty;
+        self.report.add(&what, more, ALONE, 20.0);
+    }
+}
