@@ -8,6 +8,7 @@
 //! take it, and a leader that stays so hands it over.
 
 use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -35,7 +36,7 @@ const ATTEMPT_DEADLINE: Duration = Duration::from_secs(3);
 const BLIND_GRACE: Duration = Duration::from_secs(6);
 
 /// The views of the controllers that run under one election.
-type Views = Arc<Mutex<Vec<Weak<Readiness>>>>;
+type Views = Arc<AssertUnwindSafe<Mutex<Vec<Weak<Readiness>>>>>;
 
 /// Whether this replica may decide right now. The default always may.
 #[derive(Clone, Debug, Default)]
