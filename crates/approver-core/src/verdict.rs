@@ -145,7 +145,8 @@ pub struct Objection {
     verdict: Verdict,
     reason: Reason,
     message: String,
-    lift: Lift,
+    /// Boxed, as an objection is the error of most of the rules.
+    lift: Box<Lift>,
 }
 
 impl Objection {
@@ -164,18 +165,18 @@ impl Objection {
     }
 
     fn new(verdict: Verdict, reason: Reason, message: &str) -> Self {
-        Self { verdict, reason, message: printable(message, MESSAGE_LIMIT), lift: Lift::Facts }
+        Self { verdict, reason, message: printable(message, MESSAGE_LIMIT), lift: Lift::Facts.into() }
     }
 
     /// Says that no new fact can lift this hold. It is then looked at every 3 minutes, and not in
     /// every round.
     #[must_use]
     pub fn lasting(self) -> Self {
-        Self { lift: Lift::Nothing, ..self }
+        Self { lift: Lift::Nothing.into(), ..self }
     }
 
     pub(crate) fn until_change_of(self, node: &NodeName, seen: Option<NodeState>) -> Self {
-        Self { lift: Lift::Node(node.clone(), seen), ..self }
+        Self { lift: Lift::Node(node.clone(), seen).into(), ..self }
     }
 
     pub(crate) fn lift(&self) -> &Lift {
@@ -351,7 +352,7 @@ impl Decision {
                 verdict: Verdict::Approve,
                 reason: Reason::AUTO_APPROVED,
                 message: how,
-                lift: Lift::Nothing,
+                lift: Lift::Nothing.into(),
             },
             (None, None) => Unavailable::new("the verifier gave neither a proof nor an objection").into(),
         };
@@ -365,7 +366,7 @@ impl Decision {
             instance,
             group,
             objections: answer.objections,
-            lift,
+            lift: *lift,
             started,
             grant: None,
         }

@@ -184,7 +184,7 @@ impl Records {
             let mut busy = self.shared.busy.lock();
             busy.retain(|_, turn| turn.strong_count() > 0);
             let turn = busy.entry(machine.to_owned()).or_default();
-            let own = turn.upgrade().unwrap_or_else(Arc::<Mutex<()>>::default);
+            let own: Arc<Mutex<()>> = turn.upgrade().unwrap_or_default();
             *turn = Arc::downgrade(&own);
             own
         };

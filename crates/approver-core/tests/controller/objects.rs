@@ -117,7 +117,10 @@ fn spoil(mut object: Value, changes: &[(Index, Option<Value>)]) -> Value {
     object
 }
 
-async fn honest_requests_are_approved_among(odd: Vec<(u8, Vec<(Index, Option<Value>)>)>) {
+/// A field, and what to put in it. With nothing, it is removed.
+type Change = (Index, Option<Value>);
+
+async fn honest_requests_are_approved_among(odd: Vec<(u8, Vec<Change>)>) {
     let scene = Scene::new();
     scene.register.object("held", not_listed());
     let put_all = |round: &str| {
