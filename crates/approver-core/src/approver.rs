@@ -194,11 +194,11 @@ impl Approver {
         csr::node_name(csr).is_some_and(|node| self.scope.check_node(&node).is_err())
     }
 
-    fn context<'a>(&self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
-        Context { now: self.now(), look, nodes, wants_fresh_facts: false }
+    fn context<'a>(&'a self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
+        Context { now: self.now(), look, nodes, records: self.records(), wants_fresh_facts: false }
     }
 
-    fn context_of_filing(&self, csr: &CertificateSigningRequest) -> Context<'static> {
+    fn context_of_filing(&self, csr: &CertificateSigningRequest) -> Context<'_> {
         let now = csr.creation_timestamp().map_or_else(|| self.now(), |time| time.0);
         Context { now, ..self.context(None, Look::First) }
     }

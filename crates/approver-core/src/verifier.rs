@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use crate::identity::{Origin, Records};
 use crate::{Answer, Kind, Machine, NodeName, NodeView, Nodes, Objection, Request, Unavailable};
 
 /// Proves who is asking. An [`Approver`](crate::Approver) has exactly one.
@@ -77,6 +78,7 @@ pub struct Context<'a> {
     pub(crate) wants_fresh_facts: bool,
     /// `None` switches the Node rule off, for requests that are judged after the fact.
     pub(crate) nodes: Option<&'a dyn Nodes>,
+    pub(crate) records: Option<&'a Records>,
 }
 
 impl fmt::Debug for Context<'_> {
@@ -99,6 +101,13 @@ impl Context<'_> {
     /// Whether a denial will rest on which machine the verifier names, so that it must use no cache.
     pub fn wants_fresh_facts(&self) -> bool {
         self.wants_fresh_facts
+    }
+
+    /// The machine that the [records](crate::identity) take a node for, with the account and region of its origin. That
+    /// says where to look for it first, and proves nothing.
+    pub fn on_record(&self, request: &Request) -> Option<(String, Origin)> {
+        let record = self.records?.of_requester(request)?;
+        Some((record.machine.clone(), record.spec.origin.clone()))
     }
 
     /// Holds a bootstrap while a Ready Node has any of `names`, and a renewal with no Node.

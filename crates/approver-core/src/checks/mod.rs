@@ -65,6 +65,13 @@ impl Check for NodeNamePattern {
 #[serde(try_from = "String")]
 pub struct IpPrefix(IpNet);
 
+impl IpPrefix {
+    /// Whether `address` is in the range.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address)
+    }
+}
+
 impl FromStr for IpPrefix {
     type Err = Invalid;
 

@@ -14,7 +14,7 @@ use crate::cluster::{Read, Unreadable};
 pub(crate) struct Record {
     pub(crate) machine: String,
     pub(crate) version: String,
-    /// With no origin, and of each certificate only its fingerprint, kind and expiry.
+    /// With only the account and region of its origin, and of each certificate only its fingerprint, kind and expiry.
     pub(crate) spec: NodeIdentitySpec,
 }
 
@@ -25,10 +25,10 @@ impl From<&NodeIdentity> for Record {
             not_after: it.not_after,
             ..Certificate::seen_in_use(it.sha256)
         };
-        let NodeIdentitySpec { node, certificates, awaited, .. } = &whole.spec;
+        let NodeIdentitySpec { node, origin, certificates, awaited, .. } = &whole.spec;
         let spec = NodeIdentitySpec {
             node: node.clone(),
-            origin: Origin::default(),
+            origin: Origin { account: origin.account.clone(), region: origin.region.clone(), ..Origin::default() },
             certificates: certificates.iter().map(slim).collect(),
             awaited: awaited.clone(),
             ..whole.spec

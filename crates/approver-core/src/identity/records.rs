@@ -143,6 +143,18 @@ impl Records {
         self.shared.index.read().machines.values().filter(|it| it.spec.node == name.as_str()).cloned().collect()
     }
 
+    /// The record with the certificate that a node asks with. Where that is not given, the only one with its name.
+    pub(crate) fn of_requester(&self, request: &Request) -> Option<Arc<Record>> {
+        match (request.kind(), identity::presented(request)) {
+            (Kind::Bootstrap, _) => None,
+            (_, Some(presented)) => self.shared.index.read().holders.get(&presented.ok()?).cloned(),
+            (_, None) => {
+                let mut current = self.named(request.node()).into_iter().filter(|it| it.spec.retired.is_none());
+                current.next().filter(|_| current.next().is_none())
+            }
+        }
+    }
+
     pub(crate) async fn view(
         &self,
         request: &Request,
