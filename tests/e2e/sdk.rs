@@ -194,7 +194,7 @@ async fn ids_are_asked_for_by_name_when_the_filter_fails() {
 async fn a_first_look_with_an_id_asks_both_services_at_once_and_a_round_asks_only_what_it_must() {
     let aws = Aws::start(1).await;
     let (inventory, listed, unlisted) = (inventory(&aws).await, by_id(0), by_id(1));
-    assert_eq!(inventory.find_in(Look::Again, &unlisted, Freshness::Recent).await, Ok(vec![]));
+    assert_eq!(inventory.find_in(&Default::default(), Look::Again, &unlisted, Freshness::Recent).await, Ok(vec![]));
     assert_eq!(aws.cloud().calls, ["DescribeInstances"]);
 
     aws.set_fault(Some(Fault::Hang));

@@ -11,7 +11,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::ClusterId;
+use crate::{ClusterId, Region};
 
 /// Session tokens are typically under 4 KiB.
 const MAX_BYTES: usize = 8 * 1024;
@@ -33,6 +33,7 @@ const OPTIONAL: &str = "X-Amz-Security-Token";
 pub struct Attestation {
     query: String,
     pub(crate) signed_at: Timestamp,
+    region: Option<Region>,
     headers: [(&'static str, String); 2],
 }
 
@@ -62,14 +63,21 @@ impl Attestation {
         }
         let signed_at =
             parameters.get("X-Amz-Date").and_then(|date| read_date(date)).ok_or("has no readable X-Amz-Date")?;
+        // The scope is key/date/region/service/aws4_request.
+        let region = parameters.get("X-Amz-Credential").and_then(|scope| scope.split('/').nth(2)?.parse().ok());
         // Written anew, so that STS reads exactly what was checked here.
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
-        Ok(Self { query, signed_at, headers: headers(cluster, request_sha256) })
+        Ok(Self { query, signed_at, region, headers: headers(cluster, request_sha256) })
     }
 
     /// The query to `GET` from your own STS endpoint. Keep it out of logs.
     pub fn query(&self) -> &str {
         &self.query
+    }
+
+    /// The region whose STS it says that it was signed for. The requester chose this.
+    pub fn region(&self) -> Option<&Region> {
+        self.region.as_ref()
     }
 
     /// The headers to send with it.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use approver_core::Invalid;
+use approver_core::{Invalid, Pattern};
 use serde::Deserialize;
 
 macro_rules! identifier {
@@ -52,6 +52,12 @@ identifier!(
     |text| is_resource_id(text, "i-")
 );
 identifier!(
+    /// An account's id.
+    AccountId,
+    "an account id of 12 digits, in quotes",
+    is_account
+);
+identifier!(
     /// A VPC's id.
     VpcId,
     "a VPC id such as vpc-0aaa1111",
@@ -92,7 +98,72 @@ impl InstanceId {
     }
 }
 
+impl Role {
+    pub(crate) fn account(&self) -> &str {
+        account_in(self.as_str())
+    }
+}
+
+impl InstanceProfile {
+    pub(crate) fn account(&self) -> &str {
+        account_in(self.as_str())
+    }
+}
+
+/// A [`Pattern`] for instance profiles' ARNs, in which the partition and the account are spelt out.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ProfilePattern {
+    pub(crate) account: AccountId,
+    pattern: Pattern,
+}
+
+impl ProfilePattern {
+    pub(crate) fn matches(&self, arn: &str) -> bool {
+        self.pattern.matches(arn)
+    }
+}
+
+impl FromStr for ProfilePattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        const EXPECTED: &str = "a pattern such as arn:aws:iam::123456789012:instance-profile/karpenter/*, \
+                                with no wildcard before the path";
+        let is_plain = |start: &str| is_made_of(start, |b| b.is_ascii_alphanumeric() || b":-".contains(b));
+        let sample = text.split_once('/').filter(|(start, path)| is_plain(start) && !path.is_empty());
+        match sample.map(|(start, _)| format!("{start}/any").parse::<InstanceProfile>()) {
+            Some(Ok(sample)) => Ok(Self { account: sample.account().parse()?, pattern: text.parse()? }),
+            _ => Err(Invalid::new(text, EXPECTED)),
+        }
+    }
+}
+
+impl TryFrom<String> for ProfilePattern {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for ProfilePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pattern.fmt(f)
+    }
+}
+
+fn account_in(arn: &str) -> &str {
+    arn.split(':').nth(4).unwrap_or_default()
+}
+
 impl Region {
+    /// The region of a zone such as `eu-west-1a` or `us-west-2-lax-1a`.
+    pub fn of_zone(zone: &str) -> Option<Self> {
+        let (area, rest) = zone.split_at(zone.find(|c: char| c.is_ascii_digit())?);
+        format!("{area}{}", rest.split(|c: char| !c.is_ascii_digit()).next()?).parse().ok()
+    }
+
     /// The domain of this region's private DNS names.
     pub(crate) fn internal_domain(&self) -> String {
         match self.as_str() {
@@ -186,6 +257,13 @@ mod tests {
         ] {
             assert!(bad.parse::<Role>().is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_zone_of_any_kind_gives_its_region() {
+        let zones = ["us-gov-west-1a", "us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1", "", "rack7"];
+        let regions = zones.map(|zone| Region::of_zone(zone).map(|region| region.0).unwrap_or_default());
+        assert_eq!(regions, ["us-gov-west-1", "us-west-2", "us-east-1", "", ""]);
     }
 
     #[test]

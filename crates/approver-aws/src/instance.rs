@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use approver_core::San;
 use jiff::Timestamp;
 
-use crate::InstanceId;
+use crate::{InstanceId, Region};
 
 /// The facts that the rules need. States are strings because AWS adds to them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub struct Instance {
     pub id: InstanceId,
     /// The account that owns its reservation.
     pub account: String,
+    /// Its region. With none, it is taken to be in the one that it is looked for in.
+    pub region: Option<Region>,
     /// Its EC2 state, such as `running`.
     pub state: String,
     /// Its VPC.
@@ -46,6 +48,7 @@ impl Instance {
         Self {
             id,
             account: account.into(),
+            region: None,
             state: state.into(),
             vpc_id: None,
             launch_time: None,

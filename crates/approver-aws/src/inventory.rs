@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use approver_core::{Look, NodeName, Unavailable, async_trait};
 
-use crate::{Attestation, Caller, Instance, InstanceId};
+use crate::rules::names;
+use crate::{Account, Attestation, Caller, Instance, InstanceId, Policy};
 
 /// Which instances to find. No value can hold a wildcard.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +28,11 @@ pub enum Query {
 }
 
 impl Query {
+    /// The query that finds every instance that could be the node `name`.
+    pub fn for_node(name: &NodeName, policy: &Policy) -> Self {
+        names::query(name, policy)
+    }
+
     /// Every query that `instance` [matches](Self::matches).
     pub(crate) fn all_for(instance: &Instance) -> impl Iterator<Item = Self> {
         let by_name = instance.private_dns_name.as_ref().and_then(|name| name.parse().ok()).map(Self::PrivateDnsName);
@@ -66,9 +72,11 @@ pub trait Inventory: Send + Sync {
     /// a partial answer would look like an instance that is in no group.
     async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable>;
 
-    /// The same as [`find`](Self::find), for an inventory that serves first looks ahead of rounds.
+    /// The same as [`find`](Self::find), for an inventory that can ask one account alone, or serves first looks
+    /// ahead of rounds. What it returns of other accounts is passed over.
     async fn find_in(
         &self,
+        _account: &Account,
         _look: Look,
         query: &Query,
         freshness: Freshness,
@@ -94,11 +102,12 @@ impl<I: Inventory + ?Sized> Inventory for Arc<I> {
 
     async fn find_in(
         &self,
+        account: &Account,
         look: Look,
         query: &Query,
         freshness: Freshness,
     ) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        (**self).find_in(look, query, freshness).await
+        (**self).find_in(account, look, query, freshness).await
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

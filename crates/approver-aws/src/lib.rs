@@ -3,7 +3,7 @@
 //! ```text
 //! request ─► who is asking ─► Inventory ─► requester, instance, SANs, Node ─► answer
 //!                                 │
-//!                                 └─► cache ─► batcher ─► rate limit ─► EC2, Auto Scaling
+//!                                 └─► each account: cache ─► batcher ─► rate limit ─► EC2, Auto Scaling
 //! ```
 //!
 //! An [`AwsVerifier`] applies a [`Policy`] to the facts in an [`Inventory`]. `SdkInventory`, behind
@@ -27,6 +27,7 @@
 
 #![warn(missing_debug_implementations)]
 
+mod account;
 mod attestation;
 mod cli_output;
 mod ids;
@@ -38,14 +39,16 @@ pub mod reason;
 mod rules;
 #[cfg(feature = "sdk")]
 mod sdk;
+mod search;
 mod static_inventory;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod verifier;
 
+pub use account::Account;
 pub use attestation::{Attestation, Caller};
 pub use cli_output::CliOutput;
-pub use ids::{ClusterId, InstanceId, InstanceProfile, Region, Role, VpcId};
+pub use ids::{AccountId, ClusterId, InstanceId, InstanceProfile, ProfilePattern, Region, Role, VpcId};
 pub use instance::{Instance, Membership};
 pub use inventory::{Freshness, Inventory, Query};
 pub use policy::{Allow, Policy, PolicyError};

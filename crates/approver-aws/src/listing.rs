@@ -9,13 +9,14 @@ use approver_core::{DnsName, San};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::{Instance, InstanceId};
+use crate::{Instance, InstanceId, Region};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Listed {
     pub(crate) instance_id: InstanceId,
     pub(crate) state: State,
+    pub(crate) placement: Option<Placement>,
     pub(crate) vpc_id: Option<String>,
     pub(crate) launch_time: Option<Timestamp>,
     pub(crate) iam_instance_profile: Option<Profile>,
@@ -41,6 +42,7 @@ impl Listed {
             first_launch_time: attach_times.chain(self.launch_time).min(),
             interface_sans: on_interfaces.into_iter().collect(),
             primary_sans: main_addresses.chain(name(self.public_dns_name.as_deref()).map(San::Dns)).collect(),
+            region: self.placement.and_then(|it| Region::of_zone(&it.availability_zone?)),
             vpc_id: self.vpc_id,
             launch_time: self.launch_time,
             profile: self.iam_instance_profile.map(|profile| profile.arn),
@@ -121,6 +123,12 @@ pub(crate) fn to_map(tags: Vec<Tag>) -> BTreeMap<String, String> {
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct State {
     pub(crate) name: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Placement {
+    pub(crate) availability_zone: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,15 +1,16 @@
 //! Which instances may join: the `aws` section of the config file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use approver_core::checks::IpPrefix;
 use approver_core::text::{list, quote};
 use approver_core::{DnsName, Pattern};
 use serde::{Deserialize, Deserializer};
 
 use crate::ids::Session;
-use crate::{ClusterId, InstanceProfile, Region, Role, VpcId};
+use crate::{Account, AccountId, ClusterId, InstanceProfile, ProfilePattern, Region, Role, VpcId};
 
 /// The settings of an [`AwsVerifier`](crate::AwsVerifier).
 #[derive(Clone, Debug, Deserialize)]
@@ -18,6 +19,8 @@ use crate::{ClusterId, InstanceProfile, Region, Role, VpcId};
 pub struct Policy {
     /// The region, whose internal domain node names may have.
     pub region: Option<Region>,
+    /// Further accounts and regions that nodes are in.
+    pub accounts: Vec<Account>,
     /// If not empty, instances in other VPCs do not exist.
     pub vpc_ids: Vec<VpcId>,
     /// Further domains under which an instance may take its own host name.
@@ -49,6 +52,7 @@ impl Policy {
     pub fn allowing(entries: impl IntoIterator<Item = Allow>) -> Self {
         Self {
             region: None,
+            accounts: Vec::new(),
             vpc_ids: Vec::new(),
             domains: Vec::new(),
             node_roles: Vec::new(),
@@ -67,13 +71,42 @@ impl Policy {
         if self.cluster_id.is_some() && self.node_roles.is_empty() {
             return Err(PolicyError::AttestationNeedsRoles);
         }
+        let mut places = BTreeSet::new();
+        for account in &self.accounts {
+            if account.role_arn.is_none() && (account.region.is_none() || account.external_id.is_some()) {
+                return Err(PolicyError::AccountNeedsRole);
+            }
+            if !places.insert((account.id(), &account.region)) {
+                return Err(PolicyError::AccountTwice(account.to_string()));
+            }
+        }
         self.allow.iter().try_for_each(Allow::validate)
     }
 
     /// What is valid, and is most likely a mistake.
     pub fn warnings(&self) -> Vec<String> {
         let wildcards = self.allow.iter().filter_map(|entry| entry.asg.as_ref()).filter(|asg| asg.contains(['*', '?']));
-        wildcards.map(|asg| format!("asg {} is an exact name; for a pattern, use asgPattern", quote(asg))).collect()
+        let exact = wildcards.map(|asg| format!("asg {} is an exact name; for a pattern, use asgPattern", quote(asg)));
+        let unread = Some(self.unlisted_accounts()).filter(|ids| ids.len() > 1).map(|ids| {
+            format!(
+                "aws.allow and aws.nodeRoles name the accounts {}, which aws.accounts does not list; \
+                 only one can be the approver's own, and no node of another can join",
+                list(ids)
+            )
+        });
+        exact.chain(unread).collect()
+    }
+
+    /// A warning for each account that the policy names and that cannot be read, given the id of the approver's `own`.
+    pub fn unread_account_warnings(&self, own: &str) -> Vec<String> {
+        let warn = |id| format!("aws.allow or aws.nodeRoles names the account {id}, whose nodes cannot be looked up");
+        self.unlisted_accounts().into_iter().filter(|id| *id != own).map(warn).collect()
+    }
+
+    /// The accounts that roles, profiles and entries name, and that no role is given for.
+    fn unlisted_accounts(&self) -> BTreeSet<&str> {
+        let named = self.node_roles.iter().map(Role::account).chain(self.allow.iter().flat_map(Allow::accounts));
+        named.filter(|id| self.is_account(&Account::default(), id)).collect()
     }
 
     /// Whether `arn` is an instance's session of one of the [`node_roles`](Self::node_roles).
@@ -87,6 +120,9 @@ impl Policy {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Allow {
+    /// The instance's account. With none, and no profile that names one, it is the approver's own.
+    #[serde(deserialize_with = "not_null")]
+    pub account: Option<AccountId>,
     /// The exact name of the instance's Auto Scaling group.
     #[serde(deserialize_with = "not_null")]
     pub asg: Option<String>,
@@ -99,6 +135,9 @@ pub struct Allow {
     /// The instance's profile.
     #[serde(deserialize_with = "not_null")]
     pub instance_profile: Option<InstanceProfile>,
+    /// A pattern for that ARN.
+    #[serde(deserialize_with = "not_null")]
+    pub instance_profile_pattern: Option<ProfilePattern>,
     /// Tags that the instance must have. Anyone with `ec2:CreateTags` can set these, so they only
     /// narrow an entry that has another field.
     #[serde(deserialize_with = "some_tags")]
@@ -106,6 +145,8 @@ pub struct Allow {
     /// Lets these instances join on a shared bootstrap token, soon after their launch. In that
     /// time, whoever holds the token can take the identity of one that has not yet joined.
     pub allow_shared_token: bool,
+    /// Addresses that EC2 does not know, such as a VPN's. Each of these instances may ask for any of them.
+    pub extra_ip_prefixes: Vec<IpPrefix>,
 }
 
 /// Its conditions, as in `asg "workers", instanceTags pool=gpu`.
@@ -115,7 +156,9 @@ impl fmt::Display for Allow {
             .chain(self.asg_pattern.iter().map(|pattern| format!("asgPattern {pattern}")))
             .chain(self.asg_tags.iter().map(|(key, value)| format!("asgTags {key}={value}")))
             .chain(self.instance_profile.iter().map(|profile| format!("instanceProfile {profile}")))
-            .chain(self.instance_tags.iter().map(|(key, value)| format!("instanceTags {key}={value}")));
+            .chain(self.instance_profile_pattern.iter().map(|pattern| format!("instanceProfilePattern {pattern}")))
+            .chain(self.instance_tags.iter().map(|(key, value)| format!("instanceTags {key}={value}")))
+            .chain(self.account.iter().map(|account| format!("account {account}")));
         f.write_str(&list(conditions))
     }
 }
@@ -126,10 +169,18 @@ impl Allow {
         Self { asg: Some(name.into()), ..Self::default() }
     }
 
+    /// The account that it admits from, as each of its fields names it.
+    pub fn accounts(&self) -> impl Iterator<Item = &str> {
+        let ids = self.account.iter().chain(self.instance_profile_pattern.iter().map(|pattern| &pattern.account));
+        ids.map(AccountId::as_str).chain(self.instance_profile.iter().map(InstanceProfile::account))
+    }
+
     fn validate(&self) -> Result<(), PolicyError> {
         if self.asg.as_ref().is_some_and(String::is_empty) {
             Err(PolicyError::EmptyGroupName)
-        } else if self.needs_group() || self.instance_profile.is_some() {
+        } else if self.accounts().min() != self.accounts().max() {
+            Err(PolicyError::AccountsDiffer)
+        } else if self.needs_group() || self.instance_profile.is_some() || self.instance_profile_pattern.is_some() {
             Ok(())
         } else {
             Err(PolicyError::EntryTooWide)
@@ -138,7 +189,7 @@ impl Allow {
 }
 
 /// A key whose value a template left blank must not widen its entry by vanishing.
-fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub(crate) fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     let value = Option::deserialize(deserializer)?;
     value.ok_or_else(|| serde::de::Error::custom("this key needs a value")).map(Some)
 }
@@ -172,7 +223,10 @@ pub enum PolicyError {
     #[error("no instance is allowed: aws.allow needs an entry")]
     NothingAllowed,
     /// An entry is empty, or has only instance tags.
-    #[error("an allow entry needs asg, asgPattern, asgTags or instanceProfile; instanceTags never admit alone")]
+    #[error(
+        "an allow entry needs asg, asgPattern, asgTags or instanceProfile, or instanceProfilePattern; \
+         instanceTags never admit alone"
+    )]
     EntryTooWide,
     /// An entry's group name is the empty string.
     #[error("an allowed group's name is empty")]
@@ -180,4 +234,13 @@ pub enum PolicyError {
     /// There is a cluster id, but no role whose attestations would count.
     #[error("aws.clusterId needs aws.nodeRoles: the roles whose attestations count")]
     AttestationNeedsRoles,
+    /// An entry's account is not that of its profile.
+    #[error("an allow entry names two accounts, and so admits nobody")]
+    AccountsDiffer,
+    /// An entry of `accounts` is empty, or has an external id and no role.
+    #[error("an entry of aws.accounts needs a roleArn, or else only a region")]
+    AccountNeedsRole,
+    /// Two entries of `accounts` are for this account and region.
+    #[error("aws.accounts lists {0} twice")]
+    AccountTwice(String),
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use approver_core::{Unavailable, async_trait};
+use approver_core::{Look, Unavailable, async_trait};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::inventory::no_sts;
-use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Query};
+use crate::{Account, Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Query};
 
 /// A set of instances. Clones share it, so a test can change the cloud under a verifier.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,7 @@ pub(crate) struct Cloud {
     /// The attestations that the fake STS knows, and who signed each.
     pub(crate) signers: HashMap<Attestation, String>,
     pub(crate) fault: Option<Unavailable>,
+    pub(crate) account_faults: Vec<(Account, Unavailable)>,
     pub(crate) lookups: usize,
 }
 
@@ -57,6 +58,18 @@ impl Inventory for StaticInventory {
         let cloud = self.ask()?;
         let candidates = cloud.index.get(query).into_iter().flatten().filter_map(|id| cloud.instances.get(id));
         Ok(candidates.filter(|instance| query.matches(instance)).cloned().collect())
+    }
+
+    async fn find_in(
+        &self,
+        account: &Account,
+        _: Look,
+        query: &Query,
+        freshness: Freshness,
+    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
+        let found = self.find(query, freshness).await?;
+        let cloud = self.0.lock();
+        cloud.account_faults.iter().find(|(failing, _)| failing == account).map_or(Ok(found), |it| Err(it.1.clone()))
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

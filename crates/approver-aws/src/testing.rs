@@ -9,7 +9,8 @@ use approver_core::{San, Unavailable, csr};
 use jiff::Timestamp;
 
 use crate::attestation::{DATE_FORMAT, FIXED};
-use crate::{Attestation, Instance, Membership, StaticInventory};
+use crate::rules::names::first_label;
+use crate::{Account, Attestation, Instance, Membership, Region, StaticInventory};
 
 /// The account that owns every [`instance`].
 pub const ACCOUNT: &str = "123456789012";
@@ -36,6 +37,20 @@ impl Instance {
     #[must_use]
     pub fn in_group(self, name: &str) -> Self {
         Self { group: Some(Membership::new(name, "InService")), ..self }
+    }
+
+    /// Moves it to the account with this id.
+    #[must_use]
+    pub fn in_account(self, id: &str) -> Self {
+        Self { account: id.to_owned(), ..self }
+    }
+
+    /// Moves it to a region, whose domain its private DNS name takes.
+    #[must_use]
+    pub fn in_region(self, region: &str) -> Self {
+        let region: Region = region.parse().expect("a region");
+        let rename = |name: &str| format!("{}.{}", first_label(name), region.internal_domain());
+        Self { private_dns_name: self.private_dns_name.as_deref().map(rename), region: Some(region), ..self }
     }
 
     /// Sets its lifecycle state in the group that it is in.
@@ -82,9 +97,15 @@ impl StaticInventory {
         self.0.lock().fault = Some(Unavailable::new(message));
     }
 
-    /// Ends the fault.
+    /// The same for the look-ups in one of the policy's accounts.
+    pub fn fail_in(&self, account: &Account, message: &str) {
+        self.0.lock().account_faults.push((account.clone(), Unavailable::new(message)));
+    }
+
+    /// Ends every fault.
     pub fn recover(&self) {
-        self.0.lock().fault = None;
+        let mut cloud = self.0.lock();
+        (cloud.fault, cloud.account_faults) = (None, Vec::new());
     }
 
     /// How many look-ups it has been asked for.

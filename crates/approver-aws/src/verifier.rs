@@ -1,16 +1,17 @@
 //! Gathers the facts about a request, and has the [`rules`] judge them.
 
 use std::fmt;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
-use approver_core::{Answer, Context, Objection, Request, Unavailable, Verifier, async_trait};
+use approver_core::{Answer, Context, Look, Objection, Request, Unavailable, Verifier, async_trait};
 use tracing::warn;
 
 use crate::rules::admission::{self, Selection};
 use crate::rules::claims::Claims;
-use crate::rules::names::{self, Names};
+use crate::rules::names::Names;
 use crate::rules::{self, Facts, Outcome};
-use crate::{Freshness, Inventory, Policy, PolicyError, Query};
+use crate::search::Search;
+use crate::{Freshness, Instance, Inventory, Policy, PolicyError, Query};
 
 /// Proves that a requester is an allowed EC2 instance, asking for what is its own.
 pub struct AwsVerifier {
@@ -32,6 +33,11 @@ impl Verifier for AwsVerifier {
                      role that is mapped to such a username can pass as any instance; set aws.nodeRoles"
                 );
             });
+        }
+        // STS says which account to ask, so that the others need not answer.
+        if let Some(attestation) = claims.unconfirmed().filter(|_| !policy.accounts.is_empty()) {
+            let caller = self.inventory.caller(attestation).await?;
+            claims = claims.confirmed(caller, policy);
         }
         // Each way round is taken at most once.
         loop {
@@ -55,7 +61,7 @@ impl Verifier for AwsVerifier {
     /// Instances in different VPCs can have one name, so EC2 is asked.
     async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
         let Ok(id) = machine.parse() else { return Ok(false) };
-        let found = self.inventory.find(&Query::Id(id), Freshness::Now).await?;
+        let found = self.search(Freshness::Now, Look::First).find(&Query::Id(id)).await?;
         Ok(!found.iter().any(|instance| instance.id.as_str() == machine && instance.is_live()))
     }
 }
@@ -73,6 +79,30 @@ impl AwsVerifier {
         Ok(Self { policy, inventory: Box::new(inventory), unchecked_role_warning: Once::new() })
     }
 
+    fn search(&self, freshness: Freshness, look: Look) -> Search<'_> {
+        Search::everywhere(&*self.inventory, &self.policy, freshness, look)
+    }
+
+    /// The instances that have the node's name: where its record says that it is, or else wherever they may be.
+    async fn namesakes(
+        &self,
+        request: &Request,
+        search: &Search<'_>,
+        context: &Context<'_>,
+    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
+        let query = Query::for_node(request.node(), &self.policy);
+        if self.policy.accounts.is_empty() {
+            return search.find(&query).await;
+        }
+        if let Some((machine, origin)) = context.on_record(request) {
+            let found = search.within(origin.account.as_deref(), origin.region.as_deref()).find(&query).await?;
+            if found.iter().any(|instance| instance.id.as_str() == machine && instance.is_live()) {
+                return Ok(found);
+            }
+        }
+        search.for_name(request.node()).find(&query).await
+    }
+
     async fn gather(
         &self,
         request: &Request,
@@ -80,16 +110,15 @@ impl AwsVerifier {
         freshness: Freshness,
         context: &Context<'_>,
     ) -> Result<Facts, Unavailable> {
-        let (policy, node) = (&self.policy, request.node());
-        let find = async |query: Query| self.inventory.find_in(context.look(), &query, freshness).await;
+        let (policy, search) = (&self.policy, self.search(freshness, context.look()));
         let with_id = match claims.instance() {
-            Some(id) => find(Query::Id(id.clone())).await?,
+            Some(id) => search.within(claims.account(), None).find(&Query::Id(id.clone())).await?,
             None => Vec::new(),
         };
         let mut namesakes = None;
         loop {
             match admission::select(request, claims, &with_id, namesakes.as_deref(), policy) {
-                Selection::NeedsNamesakes => namesakes = Some(find(names::query(node, policy)).await?),
+                Selection::NeedsNamesakes => namesakes = Some(self.namesakes(request, &search, context).await?),
                 Selection::None(objection) => return Ok(Facts::NoInstance(objection)),
                 Selection::One(instance) => {
                     let nodes = context.find_nodes(request, Names::of(&instance, policy).all()).await;

@@ -55,6 +55,7 @@ impl Config {
             ("recordIdentities", self.record_identities == other.record_identities),
             ("identityRetention", self.identity_retention == other.identity_retention),
             ("aws.region", aws.region.as_ref().zip(other_aws.region.as_ref()).is_none_or(|(one, other)| one == other)),
+            ("aws.accounts", alike(&aws.accounts, &other_aws.accounts)),
             ("aws.vpcIds", alike(&aws.vpc_ids, &other_aws.vpc_ids)),
             ("aws.domains", alike(&aws.domains, &other_aws.domains)),
             ("aws.nodeRoles", alike(&aws.node_roles, &other_aws.node_roles)),

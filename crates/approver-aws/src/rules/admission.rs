@@ -1,5 +1,6 @@
 //! Rule 4: the instance exists, is the only one of its name, and is active.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use approver_core::text::{list, quote};
@@ -8,7 +9,7 @@ use approver_core::{Kind, NodeName, Objection, Request};
 use super::allow;
 use super::claims::Claims;
 use super::names::{self, Names, Standing};
-use crate::{Instance, InstanceId, Policy, Query, VpcId, reason};
+use crate::{Account, Instance, InstanceId, Policy, Query, VpcId, reason};
 
 /// What [`select`] makes of the instances that have been found so far.
 pub(crate) enum Selection {
@@ -91,16 +92,18 @@ fn exists(instance: &Instance, policy: &Policy) -> bool {
 }
 
 fn not_found(which: &str, request: &Request, claims: &Claims, policy: &Policy) -> Objection {
-    let region = policy.region.as_ref().map(|region| format!(" in {region}")).unwrap_or_default();
+    let regions = BTreeSet::from_iter(policy.all_accounts().filter_map(|account| policy.region_of(account)));
+    let region = if regions.is_empty() { String::new() } else { format!(" in {}", list(regions)) };
     let vpcs = if policy.vpc_ids.is_empty() { String::new() } else { format!(" in {}", list(&policy.vpc_ids)) };
-    let cause = match (request.kind(), claims.carried.accounts.first()) {
+    let cause = match (request.kind(), claims.account()) {
         (Kind::Renewal, _) => "a node that renews is not new, so its instance is terminated and someone has its key, \
                                or it is in another account, region or VPC"
             .to_owned(),
-        (_, Some(account)) => {
-            format!("a new one can take a moment to show, and one of account {account} shows only to that account")
-        }
-        (_, None) => "a new one can take a moment to show".to_owned(),
+        (_, Some(account)) if policy.is_account(&Account::default(), account) => format!(
+            "a new one can take a moment to show, and one of account {account} shows only to that account \
+             (aws.accounts)"
+        ),
+        _ => "a new one can take a moment to show".to_owned(),
     };
     Objection::hold(reason::INSTANCE_NOT_FOUND, format!("EC2 lists no live instance {which}{vpcs}{region}; {cause}"))
 }

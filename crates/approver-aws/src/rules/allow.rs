@@ -1,16 +1,20 @@
 //! Rule 4: an `allow` entry admits the instance.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use approver_core::Objection;
 use approver_core::text::{list, quote};
 
-use crate::{Allow, Instance, Policy, reason};
+use crate::{Account, Allow, Instance, Policy, reason};
 
 pub(super) fn check(instance: &Instance, policy: &Policy) -> Option<Objection> {
     (!admits(instance, policy)).then(|| {
+        let account =
+            if policy.accounts.is_empty() { String::new() } else { format!("; account: {}", instance.account) };
         let message = format!(
-            "no allow entry admits {} (group: {}; instance profile: {}); if it belongs in this cluster, add it to aws.allow",
+            "no allow entry admits {} (group: {}; instance profile: {}{account}); \
+             if it belongs in this cluster, add it to aws.allow",
             instance.id,
             list(instance.group.iter().map(|group| quote(&group.name))),
             list(&instance.profile),
@@ -24,7 +28,7 @@ pub(super) fn admits(instance: &Instance, policy: &Policy) -> bool {
 }
 
 pub(super) fn entries_for<'a>(instance: &Instance, policy: &'a Policy) -> impl Iterator<Item = &'a Allow> {
-    policy.allow.iter().filter(|entry| entry.matches(instance))
+    policy.allow.iter().filter(|entry| entry.matches(instance, policy))
 }
 
 impl Allow {
@@ -40,17 +44,36 @@ impl Allow {
         self.asg.is_some() || self.asg_pattern.is_some() || !self.asg_tags.is_empty()
     }
 
-    fn matches(&self, instance: &Instance) -> bool {
+    fn matches(&self, instance: &Instance, policy: &Policy) -> bool {
+        let account_holds = match self.accounts().next() {
+            Some(id) => id == instance.account,
+            None => policy.is_account(&Account::default(), &instance.account),
+        };
         let group_holds = match &instance.group {
             Some(group) => self.matches_group(&group.name, &group.tags),
             None => !self.needs_group(),
         };
-        group_holds
+        let profile = instance.profile.as_deref();
+        account_holds
+            && group_holds
+            && self.instance_profile.as_ref().is_none_or(|wanted| profile == Some(wanted.as_str()))
             && self
-                .instance_profile
+                .instance_profile_pattern
                 .as_ref()
-                .is_none_or(|profile| instance.profile.as_deref() == Some(profile.as_str()))
+                .is_none_or(|wanted| profile.is_some_and(|arn| wanted.matches(arn)))
             && has_all(&instance.tags, &self.instance_tags)
+    }
+
+    /// Whether it may yet admit the instance, once AWS lists a group, a profile or a tag that it has not so far.
+    pub(super) fn awaits_facts(&self, instance: &Instance) -> bool {
+        (self.needs_group() && instance.group.is_none())
+            || ((self.instance_profile.is_some() || self.instance_profile_pattern.is_some())
+                && instance.profile.is_none())
+            || self.instance_tags.keys().any(|key| !instance.tags.contains_key(key))
+    }
+
+    pub(super) fn has_extra(&self, address: IpAddr) -> bool {
+        self.extra_ip_prefixes.iter().any(|prefix| prefix.contains(address))
     }
 }
 

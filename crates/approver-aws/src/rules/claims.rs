@@ -115,6 +115,16 @@ impl Claims {
         self.carried.instances.first()
     }
 
+    /// The account that it says it is of, if it says.
+    pub(crate) fn account(&self) -> Option<&str> {
+        self.carried.accounts.first().map(String::as_str)
+    }
+
+    /// The attestation, while STS has yet to answer for it.
+    pub(crate) fn unconfirmed(&self) -> Option<&Attestation> {
+        if let Evidence::Unconfirmed(attestation) = &self.evidence { Some(attestation) } else { None }
+    }
+
     /// Whether the proof is a username that an administrator mapped, beside an ARN whose role nothing checks.
     pub(crate) fn has_unchecked_role(&self, request: &Request, policy: &Policy) -> bool {
         matches!(self.evidence, Evidence::Proof(Proof::InstanceUsername))
@@ -143,7 +153,13 @@ fn read_attestation(offered: &str, request: &Request, policy: &Policy, now: Time
             }
         }
         Ok((age, _)) if age < -CLOCK_SKEW => attestation_fails("is dated in the future; check the node's clock"),
-        Ok((_, attestation)) => Evidence::Unconfirmed(attestation),
+        Ok((_, attestation)) => match attestation.region() {
+            Some(region) if !policy.all_accounts().any(|account| policy.may_be_in(account, region.as_str())) => {
+                let region = quote(region.as_str());
+                attestation_fails(format!("was made for {region}, which is neither aws.region nor in aws.accounts"))
+            }
+            _ => Evidence::Unconfirmed(attestation),
+        },
     }
 }
 

@@ -24,6 +24,7 @@ pub(crate) enum Facts {
     Instance(Arc<Instance>, NodeView),
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once, and nearly always holds an answer")]
 pub(crate) enum Outcome<'a> {
     Answer(Answer),
     /// Nothing stands against the request that STS could not settle. STS is asked last.
@@ -45,7 +46,7 @@ pub(crate) fn judge<'a>(
         (Facts::NoInstance(why), _) => return Outcome::Answer(why.clone().into()),
     };
     let (names, node) = (Names::of(instance, policy), request.node().as_str());
-    let primary = sans::primary(request, instance, &names);
+    let primary = sans::primary(request, instance, &names, policy);
 
     let objections = [
         requester::check_agreement(request, claims, instance, &names),
@@ -54,7 +55,7 @@ pub(crate) fn judge<'a>(
         allow::check(instance, policy),
         admission::check_active(instance, request.kind()),
         names.hold(node, names.as_node(request.node())),
-        sans::check(request, instance, &names, &primary),
+        sans::check(request, instance, &names, &primary, policy),
         nodes.check(request, instance.launch_time.filter(|_| claims.is_weak())),
         nodes.check_aliases(request, instance.launch_time),
     ];
@@ -75,7 +76,7 @@ fn machine(instance: &Instance, claims: &Claims, policy: &Policy, primary: Vec<S
     machine.launched = instance.first_launch_time;
     machine.primary_sans = primary;
     machine.account = Some(instance.account.clone());
-    machine.region = policy.region.as_ref().map(ToString::to_string);
+    machine.region = instance.region.as_ref().or(policy.region.as_ref()).map(ToString::to_string);
     machine.allowed_by = allow::entries_for(instance, policy).next().map(ToString::to_string);
     machine.has_weak_proof = claims.is_weak();
     if let Evidence::Proof(proof) = claims.evidence {

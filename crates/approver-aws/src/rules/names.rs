@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use approver_core::text::quote;
 use approver_core::{NodeName, Objection, Reason, San};
 
-use crate::{Instance, Policy, Query, reason};
+use crate::{Instance, Policy, Query, Region, reason};
 
 /// How a name stands to an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,10 +35,11 @@ impl<'a> Names<'a> {
     pub(crate) fn of(instance: &'a Instance, policy: &'a Policy) -> Self {
         let private_dns = instance.private_dns_name.as_deref();
         // The private DNS name carries the region's domain too, which serves when no region is set.
-        let domains: Vec<String> = (policy.region.iter().map(|region| region.internal_domain()))
-            .chain(private_dns.and_then(|name| Some(name.split_once('.')?.1.to_owned())))
-            .chain(policy.domains.iter().map(ToString::to_string))
-            .collect();
+        let domains: Vec<String> =
+            (instance.region.as_ref().or(policy.region.as_ref()).map(Region::internal_domain).into_iter())
+                .chain(private_dns.and_then(|name| Some(name.split_once('.')?.1.to_owned())))
+                .chain(policy.domains.iter().map(ToString::to_string))
+                .collect();
         let hosts = host_names(instance);
         let qualified = |host: &String| {
             Vec::from_iter(domains.iter().map(|domain| format!("{host}.{domain}")).chain([host.clone()]))

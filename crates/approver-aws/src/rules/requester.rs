@@ -79,7 +79,7 @@ fn check_launch_window(instance: &Instance, policy: &Policy, now: Timestamp) -> 
 
 /// A request that is found by name alone may be from that name's last holder, or lie in wait for its next.
 pub(super) fn check_filed_after_launch(request: &Request, claims: &Claims, instance: &Instance) -> Option<Objection> {
-    let will_carry_an_id = claims.instance().is_some() || matches!(claims.evidence, Evidence::Unconfirmed(_));
+    let will_carry_an_id = claims.instance().is_some() || claims.unconfirmed().is_some();
     let (filed, launch) = (request.created()?, instance.launch_time?);
     (!will_carry_an_id && launch.duration_since(filed) > FILING_SKEW).then(|| {
         let message = format!(

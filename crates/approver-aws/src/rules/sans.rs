@@ -1,24 +1,38 @@
-//! Rule 5: every name and address asked for is the instance's own, according to EC2.
+//! Rule 5: every name and address asked for is the instance's own according to EC2, or in its `extraIpPrefixes`.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use approver_core::text::list;
 use approver_core::{Objection, Reason, Request, San};
 
+use super::allow;
 use super::names::{Names, Standing, address_in, awaits_addresses, first_label};
-use crate::Instance;
+use crate::{Allow, Instance, Policy, reason};
 
-/// The instance's node names, and its main addresses with their names.
-pub(crate) fn primary(request: &Request, instance: &Instance, names: &Names<'_>) -> Vec<San> {
+/// The instance's node names, its main addresses with their names, and the extra addresses that it asks for.
+pub(crate) fn primary(request: &Request, instance: &Instance, names: &Names<'_>, policy: &Policy) -> Vec<San> {
+    let entries: Vec<&Allow> = allow::entries_for(instance, policy).collect();
+    // Its pods' addresses may be in those prefixes too.
+    let is_extra = |san: &&San| {
+        matches!(san, San::Ip(ip) if entries.iter().any(|entry| entry.has_extra(*ip)))
+            && !instance.interface_sans.contains(san)
+    };
     // A tag's value was checked against other instances' only if it is the node's name.
     let usable = names.all().iter().filter(|name| !names.is_from_tag(name.as_str()) || *name == request.node());
     (instance.private_ip.map(San::Ip).into_iter())
         .chain(usable.map(|name| San::Dns(name.to_string())))
-        .chain(instance.primary_sans.iter().cloned())
+        .chain(instance.primary_sans.iter().chain(request.sans().iter().filter(is_extra)).cloned())
         .collect()
 }
 
-pub(crate) fn check(request: &Request, instance: &Instance, names: &Names<'_>, primary: &[San]) -> Option<Objection> {
+pub(crate) fn check(
+    request: &Request,
+    instance: &Instance,
+    names: &Names<'_>,
+    primary: &[San],
+    policy: &Policy,
+) -> Option<Objection> {
     let own: BTreeSet<&San> = primary.iter().chain(&instance.interface_sans).collect();
     let labels: BTreeSet<&str> =
         own.iter().filter_map(|san| if let San::Dns(name) = san { Some(first_label(name)) } else { None }).collect();
@@ -34,6 +48,10 @@ pub(crate) fn check(request: &Request, instance: &Instance, names: &Names<'_>, p
             San::Dns(name) if name == request.node().as_str() => (name.clone(), names.as_node(request.node())),
             San::Dns(name) if awaits_name(first_label(name)) => (name.clone(), Standing::Undecided),
             San::Dns(name) => (name.clone(), names.standing(name)),
+            San::Ip(ip) if let Some(objection) = check_awaited_entry(*ip, instance, policy) => {
+                hold = hold.or(Some(objection));
+                continue;
+            }
             San::Ip(ip) if is_unlisted => (ip.to_string(), Standing::Undecided),
             San::Ip(ip) => (ip.to_string(), Standing::Foreign),
         };
@@ -43,6 +61,14 @@ pub(crate) fn check(request: &Request, instance: &Instance, names: &Names<'_>, p
         }
     }
     hold
+}
+
+/// Holds an address that would be the instance's under an entry that it may yet come to match.
+fn check_awaited_entry(address: IpAddr, instance: &Instance, policy: &Policy) -> Option<Objection> {
+    let may_match = |entry: &Allow| entry.awaits_facts(instance) || !allow::admits(instance, policy);
+    let entry = policy.allow.iter().find(|entry| entry.has_extra(address) && may_match(entry))?;
+    let message = format!("{address} is in the extraIpPrefixes of {entry}, which does not admit {}", instance.id);
+    Some(Objection::hold(reason::INSTANCE_NOT_ALLOWED, message))
 }
 
 fn not_owned(san: &San, instance: &Instance, own: &BTreeSet<&San>) -> Objection {

@@ -12,6 +12,7 @@ use aws_sdk_ec2::error::{BoxError, ProvideErrorMetadata, SdkError};
 use jiff::fmt::rfc2822;
 use jiff::{SignedDuration, Timestamp};
 
+use super::role::NotAssumed;
 use crate::rules::claims::CLOCK_SKEW;
 
 pub(super) const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
@@ -71,6 +72,9 @@ impl Failure {
 impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
     fn from(error: SdkError<E>) -> Self {
         let chain = || std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        if let Some(cause) = chain().find(|cause| cause.is::<NotAssumed>()) {
+            return Self::Lasting(cause.to_string());
+        }
         if let Some(cause) = chain().find(|cause| cause.is::<CredentialsError>()) {
             return Self::Lasting(format!("found no AWS credentials ({})", causes(cause)));
         }

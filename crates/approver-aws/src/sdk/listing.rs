@@ -7,7 +7,7 @@ use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{self, InstanceNetworkInterface, InstanceNetworkInterfaceAssociation};
 use jiff::Timestamp;
 
-use crate::listing::{Address, Association, Attachment, Interface, Ipv6, Listed, Profile, State, Tag};
+use crate::listing::{Address, Association, Attachment, Interface, Ipv6, Listed, Placement, Profile, State, Tag};
 
 /// `None` for an instance with no id or no state.
 pub(super) fn of(raw: types::Instance, wanted_tags: &BTreeSet<String>) -> Option<Listed> {
@@ -15,6 +15,7 @@ pub(super) fn of(raw: types::Instance, wanted_tags: &BTreeSet<String>) -> Option
     Some(Listed {
         instance_id: raw.instance_id?.try_into().ok()?,
         state: State { name: raw.state?.name?.as_str().to_owned() },
+        placement: raw.placement.map(|it| Placement { availability_zone: it.availability_zone }),
         vpc_id: raw.vpc_id,
         launch_time: time(raw.launch_time),
         iam_instance_profile: raw.iam_instance_profile.and_then(|profile| Some(Profile { arn: profile.arn? })),

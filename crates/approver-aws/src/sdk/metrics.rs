@@ -10,19 +10,21 @@ use prometheus_client::registry::Registry;
 use super::failure::Operation;
 use crate::Freshness;
 
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Labels = Vec<(&'static str, String)>;
 
 #[derive(Clone)]
 pub(super) struct Metrics {
-    calls: Family<Labels<2>, Counter>,
+    calls: Family<Labels, Counter>,
+    /// Whose calls this handle counts. Empty where there is one account and region.
+    place: Labels,
     duration: Histogram,
-    lookups: Family<Labels<1>, Counter>,
+    lookups: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let duration = Histogram::new(exponential_buckets(0.01, 2.0, 10));
-        Self { calls: Family::default(), duration, lookups: Family::default() }
+        Self { calls: Family::default(), place: Labels::new(), duration, lookups: Family::default() }
     }
 }
 
@@ -33,8 +35,15 @@ impl Metrics {
         registry.register("cache_lookups", "Instance look-ups, by what the cache did", self.lookups.clone());
     }
 
+    /// The same metrics, for the calls to one account in one region.
+    pub(super) fn of(&self, account: Option<&str>, region: &str) -> Self {
+        let place = vec![("account", account.unwrap_or("own").to_owned()), ("region", region.to_owned())];
+        Self { place, ..self.clone() }
+    }
+
     pub(super) fn count_call(&self, operation: Operation, outcome: &'static str, took: Duration) {
-        self.calls.get_or_create(&[("operation", operation.name), ("outcome", outcome)]).inc();
+        let labels = [("operation", operation.name.to_owned()), ("outcome", outcome.to_owned())];
+        self.calls.get_or_create(&[&labels, &self.place[..]].concat()).inc();
         self.duration.observe(took.as_secs_f64());
     }
 

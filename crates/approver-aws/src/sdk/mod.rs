@@ -1,4 +1,4 @@
-//! The inventory that asks AWS, and spends as little of the account's rate limit as it can.
+//! The inventory that asks AWS, and spends as little of each account's rate limit as it can.
 
 mod autoscaling;
 mod batcher;
@@ -7,59 +7,43 @@ mod ec2;
 mod failure;
 mod listing;
 mod metrics;
+mod reader;
+mod role;
 mod rosters;
 mod service;
 mod sts;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use approver_core::{Look, Unavailable, async_trait};
 use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
-use futures::future::{Either, select, try_join_all};
-use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use self::autoscaling::{AutoScaling, GroupTags, Members, Tags};
-use self::batcher::Batcher;
-use self::cache::{Cache, Dated, MAX_AGE};
-use self::ec2::{Ec2, Instances};
+use self::cache::MAX_AGE;
 use self::metrics::Metrics;
+use self::reader::Reader;
 use self::sts::Sts;
 pub use self::sts::{attest, own_account};
-use crate::rules::admission;
-use crate::{Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Membership, Policy, Query};
+use crate::search::Search;
+use crate::{Account, Attestation, Caller, Freshness, Instance, Inventory, Policy, Query, Region};
 
-/// How long one request that is ahead of EC2 suggests that others are too.
-const ARRIVALS_AHEAD: Duration = Duration::from_millis(500);
-/// As many names and addresses as take the memory of the rest of an instance.
-const SANS_PER_WEIGHT: usize = 48;
-
-/// What Auto Scaling said of one instance.
-type Group = Dated<Option<Membership>>;
-
-/// Reads EC2 and Auto Scaling, with look-ups merged, batched, cached and rate-limited.
+/// Reads EC2 and Auto Scaling, with look-ups merged, batched, cached and rate-limited for each account and region.
 ///
 /// It needs `ec2:DescribeInstances` and `autoscaling:DescribeAutoScalingInstances`, and
-/// `autoscaling:DescribeAutoScalingGroups` for `asgTags` and to clear a large backlog faster.
+/// `autoscaling:DescribeAutoScalingGroups` for `asgTags` and to clear a large backlog faster. For the policy's
+/// `accounts` it needs `sts:AssumeRole` on their roles, which need the same.
 pub struct SdkInventory {
-    ec2: Arc<Ec2>,
-    /// One batcher for each filter, because the filters of one call must all match.
-    by_filter: Mutex<HashMap<String, Batcher<Instances>>>,
-    autoscaling: Arc<AutoScaling>,
-    members: Batcher<Members>,
-    /// `None` if the policy asks about no group's tags.
-    group_tags: Option<Batcher<GroupTags>>,
-    instance_cache: Cache<Query, Vec<Arc<Instance>>>,
-    tag_cache: Cache<String, Tags>,
-    /// When a first look last found no instance of its id.
-    last_unlisted: Mutex<Option<Instant>>,
-    sts: Sts,
+    policy: Policy,
+    own_region: String,
+    own: Reader,
+    /// In the order of the policy's `accounts`.
+    others: Vec<Reader>,
+    /// By region.
+    sts: HashMap<String, Sts>,
     metrics: Metrics,
 }
 
@@ -75,27 +59,17 @@ impl SdkInventory {
     pub fn new(config: &SdkConfig, policy: &Policy) -> Self {
         // Retries are ours, so that each takes a token from the rate limit.
         let config = config.to_builder().retry_config(RetryConfig::disabled()).build();
-        let metrics = Metrics::default();
-        let instance_tags =
-            policy.allow.iter().flat_map(|entry| entry.instance_tags.keys()).chain(&policy.node_name_tag);
-        let group_tags: BTreeSet<String> =
-            policy.allow.iter().flat_map(|entry| entry.asg_tags.keys()).cloned().collect();
-        let autoscaling = Arc::new(AutoScaling::new(&config, metrics.clone()));
-        Self {
-            ec2: Arc::new(Ec2::new(&config, instance_tags.cloned().collect(), metrics.clone())),
-            by_filter: Mutex::default(),
-            members: Batcher::new(Members(autoscaling.clone())),
-            group_tags: (!group_tags.is_empty())
-                .then(|| Batcher::new(GroupTags { autoscaling: autoscaling.clone(), wanted: group_tags })),
-            autoscaling,
-            instance_cache: Cache::new(MAX_AGE, |found| {
-                found.iter().map(|instance| 1 + instance.interface_sans.len() / SANS_PER_WEIGHT).sum()
-            }),
-            tag_cache: Cache::new(MAX_AGE / 2, |_| 1),
-            last_unlisted: Mutex::default(),
-            sts: Sts::new(&config, metrics.clone()),
-            metrics,
-        }
+        let (metrics, mut sts) = (Metrics::default(), HashMap::new());
+        let region_of = |config: &SdkConfig| config.region().map(ToString::to_string).unwrap_or_default();
+        let mut reader = |account: &Account| {
+            let config = account.sdk_config(&config);
+            let region = region_of(&config);
+            let metrics_of = |id| if policy.accounts.is_empty() { metrics.clone() } else { metrics.of(id, &region) };
+            sts.entry(region.clone()).or_insert_with(|| Sts::new(&config, metrics_of(None)));
+            Reader::new(&config, policy, metrics_of(account.id()))
+        };
+        let (own, others) = (reader(&Account::default()), policy.accounts.iter().map(reader).collect());
+        Self { policy: policy.clone(), own_region: region_of(&config), own, others, sts, metrics }
     }
 
     /// Adds the inventory's metrics to `registry`, under the prefix `kube_approver`.
@@ -105,159 +79,42 @@ impl SdkInventory {
         self
     }
 
-    /// Tries the two calls that every look-up needs, and returns the failures.
+    /// Tries the two calls that every look-up needs with the config that it was given, and returns the failures.
     pub async fn probe(&self) -> Vec<Unavailable> {
-        let nobody = InstanceId::nobody();
-        let query = Query::Id(nobody.clone());
-        let (instances, members) = tokio::join!(self.list(&query, Look::First), self.members.get(nobody, Look::First));
-        instances.err().into_iter().chain(members.err()).collect()
+        self.own.probe().await
     }
 
-    /// Every Auto Scaling group in the region, with its tags.
+    /// Every Auto Scaling group in that config's account and region, with its tags.
     pub async fn groups(&self) -> Result<BTreeMap<String, BTreeMap<String, String>>, Unavailable> {
-        let turn = self.autoscaling.service.turn().await;
-        let late = |_| Unavailable::new("listing the Auto Scaling groups took too long");
-        let groups = timeout(6 * MAX_AGE, self.autoscaling.groups(turn, None)).await.map_err(late)??;
-        Ok(groups.into_iter().collect())
-    }
-
-    async fn read(
-        &self,
-        query: &Query,
-        freshness: Freshness,
-        look: Look,
-    ) -> Result<Dated<Vec<Arc<Instance>>>, Unavailable> {
-        let started = Instant::now();
-        let (instances, member) = match query {
-            Query::Id(id) if self.is_likely_listed(look) && self.known_group(id, freshness).is_none() => {
-                self.list_with_group(query, id).await?
-            }
-            _ => (self.list(query, look).await?, None),
-        };
-        if instances.is_empty() && look == Look::First && matches!(query, Query::Id(_)) {
-            *self.last_unlisted.lock() = Some(Instant::now());
-        }
-        let place = |instance: Instance| self.place(instance, member.clone(), freshness, look);
-        let placed = try_join_all(instances.into_iter().map(place)).await?;
-        Ok(Dated {
-            read_at: placed.iter().map(|dated| dated.read_at).fold(started, Instant::min),
-            value: placed.into_iter().map(|dated| Arc::new(dated.value)).collect(),
-        })
-    }
-
-    async fn list(&self, query: &Query, look: Look) -> Result<Vec<Instance>, Unavailable> {
-        let filter = ec2::filter_name(query);
-        let batcher = (self.by_filter.lock().entry(filter.clone()))
-            .or_insert_with(|| Batcher::new(Instances { ec2: self.ec2.clone(), filter }))
-            .clone();
-        Ok(batcher.get(query.clone(), look).await?.unwrap_or_default())
-    }
-
-    /// Auto Scaling need not be asked about what EC2 does not list. That is most of any round, and most
-    /// first looks while nodes are arriving ahead of EC2.
-    fn is_likely_listed(&self, look: Look) -> bool {
-        look == Look::First && self.last_unlisted.lock().is_none_or(|at| at.elapsed() > ARRIVALS_AHEAD)
-    }
-
-    /// Asks both services at once. Auto Scaling's answer is awaited only if EC2 lists the instance.
-    async fn list_with_group(
-        &self,
-        query: &Query,
-        id: &InstanceId,
-    ) -> Result<(Vec<Instance>, Option<Group>), Unavailable> {
-        let read_at = Instant::now();
-        let (listing, member) = (pin!(self.list(query, Look::First)), pin!(self.members.get(id.clone(), Look::First)));
-        let (instances, member) = match select(listing, member).await {
-            Either::Left((instances, member)) => (instances?, Either::Left(member)),
-            Either::Right((member, listing)) => (listing.await?, Either::Right(std::future::ready(member))),
-        };
-        if instances.is_empty() {
-            return Ok((instances, None));
-        }
-        Ok((instances, Some(Dated { value: member.await?, read_at })))
-    }
-
-    /// An instance's group, if that has just been read whole.
-    fn known_group(&self, id: &InstanceId, freshness: Freshness) -> Option<Group> {
-        let Dated { value, read_at } = self.autoscaling.rosters.get(id, freshness)?;
-        Some(Dated { value: Some(value), read_at })
-    }
-
-    /// Fills in an instance's group, unless it is `known`, and the group's tags.
-    async fn place(
-        &self,
-        mut instance: Instance,
-        known: Option<Group>,
-        freshness: Freshness,
-        look: Look,
-    ) -> Result<Dated<Instance>, Unavailable> {
-        let Dated { value, mut read_at } = match known.or_else(|| self.known_group(&instance.id, freshness)) {
-            Some(known) => known,
-            None => Dated { read_at: Instant::now(), value: self.members.get(instance.id.clone(), look).await? },
-        };
-        instance.group = value;
-        if let (Some(group), Some(batcher)) = (&mut instance.group, &self.group_tags) {
-            group.tags = if let Some(cached) = self.tag_cache.get(&group.name, freshness) {
-                read_at = read_at.min(cached.read_at);
-                cached.value
-            } else {
-                let asked = Instant::now();
-                let tags = batcher.get(group.name.clone(), look).await?.unwrap_or_default();
-                self.tag_cache.insert(group.name.clone(), Dated { value: tags.clone(), read_at: asked });
-                tags
-            };
-        }
-        Ok(Dated { value: instance, read_at })
+        self.own.groups().await
     }
 }
 
 #[async_trait]
 impl Inventory for SdkInventory {
     async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        self.find_in(Look::First, query, freshness).await
+        Search::everywhere(self, &self.policy, freshness, Look::First).find(query).await
     }
 
     async fn find_in(
         &self,
+        account: &Account,
         look: Look,
         query: &Query,
         freshness: Freshness,
     ) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        let cached = self.instance_cache.get(query, freshness);
-        self.metrics.count_lookup(freshness, cached.is_some());
-        if let Some(cached) = cached {
-            return Ok(cached.value);
+        let mut readers = self.policy.all_accounts().zip(std::iter::once(&self.own).chain(&self.others));
+        match readers.find(|(known, _)| *known == account) {
+            Some((_, reader)) => reader.find(look, query, freshness).await,
+            None => Err(Unavailable::new("the inventory was made for a policy without this account")),
         }
-
-        let read = timeout(MAX_AGE, self.read(query, freshness, look)).await.ok().transpose()?;
-        let read = read.filter(|read| read.read_at.elapsed() <= MAX_AGE).ok_or_else(|| {
-            Unavailable::new(format!(
-                "AWS gave no answer in {} s: it is slow, throttling or out of reach",
-                MAX_AGE.as_secs()
-            ))
-        })?;
-        if !read.value.is_empty() && read.value.iter().all(|instance| is_settled(instance)) {
-            // An attested request is looked up by name and then by id.
-            for instance in read.value.iter().filter(|_| !matches!(query, Query::Id(_))) {
-                let alone = Dated { value: vec![instance.clone()], read_at: read.read_at };
-                self.instance_cache.insert(Query::Id(instance.id.clone()), alone);
-            }
-            self.instance_cache.insert(query.clone(), read.clone());
-        } else {
-            self.instance_cache.remove(query);
-        }
-        Ok(read.value)
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
+        let Some(sts) = self.sts.get(attestation.region().map_or(&*self.own_region, Region::as_str)) else {
+            return Ok(Caller::Refused("RegionNotConfigured".to_owned()));
+        };
         let late = |_| Unavailable::new("STS gave no answer in time: it is slow, throttling or out of reach");
-        timeout(2 * MAX_AGE, self.sts.caller(attestation)).await.map_err(late)?
+        timeout(2 * MAX_AGE, sts.caller(attestation)).await.map_err(late)?
     }
-}
-
-/// Facts that may be about to turn in a node's favour are not cached, or it would wait on them.
-fn is_settled(instance: &Instance) -> bool {
-    instance.private_dns_name.is_some()
-        && instance.group.is_some()
-        && admission::check_active(instance, approver_core::Kind::Bootstrap).is_none()
 }

@@ -8,9 +8,11 @@ use approver_core::csr::{self, CertificateSigningRequest};
 use approver_core::text::causes;
 use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
+use aws_sdk_sts::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use aws_types::service_config::ServiceConfigKey;
+use futures::FutureExt;
 use reqwest::redirect::Policy;
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -25,12 +27,13 @@ use crate::{Attestation, Caller, ClusterId};
 const GET_CALLER_IDENTITY: Operation = Operation { service: "sts", name: "GetCallerIdentity" };
 /// These calls cannot be batched, and count against STS's much larger quota.
 const BUDGET: Budget = Budget { per_second: 50, burst: 100, in_flight: 16 };
+const NO_ENDPOINT: &str = "there is no region, or it has no such STS endpoint";
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 
 /// Attaches to `csr` the proof that whoever holds `credentials` asks for it, in this cluster.
 ///
-/// Nothing is sent. The STS host is signed too, so `config` must give the same region and endpoint
-/// as the approver's. The proof is good for 15 minutes.
+/// Nothing is sent. The STS host is signed too, so `config` must give one of the approver's
+/// regions, and the same endpoint for it. The proof is good for 15 minutes.
 pub fn attest(
     csr: &mut CertificateSigningRequest,
     cluster: &ClusterId,
@@ -47,7 +50,7 @@ pub fn attest(
         let params = SigningParams::builder().identity(&identity).region(region).name("sts").time(SystemTime::now());
 
         let call = "Action=GetCallerIdentity&Version=2011-06-15".to_owned();
-        let url = format!("{}/?{call}", endpoint(config).ok_or("there is no region")?);
+        let url = format!("{}/?{call}", endpoint(config).ok_or(NO_ENDPOINT)?);
         let headers = headers.iter().map(|(name, value)| (*name, value.as_str()));
         let request = SignableRequest::new("GET", url, headers, SignableBody::Bytes(&[]))?;
         let (signed, _) = sign(request, &params.settings(settings).build()?.into())?.into_parts();
@@ -69,7 +72,7 @@ pub async fn own_account(config: &SdkConfig) -> Result<String, Unavailable> {
     ask.await.map_err(|failure| failure.explain(GET_CALLER_IDENTITY))
 }
 
-/// An endpoint set in code, then `AWS_ENDPOINT_URL_STS` and its like, then the region's own.
+/// An endpoint set in code, then `AWS_ENDPOINT_URL_STS` and its like, then what the SDK's rules give the region.
 fn endpoint(config: &SdkConfig) -> Option<String> {
     let key =
         ServiceConfigKey::builder().service_id("STS").env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok();
@@ -79,8 +82,11 @@ fn endpoint(config: &SdkConfig) -> Option<String> {
     if let Some(url) = for_sts.as_deref().or(config.endpoint_url()) {
         return Some(url.trim_end_matches('/').to_owned());
     }
-    let region = config.region()?.as_ref();
-    Some(format!("https://sts.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" }))
+    let params = Params::builder().region(config.region()?.as_ref());
+    let params = params.set_use_fips(config.use_fips()).set_use_dual_stack(config.use_dual_stack()).build().ok()?;
+    // The rules are a table, so their answer is ready at once.
+    let resolved = DefaultResolver::new().resolve_endpoint(&params).now_or_never()?.ok()?;
+    Some(resolved.url().to_owned())
 }
 
 pub(super) struct Sts {
@@ -122,7 +128,7 @@ impl Sts {
     }
 
     async fn ask(&self, attestation: &Attestation) -> Result<Caller, Failure> {
-        let endpoint = self.endpoint.as_ref().ok_or_else(|| Failure::Lasting("there is no region".to_owned()))?;
+        let endpoint = self.endpoint.as_ref().ok_or_else(|| Failure::Lasting(NO_ENDPOINT.to_owned()))?;
         let http = self.http.get_or_init(|| reqwest::Client::builder().redirect(Policy::none()).build());
         let http = http.as_ref().map_err(|error| Failure::Lasting(causes(error)))?;
         let mut request = http.get(format!("{endpoint}/?{}", attestation.query()));
@@ -166,6 +172,11 @@ mod tests {
         let in_region = |region| SdkConfig::builder().region(aws_config::Region::new(region));
         assert_eq!(endpoint(&in_region("eu-west-1").build()).unwrap(), "https://sts.eu-west-1.amazonaws.com");
         assert_eq!(endpoint(&in_region("cn-north-1").build()).unwrap(), "https://sts.cn-north-1.amazonaws.com.cn");
+        assert_eq!(endpoint(&in_region("us-iso-east-1").build()).unwrap(), "https://sts.us-iso-east-1.c2s.ic.gov");
+        assert_eq!(
+            endpoint(&in_region("us-east-2").use_fips(true).build()).unwrap(),
+            "https://sts-fips.us-east-2.amazonaws.com"
+        );
         assert_eq!(
             endpoint(&in_region("eu-west-1").endpoint_url("http://127.0.0.1:1/").build()).unwrap(),
             "http://127.0.0.1:1"

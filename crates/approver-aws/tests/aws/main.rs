@@ -1,7 +1,9 @@
 //! The rules through the public API, against the fake cloud.
 
+mod accounts;
 mod attestation;
 mod denials;
+mod entries;
 mod instance;
 mod node;
 mod properties;

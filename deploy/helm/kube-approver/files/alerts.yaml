@@ -27,12 +27,12 @@ groups:
           description: The node drops out when its certificate expires. Run `kube-approver check`.
       - alert: KubeApproverAwsFailing
         expr: |
-          sum by (operation) (rate(kube_approver_aws_requests_total{outcome!="success"}[5m]))
-          / sum by (operation) (rate(kube_approver_aws_requests_total[5m])) > 0.5
+          sum by (operation, account, region) (rate(kube_approver_aws_requests_total{outcome!="success"}[5m]))
+          / sum by (operation, account, region) (rate(kube_approver_aws_requests_total[5m])) > 0.5
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Most {{ $labels.operation }} calls fail, so nodes cannot join.
+          summary: Most {{ $labels.operation }} calls fail{{ with $labels.account }} in the account {{ . }}{{ end }}, so nodes cannot join.
           description: Run `kube-approver doctor`.
       - alert: KubeApproverBypassed
         expr: sum(increase(kube_approver_approved_by_others_total[30m])) > 0

@@ -1,0 +1,107 @@
+//! Which accounts to ask about a request, and how to ask several so that a failing one holds up the least.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use approver_core::{Look, NodeName, Unavailable};
+use futures::StreamExt;
+use futures::future::try_join_all;
+use futures::stream::FuturesUnordered;
+use tokio::time::sleep;
+
+use crate::{Account, Freshness, Instance, InstanceId, Inventory, Policy, Query, Region};
+
+/// How often an account that does not list an id is asked again, while another has yet to answer.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+type Found = Result<Vec<Arc<Instance>>, Unavailable>;
+
+/// A look-up in some of the policy's accounts.
+#[derive(Clone)]
+pub(crate) struct Search<'a> {
+    inventory: &'a dyn Inventory,
+    policy: &'a Policy,
+    accounts: Vec<&'a Account>,
+    freshness: Freshness,
+    look: Look,
+}
+
+impl<'a> Search<'a> {
+    pub(crate) fn everywhere(
+        inventory: &'a dyn Inventory,
+        policy: &'a Policy,
+        freshness: Freshness,
+        look: Look,
+    ) -> Self {
+        Self { inventory, policy, accounts: policy.all_accounts().collect(), freshness, look }
+    }
+
+    /// Only in this account and this region, as far as they are known.
+    pub(crate) fn within(&self, id: Option<&str>, region: Option<&str>) -> Self {
+        self.only(|account| {
+            id.is_none_or(|id| self.policy.is_account(account, id))
+                && region.is_none_or(|region| self.policy.may_be_in(account, region))
+        })
+    }
+
+    /// Only in the region whose internal domain `name` has, if it has one.
+    pub(crate) fn for_name(&self, name: &NodeName) -> Self {
+        let domain = name.as_str().split_once('.').map_or("", |(_, domain)| domain);
+        let is_configured = self.policy.domains.iter().any(|own| own.to_string() == domain);
+        let mut regions = self.policy.all_accounts().filter_map(|account| self.policy.region_of(account));
+        let is_by_tag = matches!(Query::for_node(name, self.policy), Query::Tag { .. });
+        let region = regions.find(|region| region.internal_domain() == domain && !is_configured && !is_by_tag);
+        self.within(None, region.map(Region::as_str))
+    }
+
+    fn only(&self, keep: impl Fn(&Account) -> bool) -> Self {
+        Self { accounts: self.accounts.iter().copied().filter(|account| keep(account)).collect(), ..*self }
+    }
+
+    /// Every match. A name or an address can be in any account, so each one must answer.
+    pub(crate) async fn find(&self, query: &Query) -> Found {
+        match (&self.accounts[..], query) {
+            ([only], _) => self.ask(only, query, self.look).await,
+            // Boxed, so that a single account's requests have no room set aside for these.
+            (_, Query::Id(id)) => Box::pin(self.first_to_list(id)).await,
+            (accounts, _) => {
+                let each = Box::pin(try_join_all(accounts.iter().map(|it| self.ask(it, query, self.look)))).await?;
+                let by_id: BTreeMap<InstanceId, _> = each.into_iter().flatten().map(|it| (it.id.clone(), it)).collect();
+                Ok(by_id.into_values().collect())
+            }
+        }
+    }
+
+    /// An id is in one account at most, so the first to list it settles the matter.
+    async fn first_to_list(&self, id: &InstanceId) -> Found {
+        let query = &Query::Id(id.clone());
+        let ask = |account: &'a Account, is_repeat: bool| async move {
+            if is_repeat {
+                sleep(ASK_AGAIN_AFTER).await;
+            }
+            (account, is_repeat, self.ask(account, query, if is_repeat { Look::Again } else { self.look }).await)
+        };
+        let mut asked: FuturesUnordered<_> = self.accounts.iter().map(|&account| ask(account, false)).collect();
+        let (mut unanswered, mut outcome) = (self.accounts.len(), Ok(Vec::new()));
+        while unanswered > 0
+            && let Some((account, is_repeat, found)) = asked.next().await
+        {
+            unanswered -= usize::from(!is_repeat);
+            match found {
+                Ok(found) if found.is_empty() => asked.push(ask(account, true)),
+                Ok(found) => return Ok(found),
+                Err(failure) => outcome = Err(failure),
+            }
+        }
+        outcome
+    }
+
+    async fn ask(&self, account: &Account, query: &Query, look: Look) -> Found {
+        match self.inventory.find_in(account, look, query, self.freshness).await {
+            Ok(found) => Ok(found.into_iter().filter(|instance| self.policy.is_in(account, instance)).collect()),
+            Err(failure) if self.policy.accounts.is_empty() => Err(failure),
+            Err(failure) => Err(Unavailable::new(format!("{account}: {failure}"))),
+        }
+    }
+}
