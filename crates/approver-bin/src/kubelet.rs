@@ -19,3 +19,16 @@ pub(crate) fn request(
     params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
     Ok(csr::new(signer, params.serialize_request(key)?.pem()?))
 }
+
+/// The same as it looks once a running node has filed it, to be judged and never filed.
+pub(crate) fn request_by(
+    node: &str,
+    signer: &str,
+    sans: &[String],
+    key: &KeyPair,
+) -> Result<CertificateSigningRequest, rcgen::Error> {
+    let mut csr = request(signer, node, sans.to_vec(), key)?;
+    csr.spec.username = Some(format!("system:node:{node}"));
+    csr.spec.groups = Some(vec!["system:nodes".to_owned()]);
+    Ok(csr)
+}

@@ -13,6 +13,7 @@ mod exit;
 mod input;
 mod kubelet;
 mod logging;
+mod nodes;
 mod output;
 mod policy;
 mod service;

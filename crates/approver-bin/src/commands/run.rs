@@ -71,6 +71,9 @@ pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Ou
     // No verdict waits for this: a private network may have no way to STS.
     tokio::spawn(async move {
         let account = OptionFuture::from(sdk.as_ref().map(approver_aws::own_account)).await;
+        if let Some(Ok(own)) = &account {
+            policy.config.aws.unread_account_warnings(own).iter().for_each(|warning| warn!("{warning}"));
+        }
         info!(
             version = env!("CARGO_PKG_VERSION"),
             cluster = server,

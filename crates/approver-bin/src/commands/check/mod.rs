@@ -2,14 +2,14 @@
 
 mod row;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use approver_aws::{Allow, CliOutput, StaticInventory};
+use approver_aws::{Account, Allow, CliOutput, StaticInventory};
 use approver_core::cluster::{Read, SlimCsr, SlimNode};
 use approver_core::csr::{self, State};
-use approver_core::text::list;
+use approver_core::text::{list, quote};
 use approver_core::{ApiError, NodeName, NodeState, Nodes};
 use futures::stream::LocalBoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
@@ -173,5 +173,21 @@ fn read_inventory(paths: &[PathBuf], policy: &Policy) -> Result<StaticInventory>
     if allow.iter().any(|entry| !entry.asg_tags.is_empty()) && !outputs.iter().any(CliOutput::has_group_tags) {
         eprintln!("note: asgTags match nothing without the output of `aws autoscaling describe-auto-scaling-groups`");
     }
+    check_accounts(&outputs, &policy.config.aws)?;
     Ok(outputs.into_iter().collect())
+}
+
+/// Offline, whichever account the config does not list stands for the approver's own.
+fn check_accounts(outputs: &[CliOutput], policy: &approver_aws::Policy) -> Result<()> {
+    let ids = outputs.iter().flat_map(CliOutput::accounts);
+    let unlisted = BTreeSet::from_iter(ids.filter(|id| policy.is_account(&Account::default(), id)));
+    if unlisted.len() > 1 {
+        let ids = list(unlisted.into_iter().map(quote));
+        let flaw = format!("--inventory has the accounts {ids}, and only one can be the approver's own");
+        if !policy.accounts.is_empty() {
+            return Err(bad_input(format!("{flaw}; add the others to aws.accounts, or leave their files out")));
+        }
+        eprintln!("note: {flaw}; each is judged as if it were");
+    }
+    Ok(())
 }

@@ -1,14 +1,20 @@
-//! The region, the account, the credentials, the IAM permissions and the allowed groups.
+//! The region and the credentials, each account's IAM permissions, and the allowed groups.
 
-use approver_aws::SdkInventory;
+use std::collections::BTreeMap;
+
+use approver_aws::{Account, Allow, SdkInventory};
 use approver_core::Unavailable;
 use approver_core::text::{causes, list, quote};
+use aws_config::SdkConfig;
+use futures::future::join_all;
 
 use super::finding::Finding;
 use crate::connect;
 use crate::policy::Policy;
 
-/// Adds its findings, and returns whether instances can be looked up.
+const NOT_ASSUMED: &str = "could not be assumed";
+
+/// Adds its findings, and returns whether instances can be looked up in any account.
 pub(super) async fn check(policy: &mut Policy, findings: &mut Vec<Finding>) -> bool {
     let sdk = match policy.sdk().await {
         Ok(sdk) => sdk,
@@ -28,51 +34,96 @@ pub(super) async fn check(policy: &mut Policy, findings: &mut Vec<Finding>) -> b
         return false;
     }
 
-    let (inventory, allow) = (SdkInventory::new(&sdk, &policy.config.aws), &policy.config.aws.allow);
-    let (account, failures, groups) =
-        tokio::join!(approver_aws::own_account(&sdk), inventory.probe(), inventory.groups());
-    findings.push(match account {
-        Ok(account) => Finding::ok("account", account),
-        Err(failure) => Finding::warning("account", failure, "see that these credentials are of the nodes' account"),
-    });
-    findings.extend(failures.iter().map(failed));
-    match groups {
-        Ok(groups) => {
-            if failures.is_empty() {
-                findings.push(Finding::ok("iam", "every call that run makes is permitted"));
-            }
-            for entry in allow.iter().filter(|entry| entry.needs_group()) {
-                let matching: Vec<String> = groups
-                    .iter()
-                    .filter(|(name, tags)| entry.matches_group(name, tags))
-                    .map(|(name, _)| quote(name))
-                    .collect();
-                findings.push(match &matching[..] {
-                    [] => Finding::problem(
-                        "group",
-                        format!("{entry} matches no Auto Scaling group in {region}"),
-                        match &entry.asg {
-                            Some(name) if name.contains(['*', '?']) => {
-                                "asg is an exact name; for a pattern, use asgPattern"
-                            }
-                            _ => "correct the entry, the account or the region, or remove the entry",
-                        },
-                    ),
-                    _ => Finding::ok("group", format!("{entry} matches {}", list(matching))),
-                });
-            }
+    let aws = &policy.config.aws;
+    let read = join_all(aws.all_accounts().map(|account| Reading::of(account, &sdk)));
+    let (own, readings) = tokio::join!(approver_aws::own_account(&sdk), read);
+    match &own {
+        Ok(own) => findings.extend(check_accounts(own, aws)),
+        Err(failure) => {
+            findings.push(Finding::warning("account", failure, "see that these credentials are of the nodes' account"));
         }
-        Err(failure) => findings.push(failed(&failure)),
     }
-    failures.is_empty()
+    findings.extend(readings.iter().flat_map(|reading| reading.findings(readings.len() > 1)));
+    findings.extend(aws.allow.iter().filter_map(|entry| check_groups(entry, aws, &readings)));
+    readings.iter().any(|reading| reading.failures.is_empty())
 }
 
-/// Any other failure names its own cause.
-fn failed(failure: &Unavailable) -> Finding {
-    let fix = if failure.to_string().contains("lacks the permission") {
-        "attach deploy/iam-policy.json to the approver's role"
-    } else {
-        "mend that, and run doctor again"
+/// What one account answered.
+struct Reading<'a> {
+    account: &'a Account,
+    region: String,
+    failures: Vec<Unavailable>,
+    groups: Result<BTreeMap<String, BTreeMap<String, String>>, Unavailable>,
+}
+
+impl<'a> Reading<'a> {
+    async fn of(account: &'a Account, own: &SdkConfig) -> Self {
+        let sdk = account.sdk_config(own);
+        let inventory = SdkInventory::new(&sdk, &approver_aws::Policy::default());
+        let (failures, groups) = tokio::join!(inventory.probe(), inventory.groups());
+        Self { account, region: list(sdk.region()), failures, groups }
+    }
+
+    fn findings(&self, is_one_of_many: bool) -> Vec<Finding> {
+        let which = if is_one_of_many { format!("{}: ", self.account) } else { String::new() };
+        let mut failures =
+            Vec::from_iter(self.failures.iter().chain(self.groups.as_ref().err()).map(|it| it.to_string()));
+        if failures.is_empty() {
+            return vec![Finding::ok("iam", format!("{which}every call that run makes is permitted"))];
+        }
+        // A role that cannot be assumed fails every call alike.
+        if failures.iter().all(|failure| failure.contains(NOT_ASSUMED)) {
+            failures.truncate(1);
+        }
+        failures.iter().map(|failure| Finding::problem("iam", format!("{which}{failure}"), self.fix(failure))).collect()
+    }
+
+    /// Any other failure names its own cause.
+    fn fix(&self, failure: &str) -> &'static str {
+        match (failure.contains("lacks the permission"), &self.account.role_arn) {
+            (true, None) => "attach deploy/iam-policy.json to the approver's role",
+            (true, Some(_)) => "attach deploy/iam-policy.json to that account's role",
+            _ if failure.contains(NOT_ASSUMED) => {
+                "give that role deploy/reader-trust-policy.json, and the approver's deploy/assume-reader-policy.json; \
+                 check externalId"
+            }
+            _ => "mend that, and run doctor again",
+        }
+    }
+}
+
+fn check_accounts(own: &str, policy: &approver_aws::Policy) -> Vec<Finding> {
+    let unread = policy.unread_account_warnings(own).into_iter();
+    let mut findings = vec![Finding::ok("account", own)];
+    findings.extend(unread.map(|warning| Finding::warning("account", warning, "add it to aws.accounts")));
+    if !policy.is_account(&Account::default(), own) {
+        let message = format!("aws.accounts has a role of {own}, the approver's own, so allow entries must name it");
+        findings.push(Finding::warning("account", message, "for another region, give only `region`"));
+    }
+    findings
+}
+
+/// Says nothing where an account that the entry is for could not be read.
+fn check_groups(entry: &Allow, policy: &approver_aws::Policy, readings: &[Reading<'_>]) -> Option<Finding> {
+    entry.needs_group().then_some(())?;
+    let is_its = |reading: &&Reading<'_>| match entry.accounts().next() {
+        Some(id) => policy.is_account(reading.account, id),
+        None => reading.account.id().is_none(),
     };
-    Finding::problem("iam", failure, fix)
+    let groups = readings.iter().filter(is_its).map(|it| it.groups.as_ref().ok()).collect::<Option<Vec<_>>>()?;
+    let matching = groups.into_iter().flatten().filter(|(name, tags)| entry.matches_group(name, tags));
+    Some(match &Vec::from_iter(matching.map(|(name, _)| quote(name)))[..] {
+        [] => Finding::problem(
+            "group",
+            format!(
+                "{entry} matches no Auto Scaling group in {}",
+                list(readings.iter().filter(is_its).map(|reading| &reading.region))
+            ),
+            match &entry.asg {
+                Some(name) if name.contains(['*', '?']) => "asg is an exact name; for a pattern, use asgPattern",
+                _ => "correct the entry, the account or the region, or remove the entry",
+            },
+        ),
+        matching => Finding::ok("group", format!("{entry} matches {}", list(matching))),
+    })
 }

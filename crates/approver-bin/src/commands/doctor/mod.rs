@@ -7,11 +7,13 @@ mod finding;
 mod identities;
 mod installation;
 mod nodes;
+mod prefixes;
 mod requests;
 mod rights;
 mod tokens;
 
 use anyhow::Result;
+use approver_aws::SdkInventory;
 use approver_core::ApiError;
 use approver_core::text::causes;
 use kube::Client;
@@ -24,6 +26,7 @@ use self::rights::Subject;
 use crate::config::Cloud;
 use crate::deployed::{self, Installation};
 use crate::exit::Outcome;
+use crate::nodes::Node;
 use crate::output::OutputArgs;
 use crate::policy::{Policy, PolicyArgs};
 use crate::{connect, kubelet};
@@ -100,13 +103,17 @@ impl Doctor<'_> {
         let approver = self.policy.approver(&mut Default::default()).await?;
         // Records that cannot be read have had their finding.
         let approver = &self.policy.with_records(approver.clone(), client).await.unwrap_or(approver);
-        let Some(nodes) = self.value("node", nodes::read(client).await) else { return Ok(()) };
-        let states = nodes.iter().map(nodes::Node::entry).collect();
+        let Some(nodes) = self.value("node", crate::nodes::read(client).await) else { return Ok(()) };
+        let states = nodes.iter().map(Node::entry).collect();
         self.add("request", requests::check(client, approver, &states, &self.policy.config.aws, is_shadow).await);
+        if self.policy.config.aws.allow.iter().any(|entry| !entry.extra_ip_prefixes.is_empty()) {
+            let inventory = SdkInventory::new(&self.policy.sdk().await?, &self.policy.config.aws);
+            self.add("prefix", prefixes::check(client, &inventory, &self.policy.config.aws, &nodes).await);
+        }
         let forecast = Forecast {
             approver,
             key: &kubelet::new_key()?,
-            region: self.policy.config.aws.region.as_ref(),
+            policy: &self.policy.config.aws,
             credentials: credentials.as_ref(),
             built_in_renews: built_in.is_some_and(|built_in| built_in.renews),
         };

@@ -2,68 +2,27 @@
 
 use std::collections::HashMap;
 
-use approver_aws::{Region, reason};
-use approver_core::cluster::{Objects, Read, SlimNode};
+use approver_aws::{Policy, reason};
+use approver_core::cluster::SlimNode;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::identity::Fingerprint;
 use approver_core::text::{list, quote};
-use approver_core::{ApiError, Approver, Decision, NodeState, Reason, Verdict};
+use approver_core::{Approver, Decision, Reason, Verdict};
 use futures::future::OptionFuture;
-use futures::{StreamExt, TryStreamExt, future, stream};
-use kube::{Api, Client};
+use futures::{StreamExt, future, stream};
 use rcgen::KeyPair;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::finding::Finding;
 use super::identities::Credentials;
 use crate::commands::check::CONCURRENCY;
 use crate::kubelet;
-
-/// A Node, with what it says of itself. That proves nothing, and helps to name a cause.
-#[derive(Deserialize)]
-#[serde(try_from = "Value")]
-pub(super) struct Node {
-    slim: SlimNode,
-    /// The zone and instance of its `providerID`.
-    provider: Option<(String, String)>,
-    needs_certificate: bool,
-}
-
-impl TryFrom<Value> for Node {
-    type Error = serde_json::Error;
-
-    fn try_from(node: Value) -> Result<Self, Self::Error> {
-        let (labels, provider) = (&node["metadata"]["labels"], node["spec"]["providerID"].as_str());
-        let provider = provider.and_then(|id| id.strip_prefix("aws://")?.trim_start_matches('/').rsplit_once('/'));
-        let compute = labels["eks.amazonaws.com/compute-type"].as_str();
-        Ok(Self {
-            slim: SlimNode::deserialize(&node)?,
-            provider: provider.map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
-            needs_certificate: !matches!(compute, Some("fargate" | "hybrid")) && labels["type"] != "virtual-kubelet",
-        })
-    }
-}
-
-impl Node {
-    pub(super) fn entry(&self) -> (String, NodeState) {
-        SlimNode { name: self.slim.name.clone(), state: self.slim.state, addresses: Vec::new() }.into_entry()
-    }
-}
-
-pub(super) async fn read(client: &Client) -> Result<Vec<Node>, ApiError> {
-    let or_its_name = |read: Read<Node>| {
-        read.unwrap_or_else(|why| Node { slim: SlimNode::from_read(Err(why)), provider: None, needs_certificate: true })
-    };
-    let nodes = Objects::of(Api::<k8s_openapi::api::core::v1::Node>::all(client.clone()));
-    nodes.list().map_ok(or_its_name).try_collect().await
-}
+use crate::nodes::Node;
 
 /// Each Node's requests are made up with a throwaway key, judged, and never filed.
 pub(super) struct Forecast<'a> {
     pub(super) approver: &'a Approver,
     pub(super) key: &'a KeyPair,
-    pub(super) region: Option<&'a Region>,
+    pub(super) policy: &'a Policy,
     pub(super) credentials: Option<&'a Credentials>,
     pub(super) built_in_renews: bool,
 }
@@ -117,9 +76,7 @@ impl Forecast<'_> {
     }
 
     async fn judge(&self, node: &str, signer: &str, sans: &[String]) -> Result<Decision, rcgen::Error> {
-        let mut csr = kubelet::request(signer, node, sans.to_vec(), self.key)?;
-        csr.spec.username = Some(format!("system:node:{node}"));
-        csr.spec.groups = Some(vec!["system:nodes".to_owned()]);
+        let mut csr = kubelet::request_by(node, signer, sans, self.key)?;
         let extra = |known: &Credentials| [(Fingerprint::EXTRA.to_owned(), vec![known.of(node).to_extra()])].into();
         csr.spec.extra = self.credentials.map(extra);
         // A renewal needs only that its own Node exists, which this one does.
@@ -160,13 +117,14 @@ impl Forecast<'_> {
             decision.into_iter().chain(renewal).any(|decision| decision.instance.is_some())
         };
         match &node.provider {
-            Some((zone, _)) if self.region.is_some_and(|region| !zone.starts_with(region.as_str())) => {
-                "its providerID is of another region than the approver's; check aws.region"
+            _ if node.is_outside_the_regions_of(self.policy) => {
+                "its providerID is of another region than the approver's; check aws.region, or add it to aws.accounts"
             }
             Some((_, id)) if is_listed(id).await => "its instance is listed under other names; see aws.nodeNameTag",
             _ if !node.entry().1.ready => "it is not Ready; delete the Node if its instance is gone",
             Some(_) => {
-                "it is running, so its instance is of another account than the approver's, or outside aws.vpcIds"
+                "it is running, so its instance is of another account than the approver's (aws.accounts), or outside \
+                 aws.vpcIds"
             }
             None => {
                 "it is running, so it is of another account, region or VPC than the approver's, or has a name that \
@@ -198,7 +156,8 @@ fn fix(reason: Reason) -> &'static str {
         reason::INSTANCE_NOT_ACTIVE => "put the instance back in service, or delete the Node",
         Reason::UNKNOWN_DOMAIN => "add the domain to --domains",
         Reason::SAN_NOT_OWNED | Reason::FORBIDDEN_SAN => {
-            "remove that address from the Node, as with the kubelet's --node-ip or --hostname-override"
+            "remove that address from the Node, as with the kubelet's --node-ip or --hostname-override; \
+             for a VPN's, see extraIpPrefixes"
         }
         Reason::ADDRESS_NOT_PRIMARY => "give its kubelet --node-ip, or drop --primary-addresses-only",
         Reason::NODE_NAME_NOT_ALLOWED => "widen --node-name-pattern",
