@@ -11,6 +11,8 @@ use crate::{commands, logging, variables};
 #[derive(Parser)]
 #[command(name = "kube-approver", version, max_term_width = 110, after_help = AFTER_HELP)]
 pub(crate) enum Command {
+    /// Print a config under which the cluster's present Nodes pass
+    Init(commands::init::Args),
     /// Watch the cluster and decide its nodes' certificate requests
     Run(commands::run::Args),
     /// Say what would happen to CSRs and why, live or offline; writes nothing
@@ -44,6 +46,7 @@ pub(crate) enum Command {
 
 const AFTER_HELP: &str = "\
 Examples:
+  kube-approver init > config.yaml
   kube-approver run --region eu-west-1 --allowed-asgs workers
   kube-approver check --pending    # why is this CSR pending?
   kube-approver doctor             # can nodes join and renew now?
@@ -63,6 +66,7 @@ impl Command {
         variables::unknown(&definition(), names).iter().for_each(|warning| warn!("{warning}"));
 
         match self {
+            Self::Init(args) => commands::init::execute(args).await,
             Self::Run(args) => commands::run::execute(args, registry).await,
             Self::Check(args) => commands::check::execute(args).await,
             Self::Approve(args) => commands::approve::execute(args).await,

@@ -4,6 +4,7 @@ pub(crate) mod approve;
 pub(crate) mod check;
 pub(crate) mod doctor;
 pub(crate) mod identities;
+pub(crate) mod init;
 pub(crate) mod join;
 pub(crate) mod pki;
 pub(crate) mod revoke;

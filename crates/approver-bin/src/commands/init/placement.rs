@@ -1,0 +1,84 @@
+//! Which instance a Node is, and the narrowest `allow` entry that admits it.
+
+use std::sync::Arc;
+
+use approver_aws::{Account, Instance, Inventory, Policy};
+use approver_core::text::{list, quote};
+use approver_core::{DnsName, Unavailable};
+
+use crate::nodes::Node;
+
+/// A key of an `allow` entry, with its value.
+pub(super) type Field = (&'static str, String);
+
+pub(super) struct Placed<'a> {
+    pub(super) node: &'a Node,
+    pub(super) instance: Arc<Instance>,
+    pub(super) entry: Vec<Field>,
+}
+
+impl<'a> Placed<'a> {
+    /// The inner error says why the Node has no place.
+    pub(super) async fn find(
+        node: &'a Node,
+        inventory: &dyn Inventory,
+        base: &Policy,
+    ) -> Result<Result<Self, String>, Unavailable> {
+        let instance = choose(node, &node.namesakes(inventory, base).await?, base);
+        Ok(instance.and_then(|instance| Ok(Self { node, entry: entry(&instance, base)?, instance })))
+    }
+
+    /// The domains under which the Node has its instance's host name, beyond EC2's own.
+    pub(super) fn domains(&self) -> impl Iterator<Item = DnsName> {
+        let assigned = self.instance.private_dns_name.as_deref().and_then(|name| name.split_once('.'));
+        let by_address = self.instance.private_ip.map(|ip| format!("ip-{ip}").replace('.', "-"));
+        let own_domain = move |name: &String| {
+            let name = DnsName::fold(name);
+            let (host, domain) = name.split_once('.')?;
+            let hosts = [Some(self.instance.id.as_str()), assigned.map(|(host, _)| host), by_address.as_deref()];
+            let is_new = hosts.contains(&Some(host)) && assigned.is_none_or(|(_, internal)| internal != domain);
+            domain.parse().ok().filter(|_| is_new)
+        };
+        std::iter::once(&self.node.slim.name).chain(&self.node.slim.addresses).filter_map(own_domain)
+    }
+}
+
+/// A Node that has outlived its instance must not get a stranger's group admitted.
+fn choose(node: &Node, namesakes: &[Arc<Instance>], base: &Policy) -> Result<Arc<Instance>, String> {
+    let ids = || list(namesakes.iter().map(|instance| &instance.id));
+    let state = node.entry().1;
+    let is_newer = |it: &Instance| it.first_launch_time.zip(state.created).is_some_and(|(launch, made)| launch > made);
+    match (namesakes, &node.provider) {
+        _ if node.is_outside_the_regions_of(base) => {
+            Err("its providerID is of another region; add that to aws.accounts, in --config".to_owned())
+        }
+        ([], _) => Err("EC2 lists no instance of that name; delete the Node if its instance is gone, \
+                        or else give aws.accounts or aws.nodeNameTag in --config"
+            .to_owned()),
+        (_, Some((_, id))) => (namesakes.iter().find(|instance| instance.id.as_str() == id).cloned())
+            .ok_or_else(|| format!("its providerID names {}, and its name is that of {}", quote(id), ids())),
+        ([only], None) if is_newer(only) && !state.ready => {
+            Err(format!("it is not Ready, and is older than {}, which has its name; delete it if it is stale", only.id))
+        }
+        ([only], None) => Ok(only.clone()),
+        (_, None) => Err(format!("it has no providerID, and several instances have its name ({})", ids())),
+    }
+}
+
+fn entry(instance: &Instance, base: &Policy) -> Result<Vec<Field>, String> {
+    match (&instance.group, &instance.profile) {
+        (Some(group), _) => {
+            let is_own = base.is_account(&Account::default(), &instance.account);
+            let account = (!is_own).then(|| ("account", instance.account.clone()));
+            Ok([("asg", group.name.clone())].into_iter().chain(account).collect())
+        }
+        (None, Some(profile)) => Ok(vec![match Vec::from_iter(profile.split('/'))[..] {
+            // Karpenter makes a profile of a random name for each node class.
+            [start, "karpenter", region, cluster, _, ..] if !profile.contains(['*', '?', '[', '{', '\\']) => {
+                ("instanceProfilePattern", format!("{start}/karpenter/{region}/{cluster}/*"))
+            }
+            _ => ("instanceProfile", profile.clone()),
+        }]),
+        (None, None) => Err(format!("{} is in no Auto Scaling group and has no instance profile", instance.id)),
+    }
+}
