@@ -49,14 +49,14 @@ impl ClusterArgs {
     }
 }
 
-pub(crate) async fn kubeconfig(path: &Path, context: Option<String>) -> Result<Config> {
+async fn kubeconfig(path: &Path, context: Option<String>) -> Result<Config> {
     let options = KubeConfigOptions { context, ..Default::default() };
     let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
     load.await.map_err(|error| unusable(path.display(), &error))
 }
 
 /// The parser's later lines quote the file, which holds credentials.
-fn unusable(name: impl Display, error: &KubeconfigError) -> anyhow::Error {
+pub(crate) fn unusable(name: impl Display, error: &KubeconfigError) -> anyhow::Error {
     bad_input(format!("{name}: {}", error.to_string().lines().next().unwrap_or_default()))
 }
 

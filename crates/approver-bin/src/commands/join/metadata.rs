@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use crate::exit::bad_input;
 use crate::output::Progress;
 
+const LIFECYCLE_POLL: Duration = Duration::from_secs(3);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 
 /// The SDK's chains honour this, and its bare metadata client does not.
@@ -43,4 +44,33 @@ pub(super) async fn host_name(progress: &mut Progress) -> Result<NodeName> {
         Ok(names.as_ref().split_whitespace().next().unwrap_or_default().to_ascii_lowercase().parse()?)
     };
     patiently(progress, read).await
+}
+
+/// `None` if metadata does not say, as for an instance in no group.
+async fn is_in_warm_pool() -> Option<bool> {
+    if is_disabled() {
+        return None;
+    }
+    let client = imds::Client::builder().max_attempts(1).build();
+    let state = client.get("/latest/meta-data/autoscaling/target-lifecycle-state").await.ok()?;
+    Some(state.as_ref().starts_with("Warmed"))
+}
+
+pub(super) async fn enters_warm_pool() {
+    sleep(LIFECYCLE_POLL).await;
+    while is_in_warm_pool().await != Some(true) {
+        sleep(LIFECYCLE_POLL).await;
+    }
+}
+
+/// Returns whether it had to wait.
+pub(super) async fn wait_out_warm_pool(progress: &mut Progress) -> bool {
+    if is_in_warm_pool().await != Some(true) {
+        return false;
+    }
+    progress.say("the instance is in a warm pool; waiting until it leaves");
+    while is_in_warm_pool().await != Some(false) {
+        sleep(LIFECYCLE_POLL).await;
+    }
+    true
 }

@@ -1,5 +1,8 @@
 //! `join`: on the node, get the kubelet's first certificate by attestation.
 
+mod bootstrap;
+mod discovery;
+mod kubeadm;
 mod metadata;
 mod store;
 
@@ -19,8 +22,9 @@ use k8s_openapi::api::core::v1::Event;
 use kube::api::PostParams;
 use kube::{Api, Client};
 use serde::Deserialize;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
+use self::bootstrap::{Bootstrap, BootstrapArgs};
 use self::store::Store;
 use crate::exit::{Outcome, timed_out};
 use crate::output::{self, Progress};
@@ -32,7 +36,9 @@ const QUIET_POLLS: u32 = 4;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example, in user data before the kubelet starts:
+Examples, on the node before the kubelet starts:
+  kube-approver join --cluster-id prod 10.0.0.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HEX
+  kube-approver join --cluster-id prod --kubeadm-config /run/kubeadm/kubeadm-join-config.yaml
   kube-approver join --cluster-id prod --bootstrap-kubeconfig /etc/kubernetes/join.conf
 
 It needs the instance's role, and no IAM permission.")]
@@ -41,53 +47,81 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ID")]
     cluster_id: ClusterId,
 
-    /// The name that the kubelet will take [default: local-hostname in instance metadata]
+    /// The name that the kubelet will take [default: the one that kubeadm would give; with --bootstrap-kubeconfig,
+    /// local-hostname in instance metadata]
     #[arg(long, value_name = "NAME")]
     node_name: Option<NodeName>,
-
-    /// A kubeconfig with a bootstrap token
-    #[arg(long, default_value = "/etc/kubernetes/bootstrap-kubelet.conf", value_name = "FILE")]
-    bootstrap_kubeconfig: PathBuf,
-
-    /// That kubeconfig's context to use [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
 
     /// The kubelet's --cert-dir
     #[arg(long, default_value = "/var/lib/kubelet/pki", value_name = "FOLDER")]
     cert_dir: PathBuf,
 
-    /// How long to wait in all
+    /// Also write a kubeconfig with the certificate, for a kubelet that does not rotate it
+    #[arg(long, value_name = "FILE")]
+    write_kubeconfig: Option<PathBuf>,
+
+    /// How long to wait in all, once the instance is out of any warm pool
     #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: Duration,
 
-    /// The approver's region [default: AWS_REGION, the AWS profile, then instance metadata]
+    /// The instance's region [default: AWS_REGION, the AWS profile, then instance metadata]
     #[arg(long)]
     region: Option<Region>,
 
     /// When to file a request with a new proof, as one is good for 15 minutes
     #[arg(long, hide = true, default_value = "10m", value_parser = parse_duration)]
     sign_afresh_after: Duration,
+
+    #[command(flatten)]
+    bootstrap: BootstrapArgs,
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut progress = Progress::default();
-    let joined = timeout(args.timeout, join(&args, &mut progress)).await;
-    let done = joined.map_err(|_| timed_out(args.timeout, progress.last()))??;
-    output::print(done + "\n")?;
+    let (mut progress, mut deadline) = (Progress::default(), Instant::now() + args.timeout);
+    let (bootstrap, kubeadms_name) = args.bootstrap.read()?;
+    let node = match args.node_name.clone().map(Ok).or(kubeadms_name) {
+        Some(name) => name?,
+        None => {
+            let named = timeout_at(deadline, metadata::host_name(&mut progress)).await;
+            named.map_err(|_| timed_out(args.timeout, progress.last()))??
+        }
+    };
+    let store = Store::new(&args.cert_dir, &node);
+    let had_one = store.is_valid();
+    let mut is_done = had_one && args.write_kubeconfig.as_ref().is_none_or(|path| path.exists());
+    while !is_done {
+        if metadata::wait_out_warm_pool(&mut progress).await {
+            deadline = Instant::now() + args.timeout;
+        }
+        tokio::select! {
+            joined = timeout_at(deadline, join(&args, &bootstrap, &node, &mut progress)) => {
+                joined.map_err(|_| timed_out(args.timeout, progress.last()))??;
+                is_done = true;
+            }
+            // Metadata may not know of the pool in an instance's first moments.
+            () = metadata::enters_warm_pool() => {}
+        }
+    }
+    let which = if had_one { "a valid" } else { "its" };
+    output::print(format!("{node} has {which} certificate in {}\n", store.current().display()))?;
     Ok(Outcome::Yes)
 }
 
-async fn join(args: &Args, progress: &mut Progress) -> Result<String> {
-    let node = match &args.node_name {
-        Some(name) => name.clone(),
-        None => metadata::host_name(progress).await?,
-    };
-    let store = Store::new(&args.cert_dir, &node);
-    if store.is_valid() {
-        return Ok(format!("{node} has a valid certificate in {}", store.current().display()));
+async fn join(args: &Args, bootstrap: &Bootstrap, node: &NodeName, progress: &mut Progress) -> Result<()> {
+    let (store, trusted) = (Store::new(&args.cert_dir, node), bootstrap.find(progress).await?);
+    if !store.is_valid() {
+        certify(args, trusted.client().await?, node, &store, progress).await?;
     }
-    let client = connect::client(connect::kubeconfig(&args.bootstrap_kubeconfig, args.context.clone()).await?)?;
+    args.write_kubeconfig.as_ref().map_or(Ok(()), |path| trusted.write_kubeconfig(path, &store.current()))
+}
+
+async fn certify(
+    args: &Args,
+    client: Client,
+    node: &NodeName,
+    store: &Store<'_>,
+    progress: &mut Progress,
+) -> Result<()> {
     let (sdk, _) = metadata::patiently(progress, async || connect::aws(args.region.as_ref()).await).await?;
     store.prepare()?;
 
@@ -96,10 +130,7 @@ async fn join(args: &Args, progress: &mut Progress) -> Result<String> {
     let mut joiner = Joiner { args, client, sdk, request, filed: None, polls: 0 };
     loop {
         match joiner.step(progress).await {
-            Ok(Some(certificate)) => {
-                store.save(&certificate, &key)?;
-                return Ok(format!("{node} has its certificate in {}", store.current().display()));
-            }
+            Ok(Some(certificate)) => return store.save(&certificate, &key),
             Ok(None) => {}
             Err(error) => progress.ride_out(error)?,
         }
