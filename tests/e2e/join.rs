@@ -2,28 +2,31 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::Duration;
 
 use approver_core::csr::CLIENT_SIGNER;
 use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance, Metadata, Sts};
-use lab::{Cluster, Kubelet, Options, Process, Replica, binary, eventually};
+use lab::{Cluster, Kubelet, Options, Process, Replica, Scratch, binary, eventually, repository};
 
 use crate::ISSUED;
 use crate::kubelet::{registered, request_of};
+use crate::usage::NO_AWS;
 
 /// A cluster with a real shared token and an approver that takes attestations, and one instance.
-struct Setting {
-    cluster: Cluster,
+pub(crate) struct Setting {
+    pub(crate) cluster: Cluster,
     aws: Aws,
     sts: Sts,
     metadata: Metadata,
-    node: Instance,
+    pub(crate) node: Instance,
     kubeconfig: String,
     _approver: Replica,
 }
 
 impl Setting {
-    async fn new(options: Options) -> Self {
+    pub(crate) async fn new(options: Options) -> Self {
         let (cluster, aws, sts, node) =
             (Cluster::with(options).await, Aws::start(2).await, Sts::start().await, Instance::worker(0));
         let metadata = Metadata::start(&format!("{} second.example", node.name), &sts.instance_session(&node.id)).await;
@@ -33,12 +36,16 @@ impl Setting {
     }
 
     fn join(&self, cert_dir: &str, flags: &[&str]) -> Process {
+        self.join_by(cert_dir, &[&["--bootstrap-kubeconfig", &self.kubeconfig], flags].concat())
+    }
+
+    pub(crate) fn join_by(&self, cert_dir: &str, flags: &[&str]) -> Process {
         let mut command = binary(&self.sts.url);
-        command.args(["join", "--cluster-id=lab", "--bootstrap-kubeconfig", &self.kubeconfig, "--cert-dir", cert_dir]);
+        command.args(["join", "--cluster-id=lab", "--cert-dir", cert_dir]);
         Process::spawn(self.metadata.serve_to(command.args(flags)))
     }
 
-    async fn requests(&self) -> usize {
+    pub(crate) async fn requests(&self) -> usize {
         self.cluster.all_csrs().await.len()
     }
 }
@@ -120,4 +127,67 @@ async fn it_outlasts_faults_of_instance_metadata() {
         setting.metadata.fail(next);
     }
     waiting.finish().await.expect(0, "has its certificate");
+}
+
+#[tokio::test]
+async fn it_waits_in_a_warm_pool_beyond_its_time_out() {
+    let setting = Setting::new(Options::default()).await;
+    let (folder, node) = (setting.cluster.scratch.path("pki"), &setting.node);
+    // At first, metadata does not know of the pool.
+    setting.aws.put(Instance { lifecycle: "Warmed:Pending", ..node.clone() });
+    let mut early = setting.join(&folder, &["--timeout=15s"]);
+    early.says("filed join-").await;
+    setting.metadata.set_lifecycle("Warmed:Running");
+    early.says("is in a warm pool").await;
+
+    let (filed, mut late) = (setting.requests().await, setting.join(&format!("{folder}2"), &["--timeout=15s"]));
+    late.says("is in a warm pool").await;
+    setting.metadata.fail(Some("lifecycle"));
+    tokio::time::sleep(Duration::from_secs(16)).await;
+    assert!(early.is_running() && late.is_running() && setting.requests().await == filed);
+
+    setting.aws.put(node.clone());
+    setting.metadata.set_lifecycle("InService");
+    setting.metadata.fail(None);
+    for waiting in [early, late] {
+        waiting.finish().await.expect(0, "has its certificate");
+    }
+    setting.metadata.set_lifecycle("Warmed:Stopped");
+    setting.join(&folder, &[]).finish().await.expect(0, "has a valid certificate");
+}
+
+#[tokio::test]
+async fn a_kubelet_that_does_not_rotate_starts_on_the_written_kubeconfig() {
+    if !Kubelet::can_run() {
+        return;
+    }
+    let setting = Setting::new(Options::default()).await;
+    let (cluster, node, folder) = (&setting.cluster, &setting.node, setting.cluster.scratch.path("pki"));
+    let written = format!("{folder}.kubeconfig");
+    for said in ["has its certificate", "has a valid certificate"] {
+        fs::remove_file(&written).ok();
+        setting.join(&folder, &["--write-kubeconfig", &written]).finish().await.expect(0, said);
+        assert_eq!(fs::metadata(&written).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+    assert!(!fs::read_to_string(&written).unwrap().contains("token"));
+
+    let _kubelet = Kubelet::start_with(&node.name, &setting.kubeconfig, &folder, &["--rotate-certificates=false"]);
+    registered(cluster, &node.name).await;
+    assert_eq!(cluster.all_csrs().await.iter().filter(|csr| csr.spec.signer_name == CLIENT_SIGNER).count(), 1);
+}
+
+#[tokio::test]
+async fn systemd_takes_the_units() {
+    if Command::new("systemd-analyze").arg("--version").output().is_err() {
+        return lab::skip("systemd-analyze is not installed");
+    }
+    // It wants each program to exist, so the binary is named where it was built.
+    let (scratch, built) = (Scratch::default(), binary(NO_AWS).get_program().to_str().unwrap().to_owned());
+    let units = ["kube-approver-join.service", "kubeadm-join.service"].map(|name| {
+        let unit = fs::read_to_string(repository("deploy/systemd").join(name)).unwrap();
+        scratch.write(name, unit.replace("/usr/local/bin/kube-approver", &built))
+    });
+    let verified =
+        Process::run(Command::new("systemd-analyze").args(["verify", "--recursive-errors=no"]).args(units)).await;
+    assert!(!verified.expect(0, "").stderr.contains("-join.service"), "{verified:?}");
 }

@@ -1,5 +1,6 @@
 //! The real binary against a real control plane. Each test has a cluster of its own.
 
+mod accounts;
 mod approve;
 mod attestation;
 mod chart;
@@ -7,12 +8,14 @@ mod check;
 mod connecting;
 mod deployed;
 mod differential;
+mod discovery;
 mod doctor;
 mod election;
 mod enrollment;
 mod examples;
 mod faults;
 mod identities;
+mod init;
 mod join;
 mod kubelet;
 mod metrics;

@@ -67,6 +67,11 @@ impl Kubelet {
 
     /// Starts a kubelet that keeps its certificates in `cert_dir`.
     pub fn start(name: &str, bootstrap_kubeconfig: &str, cert_dir: &str) -> Self {
+        Self::start_with(name, bootstrap_kubeconfig, cert_dir, &[])
+    }
+
+    /// The same with more flags.
+    pub fn start_with(name: &str, bootstrap_kubeconfig: &str, cert_dir: &str, flags: &[&str]) -> Self {
         let (scratch, port) = (Scratch::default(), free_port());
         scratch.write("containerd.toml", CONTAINERD);
         let mut command = Command::new("unshare");
@@ -76,7 +81,8 @@ impl Kubelet {
             .arg(tool("kubelet").get_program())
             .args(["--config", &scratch.write("kubelet.json", Self::configuration(port).to_string())])
             .args(["--bootstrap-kubeconfig", bootstrap_kubeconfig, "--kubeconfig", &format!("{cert_dir}.kubeconfig")])
-            .args(["--cert-dir", cert_dir, "--hostname-override", name, "--cloud-provider=external"]);
+            .args(["--cert-dir", cert_dir, "--hostname-override", name, "--cloud-provider=external"])
+            .args(flags);
         Self { _process: Process::spawn(&mut command), _scratch: scratch, port }
     }
 

@@ -1,5 +1,6 @@
 //! moto, as an AWS that we did not write.
 
+use approver_aws::Account;
 use aws_sdk_autoscaling::types::LaunchTemplateSpecification;
 use aws_sdk_ec2::types::{Filter, InstanceType, RequestLaunchTemplateData};
 
@@ -27,7 +28,12 @@ impl Moto {
 
     /// Creates an Auto Scaling group, and returns the ids, names and addresses of its instances.
     pub async fn launch_group(&self, name: &str, size: i32) -> Vec<Instance> {
-        let config = sdk_config(&self.url).await;
+        self.launch_group_in(&Account::default(), name, size).await
+    }
+
+    /// The same in any account.
+    pub async fn launch_group_in(&self, account: &Account, name: &str, size: i32) -> Vec<Instance> {
+        let config = account.sdk_config(&sdk_config(&self.url).await);
         let (ec2, autoscaling) = (aws_sdk_ec2::Client::new(&config), aws_sdk_autoscaling::Client::new(&config));
         let data =
             RequestLaunchTemplateData::builder().image_id("ami-12c6146b").instance_type(InstanceType::M5Large).build();

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use approver_core::Pattern;
 use axum::http::StatusCode;
 
-use super::{ACCOUNT, Cloud, Form, Instance, Refusal, tag, tags};
+use super::{Cloud, Form, Instance, Refusal, tag, tags};
 
 struct Filter<'a> {
     name: &'a str,
@@ -81,20 +81,23 @@ impl Cloud {
             .filter(|instance| filters.iter().all(|filter| filter.passes(instance)))
             .collect();
         let (page, next) = self.page(form, &found, form.get("MaxResults").map_or(1000, |size| size.parse().unwrap()));
-        let reservations = tag("reservationSet", tags("item", page.iter().map(|instance| reservation(instance))));
+        let reservations =
+            tag("reservationSet", tags("item", page.iter().map(|instance| reservation(instance, self.place()))));
         Ok(tag("DescribeInstancesResponse", reservations + &tags("nextToken", next)))
     }
 }
 
 /// With the many fields that nobody here reads, so that parsing costs about what it really does.
-fn reservation(instance: &Instance) -> String {
+fn reservation(instance: &Instance, (account, region): (&str, &str)) -> String {
     let Instance { id, name, ip, state, more_interfaces, .. } = instance;
     let [launched, attached] = [instance.launched, instance.first_launched.unwrap_or(instance.launched)]
         .map(|time| time.strftime("%Y-%m-%dT%H:%M:%S.000Z"));
     let tag_set = tags("item", instance.tags.iter().map(|(key, value)| tag("key", key) + &tag("value", value)));
     format!(
         include_str!("reservation.xml"),
-        account = ACCOUNT,
+        account = account,
+        region = region,
+        profile = instance.profile,
         id = id,
         name = name,
         ip = ip,

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{tag, tags};
 
-/// The account that owns every instance, here and in moto.
+/// The account that is the approver's own, here and in moto.
 pub const ACCOUNT: &str = "123456789012";
 
 /// What the stand-in says about one instance.
@@ -30,6 +30,8 @@ pub struct Instance {
     pub group: Option<String>,
     /// Its lifecycle state there.
     pub lifecycle: &'static str,
+    /// The path and name of its instance profile.
+    pub profile: &'static str,
     /// Its tags.
     pub tags: Vec<(String, String)>,
     /// Whether it is hidden from callers that do not ask for managed resources.
@@ -51,6 +53,7 @@ impl Instance {
             first_launched: None,
             group: Some("workers".to_owned()),
             lifecycle: "InService",
+            profile: "nodes",
             tags: Vec::new(),
             managed: false,
             more_interfaces: String::new(),

@@ -19,6 +19,7 @@ pub struct Metadata {
     /// Its endpoint.
     pub url: String,
     failing: Arc<Mutex<Option<&'static str>>>,
+    lifecycle: Arc<Mutex<Option<&'static str>>>,
     _server: JoinSet<()>,
 }
 
@@ -42,7 +43,8 @@ impl Metadata {
             ("iam/security-credentials/nodes", credentials.to_string()),
         ];
         let failing = Arc::<Mutex<Option<&'static str>>>::default();
-        let fault = failing.clone();
+        let lifecycle = Arc::<Mutex<Option<&'static str>>>::default();
+        let (fault, state) = (failing.clone(), lifecycle.clone());
         let read = async move |uri: Uri, headers: HeaderMap| {
             if headers.get("x-aws-ec2-metadata-token").is_none_or(|token| token != "lab-token") {
                 return Err(StatusCode::UNAUTHORIZED);
@@ -50,17 +52,26 @@ impl Metadata {
             if fault.lock().unwrap().is_some_and(|part| uri.path().contains(part)) {
                 return Err(StatusCode::SERVICE_UNAVAILABLE);
             }
-            let found = paths.into_iter().find(|(path, _)| uri.path().strip_prefix("/latest/meta-data/") == Some(path));
+            let state = state.lock().unwrap().map(|state| ("autoscaling/target-lifecycle-state", state.to_owned()));
+            let found = paths
+                .into_iter()
+                .chain(state)
+                .find(|(path, _)| uri.path().strip_prefix("/latest/meta-data/") == Some(path));
             found.map(|(_, value)| value).ok_or(StatusCode::NOT_FOUND)
         };
         let token = async |headers: HeaderMap| ([(TTL_HEADER, headers[TTL_HEADER].clone())], "lab-token");
         let (url, server) = serve(Router::new().route("/latest/api/token", put(token)).fallback(read)).await;
-        Self { url, failing, _server: server }
+        Self { url, failing, lifecycle, _server: server }
     }
 
     /// From now on, fails the paths that have this text, and no others.
     pub fn fail(&self, part: Option<&'static str>) {
         *self.failing.lock().unwrap() = part;
+    }
+
+    /// Sets the state that its group has in mind for it. At first there is none.
+    pub fn set_lifecycle(&self, state: &'static str) {
+        *self.lifecycle.lock().unwrap() = Some(state);
     }
 
     /// Leaves `command` no source of region or credentials but this stand-in.

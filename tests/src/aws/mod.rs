@@ -3,6 +3,7 @@
 
 mod autoscaling;
 mod ec2;
+mod iam;
 mod instance;
 mod metadata;
 mod sts;
@@ -50,6 +51,8 @@ pub enum Fault {
     Expired,
     /// Its refusal of a signature that is 20 minutes old, in an answer dated that far ahead.
     ClockAhead,
+    /// STS refuses to grant this account's role, with this code.
+    RefuseRole(&'static str),
 }
 
 /// What the stand-in knows, and how it behaves.
@@ -67,9 +70,18 @@ pub struct Cloud {
     pub calls: Vec<String>,
     /// The calls that broke a limit or asked for everything.
     pub abuses: Vec<String>,
+    /// The instance profiles whose roles trust an account as well as EC2.
+    pub loosely_trusting: Vec<String>,
+    /// Makes the sessions of its role last only this long.
+    pub session_length: Option<SignedDuration>,
+    /// Its account and region, unless they are the approver's own.
+    place: Option<Place>,
     /// Tokens spent and when, for each service. Both get EC2's bucket: 100, refilled at 20 a second.
     spent: HashMap<bool, (f64, Instant)>,
 }
+
+/// An account and a region.
+type Place = (String, String);
 
 struct Refusal(StatusCode, &'static str, String);
 
@@ -90,6 +102,10 @@ impl Form {
 }
 
 impl Cloud {
+    fn place(&self) -> (&str, &str) {
+        self.place.as_ref().map_or((ACCOUNT, "us-east-1"), |(account, region)| (account, region))
+    }
+
     fn abuse(&mut self, code: &'static str, message: &str) -> Refusal {
         self.abuses.push(format!("{code}: {message}"));
         Refusal(StatusCode::BAD_REQUEST, code, message.to_owned())
@@ -132,14 +148,19 @@ impl Cloud {
             (_, true, "DescribeInstances") => self.describe_instances(form),
             (_, false, "DescribeAutoScalingInstances") => self.describe_members(form),
             (_, false, "DescribeAutoScalingGroups") => self.describe_groups(form),
+            (Some(Fault::RefuseRole(code)), _, "AssumeRole") => refuse(400, code),
+            (_, false, "AssumeRole") => self.assume_role(form),
+            (_, false, "GetInstanceProfile") => Ok(self.instance_profile(form)),
             _ => Err(self.abuse("InvalidAction", action)),
         }
     }
 }
 
+#[derive(Default)]
 struct Shared {
     cloud: Mutex<Cloud>,
     fault: watch::Sender<Option<Fault>>,
+    elsewhere: Mutex<HashMap<Place, Arc<Shared>>>,
 }
 
 /// The running stand-in.
@@ -153,11 +174,27 @@ pub struct Aws {
 impl Aws {
     /// Starts it with the group `workers`, holding [`Instance::worker`] 0 up to `workers`.
     pub async fn start(workers: u32) -> Self {
-        let shared = Arc::new(Shared { cloud: Mutex::default(), fault: watch::Sender::new(None) });
+        let shared = Arc::<Shared>::default();
         let (url, server) = serve(Router::new().route("/", post(handle)).with_state(shared.clone())).await;
         let aws = Self { url, shared, _server: server };
         (0..workers).for_each(|n| aws.put(Instance::worker(n)));
         aws
+    }
+
+    /// The external id that every other account's role wants.
+    pub const EXTERNAL_ID: &str = "prod";
+
+    /// Adds an empty account or region behind the same endpoint, with faults and limits of its own.
+    pub fn elsewhere(&self, account: &str, region: &str) -> Self {
+        let (shared, place) = (Arc::<Shared>::default(), (account.to_owned(), region.to_owned()));
+        shared.cloud.lock().unwrap().place = Some(place.clone());
+        self.shared.elsewhere.lock().unwrap().insert(place, shared.clone());
+        Self { url: self.url.clone(), shared, _server: JoinSet::new() }
+    }
+
+    /// Starts an STS that grants these accounts' roles too.
+    pub async fn sts(&self) -> Sts {
+        Sts::start_with(post(handle).with_state(self.shared.clone())).await
     }
 
     /// Its state, to read or change.
@@ -190,7 +227,14 @@ async fn handle(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Str
     if form.get("Action") == Some("GetCallerIdentity") {
         return sts::own_identity().await.into_response();
     }
-    let is_ec2 = headers["authorization"].to_str().unwrap().contains("/ec2/aws4_request");
+    let scope = headers["authorization"].to_str().unwrap().split_once("Credential=").unwrap().1;
+    let [key, _, region, service, ..] = Vec::from_iter(scope.split('/'))[..] else { panic!("no scope: {scope}") };
+    let is_it = |(account, own): &Place| match form.get("RoleArn") {
+        Some(role) => role.contains(account),
+        None => key.strip_prefix(iam::ROLE_KEY).unwrap_or(ACCOUNT) == account && (region == own || service == "iam"),
+    };
+    let other = shared.elsewhere.lock().unwrap().iter().find(|(place, _)| is_it(place)).map(|(_, it)| it.clone());
+    let (shared, is_ec2) = (other.unwrap_or(shared), service == "ec2");
     let (fault, latency) = (*shared.fault.borrow(), shared.cloud.lock().unwrap().latency);
     let due = tokio::time::Instant::now() + latency;
     let answer = shared.cloud.lock().unwrap().answer(&form, is_ec2, fault);

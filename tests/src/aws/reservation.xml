@@ -4,7 +4,7 @@
 <instanceState><code>16</code><name>{state}</name></instanceState>
 <privateDnsName>{name}</privateDnsName><dnsName/><reason/><amiLaunchIndex>0</amiLaunchIndex><productCodes/>
 <instanceType>m5.large</instanceType><launchTime>{launched}</launchTime>
-<placement><availabilityZone>us-east-1a</availabilityZone><groupName/><tenancy>default</tenancy></placement>
+<placement><availabilityZone>{region}a</availabilityZone><groupName/><tenancy>default</tenancy></placement>
 <monitoring><state>disabled</state></monitoring>
 <subnetId>subnet-0123456789abcdef0</subnetId><vpcId>vpc-0aaa1111</vpcId>
 <privateIpAddress>{ip}</privateIpAddress><sourceDestCheck>true</sourceDestCheck>
@@ -29,7 +29,7 @@
 <privateIpAddressesSet><item><privateIpAddress>{ip}</privateIpAddress><privateDnsName>{name}</privateDnsName><primary>true</primary></item></privateIpAddressesSet>
 <ipv6AddressesSet/><interfaceType>interface</interfaceType>
 </item>{more_interfaces}</networkInterfaceSet>
-<iamInstanceProfile><arn>arn:aws:iam::{account}:instance-profile/nodes</arn><id>AIPA0000000000000000</id></iamInstanceProfile>
+<iamInstanceProfile><arn>arn:aws:iam::{account}:instance-profile/{profile}</arn><id>AIPA0000000000000000</id></iamInstanceProfile>
 <ebsOptimized>true</ebsOptimized><enaSupport>true</enaSupport>
 <cpuOptions><coreCount>1</coreCount><threadsPerCore>2</threadsPerCore></cpuOptions>
 <capacityReservationSpecification><capacityReservationPreference>open</capacityReservationPreference></capacityReservationSpecification>

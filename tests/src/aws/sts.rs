@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{MethodRouter, get, post};
 use serde_json::json;
 use tokio::task::JoinSet;
 
@@ -62,9 +62,14 @@ impl Sts {
 
     /// Starts it.
     pub async fn start() -> Self {
+        Self::start_with(post(own_identity)).await
+    }
+
+    /// `signed_calls` serves what an SDK client asks for itself.
+    pub(super) async fn start_with(signed_calls: MethodRouter) -> Self {
         let state = Arc::<Mutex<StsState>>::default();
         let (url, server) =
-            serve(Router::new().route("/", get(handle).post(own_identity)).with_state(state.clone())).await;
+            serve(Router::new().route("/", get(handle).with_state(state.clone()).merge(signed_calls))).await;
         Self { url, state, _server: server }
     }
 
@@ -138,7 +143,7 @@ fn caller<'a>(state: &'a StsState, query: &str, headers: &HeaderMap) -> Option<&
     let mac = |key: Vec<u8>, text: &str| {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
     };
-    let key = [date.get(..8)?, "us-east-1", "sts", "aws4_request"]
+    let key = [date.get(..8)?, scope.split('/').nth(1)?, "sts", "aws4_request"]
         .into_iter()
         .fold(format!("AWS4{}", session.secret).into_bytes(), mac);
     let is_genuine = *parameters.get("X-Amz-Signature")? == hex::encode(mac(key, &to_sign))
