@@ -12,11 +12,11 @@ use std::time::Instant;
 use clap::Parser;
 use lab::aws::{Aws, Instance, Metadata, Sts};
 use lab::repository;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::hosts::Worker;
 use self::images::REGISTRY;
-use self::shell::{Admin, from_docs};
+use self::shell::{Admin, DESK, from_docs};
 
 const KUBEADM_JOIN: &str = "kubeadm join --discovery-file /etc/kubernetes/join.conf";
 const PODS: &str = "kubectl -n kube-system get pods -l app.kubernetes.io/name=kube-approver";
@@ -37,8 +37,9 @@ async fn main() {
     assert_eq!(std::os::unix::process::parent_id(), 1, "start this with scripts/rehearse");
     let step = |what: &str| println!("== {what} (at {} s)", started.elapsed().as_secs());
 
-    let (aws, sts, own) = (Aws::start(8).await, Sts::start().await, Instance::worker(0).in_group("control-plane"));
-    let [early, attested, batch, late, impostor, victim, last] = [1, 2, 3, 4, 5, 6, 7].map(Instance::worker);
+    let (aws, sts, own) = (Aws::start(9).await, Sts::start().await, Instance::worker(0).in_group("control-plane"));
+    let [early, attested, batch, late, impostor, victim, last, configured] =
+        [1, 2, 3, 4, 5, 6, 7, 8].map(Instance::worker);
     for instance in [own.clone(), batch.clone().in_group("batch"), impostor.clone().in_group("other")] {
         aws.put(instance);
     }
@@ -54,6 +55,8 @@ async fn main() {
     let it = Rehearsal { admin, aws, sts, metadata, shared_token };
     let usual_ports = [8080, 8081].map(|port| TcpListener::bind(("0.0.0.0", port)).unwrap());
 
+    step("draft the policy");
+    it.draft().await;
     step("shadow");
     let _early = it.shadow(&early).await;
     step("cut over");
@@ -66,6 +69,9 @@ async fn main() {
     let _batch = it.join_after_a_change_of_policy(&batch).await;
     step("a worker that kubeadm gave up on tries again, and is let in by hand");
     let _late = it.let_in_by_hand(&late).await;
+    step("a worker joins from a JoinConfiguration, and `init`'s output passes `doctor`");
+    let _configured = it.join_from_a_configuration(&configured).await;
+    it.draft_again().await;
     step("a worker is revoked, and restored");
     it.revoke(&attested, &batch).await;
     step("an impostor stays out");
@@ -107,20 +113,29 @@ struct Rehearsal {
 }
 
 impl Rehearsal {
-    /// Beyond the policy, the values only say where the stand-ins for AWS are.
-    fn allow(&self, groups: &[&str]) {
-        let allow = Vec::from_iter(groups.iter().map(|group| json!({"asg": group})));
-        let aws = json!({"region": "us-east-1", "clusterId": "prod", "nodeRoles": [Sts::NODE_ROLE], "allow": allow});
+    /// Adds to the values that `init` wrote: the records, more groups, and where the stand-ins for AWS are.
+    fn allow_too(&self, groups: &[&str]) {
+        let mut values: Value = serde_saphyr::from_str(&self.admin.read("values.yaml")).unwrap();
+        values["config"]["aws"]["allow"].as_array_mut().unwrap().extend(groups.iter().map(|it| json!({"asg": it})));
+        values["config"]["recordIdentities"] = true.into();
         let stand_ins = [
             ("AWS_ENDPOINT_URL", &self.aws.url),
             ("AWS_ENDPOINT_URL_STS", &self.sts.url),
             ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &self.metadata.url),
         ];
-        let variables = stand_ins.map(|(name, value)| json!({"name": name, "value": value}));
-        self.admin.write(
-            "values.yaml",
-            json!({"config": {"aws": aws, "recordIdentities": true}, "extraEnv": variables}).to_string(),
-        );
+        values["extraEnv"] = stand_ins.map(|(name, value)| json!({"name": name, "value": value})).into();
+        self.admin.write("values.yaml", values.to_string());
+    }
+
+    async fn draft(&self) {
+        self.admin.follow_page("install.md", "Draft the policy", "").await.expect(0, "valid Helm values");
+        self.allow_too(&["workers"]);
+    }
+
+    /// With every kind of worker in the cluster, and nothing edited.
+    async fn draft_again(&self) {
+        let script = "kube-approver init >drafted.yaml && kube-approver doctor --config drafted.yaml";
+        self.admin.attempt(script).await.expect(0, "\n0 problems").expect(0, "asg \"batch\" matches");
     }
 
     async fn boot(&self, instance: &Instance, user_data: &str) -> Worker {
@@ -149,7 +164,6 @@ impl Rehearsal {
     }
 
     async fn shadow(&self, early: &Instance) -> Worker {
-        self.allow(&["control-plane", "workers"]);
         self.admin.follow("1. Shadow", "").await.expect(0, "successfully rolled out");
         let worker = self.boot(early, KUBEADM_JOIN).await.booted().await;
         let log = "cat /var/log/pods/kube-system_kube-approver-*/*/*.log";
@@ -170,9 +184,39 @@ impl Rehearsal {
         let leader = "kubectl -n kube-system get lease kube-approver -o jsonpath={.spec.holderIdentity}";
         let first = self.admin.run(leader).await;
         self.admin.run(&PODS.replace(" get ", " delete ")).await;
-        let worker = self.boot(node, &from_docs("join.md", "In a kubeadm node's user data")).await.booted().await;
+        let line = self.admin.run("kubeadm token create --print-join-command").await;
+        let wrong = format!("{}{}", &line[..line.len() - 8], "0".repeat(8));
+        let recipe = from_docs("join.md", "Plain kubeadm");
+        let user_data = format!(
+            "(line='{wrong}'\n{}) 2>&1 | grep 'has a pinned hash'\nline='{line}'\n{recipe}",
+            recipe.lines().next().unwrap()
+        );
+        let worker = self.boot(node, &user_data).await.booted().await;
+        assert_eq!(self.admin.run("kubectl get csr -o name | grep -c /join-").await, "1");
         self.tells(node, "AutoApproved", "on its attestation").await;
         assert_ne!(self.admin.run(leader).await, first);
+        self.serves_logs(node).await;
+        worker
+    }
+
+    /// Runs the commands of the two systemd units, in their order.
+    async fn join_from_a_configuration(&self, node: &Instance) -> Worker {
+        let line = self.admin.run("kubeadm token create --print-join-command").await;
+        let [_, _, endpoint, _, token, _, pin] = Vec::from_iter(line.split_whitespace())[..] else { panic!("{line}") };
+        let config = json!({
+            "apiVersion": "kubeadm.k8s.io/v1beta4",
+            "kind": "JoinConfiguration",
+            "discovery": {"bootstrapToken": {"apiServerEndpoint": endpoint, "token": token, "caCertHashes": [pin]}},
+        });
+        let user_data = format!(
+            "echo '{config}' >/run/join.yaml
+             export KUBE_APPROVER_CLUSTER_ID=prod KUBE_APPROVER_KUBEADM_CONFIG=/run/join.yaml
+             for unit in kube-approver kubeadm kube-approver; do
+               eval \"$(sed -nE 's,^ExecStart=(/usr/local/bin/|/usr/bin/env ),,p' {DESK}/$unit-join.service)\"
+             done"
+        );
+        let worker = self.boot(node, &user_data).await.booted().await;
+        self.tells(node, "AutoApproved", "on its attestation").await;
         self.serves_logs(node).await;
         worker
     }
@@ -181,7 +225,7 @@ impl Rehearsal {
         let made = self.admin.follow("A token for one instance", &format!("instance={}", node.id)).await;
         let worker = Worker::boot(&self.admin, &self.sts, node, made.expect(0, ".").stdout.trim(), KUBEADM_JOIN).await;
         self.tells(node, "InstanceNotAllowed", "batch").await;
-        self.allow(&["control-plane", "workers", "batch"]);
+        self.allow_too(&["batch"]);
         self.admin.follow("Change the policy", "").await.expect(0, "asg \"batch\" matches");
         self.tells(node, "AutoApproved", "on its per-instance token").await;
         let worker = worker.booted().await;
@@ -259,7 +303,9 @@ impl Rehearsal {
     /// That chart's defaults leave one of its two pods Pending on one control-plane node.
     async fn upgrade(&self) {
         let (chart, image) = (repository("tests/released/chart"), format!("{REGISTRY}/kube-approver"));
-        self.admin.run("sed 's/,\"recordIdentities\":true//' values.yaml >released.yaml").await;
+        let mut released: Value = self.admin.read("values.yaml").parse().unwrap();
+        released["config"].as_object_mut().unwrap().remove("recordIdentities");
+        self.admin.write("released.yaml", released.to_string());
         let values = format!("-f released.yaml --set dryRun=true,image.repository={image}");
         self.admin.run(&format!("helm install kube-approver {chart:?} -n kube-system {values}")).await;
         self.admin.sees("kubectl -n kube-system get deployment kube-approver", "1/2").await;

@@ -71,6 +71,10 @@ impl Admin {
         eventually(&what, async || self.attempt(script).await.stdout.contains(text).then_some(())).await;
     }
 
+    pub(crate) fn read(&self, file: &str) -> String {
+        fs::read_to_string(format!("{DESK}/{file}")).unwrap()
+    }
+
     pub(crate) fn write(&self, file: &str, content: impl AsRef<[u8]>) {
         fs::write(format!("{DESK}/{file}"), content).unwrap();
     }
