@@ -4,6 +4,7 @@ kind: Enrollment
 metadata: {name: central, namespace: access}
 spec:
   protocol: connector
-  url: https://ca.example/v1/runtimes/signingRequests/info
+  url: https://connector-service.example/v1/runtimes/signingRequests/info
+  allowedHosts: [gateway.example]    # a stock Connector Service has its management URLs on gateway.<domain>
   tokenSecretRef: {name: enrollment-token, key: token}
   secretName: central-client

@@ -45,7 +45,7 @@ impl Ca {
 
     /// A new key and a certificate for a server on loopback.
     pub fn loopback_server(&self) -> Identity {
-        let (params, key) = (CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), new_key());
+        let (params, key) = (CertificateParams::new(["127.0.0.1", "localhost"].map(str::to_owned)).unwrap(), new_key());
         Identity { certificate: self.sign(&params, &key), key: key.serialize_pem() }
     }
 }

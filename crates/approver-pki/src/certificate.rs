@@ -4,6 +4,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{KeyPair, PublicKeyData};
+use x509_parser::oid_registry::OID_X509_EXT_SUBJECT_ALT_NAME;
 
 use crate::Error;
 use crate::subject::Subject;
@@ -20,6 +21,10 @@ pub struct Certificate {
     pub(crate) is_ca: bool,
     pub(crate) not_before: Timestamp,
     pub(crate) not_after: Timestamp,
+    /// In lower-case hex.
+    pub(crate) serial: String,
+    /// The value of its subjectAltName extension.
+    pub(crate) sans: Option<Vec<u8>>,
     name: String,
 }
 
@@ -46,6 +51,7 @@ impl Certificate {
     pub(crate) fn from_der(der: Vec<u8>) -> Result<Self, Error> {
         let read = || {
             let (_, parsed) = x509_parser::parse_x509_certificate(&der).ok().filter(|(rest, _)| rest.is_empty())?;
+            let sans = parsed.extensions().iter().find(|extension| extension.oid == OID_X509_EXT_SUBJECT_ALT_NAME);
             let validity = parsed.validity();
             Some(Self {
                 der: der.clone(),
@@ -56,6 +62,8 @@ impl Certificate {
                 not_before: Timestamp::from_second(validity.not_before.timestamp()).ok()?,
                 // 9999-12-31 means "never", and is past the last moment that jiff has.
                 not_after: Timestamp::from_second(validity.not_after.timestamp()).unwrap_or(Timestamp::MAX),
+                serial: format!("{:x}", parsed.serial),
+                sans: sans.map(|extension| extension.value.to_vec()),
                 name: parsed.subject().to_string(),
             })
         };
@@ -82,8 +90,12 @@ impl Certificate {
     }
 
     /// Whether an issuer gave us what we asked for.
-    pub(crate) fn check_issued_for(&self, key: &KeyPair, subject: &Subject) -> Result<(), &'static str> {
-        let now = Timestamp::now();
+    pub(crate) fn check_issued_for(
+        &self,
+        key: &KeyPair,
+        subject: &Subject,
+        now: Timestamp,
+    ) -> Result<(), &'static str> {
         if !self.is_for(key) {
             Err("the issued certificate is for another key")
         } else if !self.subject.says_the_same_as(subject) {

@@ -22,10 +22,14 @@
 #![warn(missing_debug_implementations)]
 
 mod certificate;
+mod context;
 pub mod enrollment;
 mod error;
+mod metrics;
 mod pki;
 mod reconcile;
+#[cfg(test)]
+mod scene;
 mod secret;
 mod subject;
 pub mod trust;

@@ -1,15 +1,18 @@
 //! Runs the controllers that are switched on.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::Leadership;
 use approver_core::cluster::{self, Sight, with_grace};
+use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, CustomResourceExt};
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
+use crate::context::Context;
 use crate::enrollment::{Enroller, Enrollment};
 use crate::reconcile::Runner;
 use crate::trust::{Publication, Trust};
@@ -36,8 +39,7 @@ impl Readiness {
 
 /// A set of controllers, each off until it is switched on.
 pub struct Pki {
-    client: Client,
-    leadership: Leadership,
+    context: Context,
     users: Option<(Issuer, Sight)>,
     enrollment: Option<(Enroller, Sight)>,
     trust: Option<Publication>,
@@ -54,13 +56,27 @@ impl Pki {
     /// No controller yet, and no election.
     pub fn new(client: Client) -> Self {
         let synced = cluster::Readiness::default();
-        Self { client, leadership: Leadership::default(), users: None, enrollment: None, trust: None, synced }
+        Self { context: Context::new(client), users: None, enrollment: None, trust: None, synced }
     }
 
     /// Acts only while leading. Never run several replicas without this: each would spend the token.
     #[must_use]
     pub fn leadership(mut self, leadership: Leadership) -> Self {
-        self.leadership = leadership;
+        self.context.leadership = leadership;
+        self
+    }
+
+    /// Replaces the system clock.
+    #[must_use]
+    pub fn clock(mut self, now: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+        self.context.clock = Arc::new(now);
+        self
+    }
+
+    /// Adds each object's readiness, renewal and expiry to `registry`, under the prefix `kube_approver_pki`.
+    #[must_use]
+    pub fn metrics(self, registry: &mut Registry) -> Self {
+        self.context.metrics.register(registry);
         self
     }
 
@@ -68,7 +84,7 @@ impl Pki {
     #[must_use]
     pub fn users(mut self, limits: UserLimits, endpoint: Endpoint) -> Self {
         let sight = self.users.map_or_else(|| self.synced.add_watch(), |(_, sight)| sight);
-        self.users = Some((Issuer::new(self.client.clone(), limits, endpoint), sight));
+        self.users = Some((Issuer::new(limits, endpoint), sight));
         self
     }
 
@@ -76,7 +92,7 @@ impl Pki {
     #[must_use]
     pub fn enrollment(mut self, namespace: &str, registry: &mut Registry) -> Self {
         let sight = self.enrollment.map_or_else(|| self.synced.add_watch(), |(_, sight)| sight);
-        self.enrollment = Some((Enroller::new(self.client.clone(), namespace, registry), sight));
+        self.enrollment = Some((Enroller::new(namespace, registry), sight));
         self
     }
 
@@ -94,28 +110,28 @@ impl Pki {
 
     /// Runs until `shutdown` resolves, then gives work in hand 20 seconds to finish.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let _required = self.leadership.require(self.synced.clone());
+        let _required = self.context.leadership.require(self.synced.clone());
         with_grace(SHUTDOWN_GRACE, shutdown, |stop| self.run_until(stop)).await;
     }
 
     async fn run_until(&self, stop: CancellationToken) {
-        let (Self { client, leadership, .. }, stop) = (self, &stop);
+        let (context, client, stop) = (&self.context, &self.context.client, &stop);
         let users = async {
             let Some((reconciler, sight)) = &self.users else { return };
             let objects = Api::namespaced(client.clone(), &reconciler.limits.namespace);
-            let runner = Runner { reconciler, client, objects, leadership, sight };
-            tokio::join!(runner.run(stop), stop.run_until_cancelled(reconciler.sweep_forever(leadership)));
+            let runner = Runner { reconciler, context, objects, sight };
+            tokio::join!(runner.run(stop), stop.run_until_cancelled(reconciler.sweep_forever(context)));
         };
         let enrollment = async {
             let Some((reconciler, sight)) = &self.enrollment else { return };
             let objects = Api::namespaced(client.clone(), &reconciler.namespace);
-            Runner { reconciler, client, objects, leadership, sight }.run(stop).await;
+            Runner { reconciler, context, objects, sight }.run(stop).await;
         };
         let trust = async {
             let Some(publication) = &self.trust else { return };
-            stop.run_until_cancelled(Trust::new(client.clone()).keep_published(publication, leadership)).await;
+            stop.run_until_cancelled(Trust::within(context.clone()).keep_published(publication)).await;
         };
-        tokio::join!(users, enrollment, trust, stop.cancelled());
+        tokio::join!(users, enrollment, trust, stop.run_until_cancelled(context.metrics.follow(&context.leadership)));
     }
 }
 

@@ -8,18 +8,18 @@ use std::time::Duration;
 use approver_core::cluster::{self, Notice, Objects, Sight, Watch};
 use approver_core::pace::Backoff;
 use approver_core::queue::{Queue, Work};
-use approver_core::{ApiError, Leadership};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::PostParams;
 use kube::core::object::HasStatus;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use crate::context::Context;
 use crate::error::{Error, Retry};
 
 const WORKERS: usize = 16;
@@ -35,17 +35,15 @@ pub(crate) struct Ready {
     pub(crate) reason: &'static str,
     /// A new message is a new Event.
     pub(crate) message: String,
-    pub(crate) look_again: Duration,
+    /// When to look again, unless `look_every` is sooner.
+    pub(crate) renew_at: Timestamp,
+    pub(crate) look_every: Duration,
 }
 
 impl Ready {
-    pub(crate) fn until(reason: &'static str, not_after: Timestamp, renew_at: Timestamp, at_most: Duration) -> Self {
-        let look_again = Duration::try_from(renew_at.duration_since(Timestamp::now())).unwrap_or_default().min(at_most);
-        Self {
-            reason,
-            message: format!("the certificate is valid until {not_after}, and is renewed at {renew_at:.0}"),
-            look_again,
-        }
+    pub(crate) fn until(reason: &'static str, not_after: Timestamp, renew_at: Timestamp, look_every: Duration) -> Self {
+        let message = format!("the certificate is valid until {not_after}, and is renewed at {renew_at:.0}");
+        Self { reason, message, renew_at, look_every }
     }
 }
 
@@ -61,7 +59,12 @@ pub(crate) trait Reconcile {
     type Status: Clone + Default + PartialEq;
 
     /// Brings one object up to date. What it puts in `status` is written even if it then fails.
-    async fn reconcile(&self, object: &Self::Object, status: &mut Self::Status) -> Result<Ready, Error>;
+    async fn reconcile(
+        &self,
+        context: &Context,
+        object: &Self::Object,
+        status: &mut Self::Status,
+    ) -> Result<Ready, Error>;
 
     fn conditions(status: &mut Self::Status) -> &mut Vec<Condition>;
 
@@ -86,9 +89,8 @@ struct Intent {
 
 pub(crate) struct Runner<'a, R: Reconcile> {
     pub(crate) reconciler: &'a R,
-    pub(crate) client: &'a Client,
+    pub(crate) context: &'a Context,
     pub(crate) objects: Api<R::Object>,
-    pub(crate) leadership: &'a Leadership,
     pub(crate) sight: &'a Sight,
 }
 
@@ -98,7 +100,7 @@ impl<R: Reconcile> Runner<'_, R> {
         let queue = Queue::new();
         let turns = stream::repeat(()).then(|()| async {
             let work = queue.next().await;
-            self.leadership.acquired().await;
+            self.context.leadership.acquired().await;
             work
         });
         tokio::select! {
@@ -133,7 +135,10 @@ impl<R: Reconcile> Runner<'_, R> {
 
     async fn work(&self, work: Work<String>) {
         match self.turn(work.key()).await {
-            Ok(None) => self.reconciler.forget(work.key()),
+            Ok(None) => {
+                self.reconciler.forget(work.key());
+                self.context.metrics.forget::<R::Object>(work.key());
+            }
             Ok(Some(Retry::After(delay))) => work.revisit_after(delay),
             Ok(Some(Retry::Never)) => work.revisit_after(REFUSAL_POLL),
             Ok(Some(Retry::WithBackoff)) => work.retry(),
@@ -145,18 +150,23 @@ impl<R: Reconcile> Runner<'_, R> {
     }
 
     /// Returns when to come back, or `None` if the object is gone.
-    async fn turn(&self, name: &str) -> Result<Option<Retry>, ApiError> {
+    async fn turn(&self, name: &str) -> Result<Option<Retry>, Error> {
         let object = cluster::call("read the object", self.objects.get_opt(name)).await?;
         let Some(object) = object.filter(|object| object.meta().deletion_timestamp.is_none()) else { return Ok(None) };
         let mut status = object.status().cloned().unwrap_or_default();
-        let (is_ready, reason, message, retry) = match self.reconciler.reconcile(&object, &mut status).await {
-            Ok(Ready { reason, message, look_again }) => (true, reason.to_owned(), message, Retry::After(look_again)),
-            Err(Error { reason, message, retry }) => (false, reason, message, retry),
-        };
+        let (is_ready, reason, message, retry) =
+            match self.reconciler.reconcile(self.context, &object, &mut status).await {
+                Ok(Ready { reason, message, renew_at, look_every }) => {
+                    let until_due = Duration::try_from(renew_at.duration_since(self.context.now())).unwrap_or_default();
+                    (true, reason.to_owned(), message, Retry::After(until_due.min(look_every)))
+                }
+                Err(Error { reason, message, retry }) => (false, reason, message, retry),
+            };
+        self.context.metrics.set_ready(&object, is_ready);
         let ready = Condition {
             type_: "Ready".to_owned(),
             status: if is_ready { "True" } else { "False" }.to_owned(),
-            last_transition_time: Time(Timestamp::now()),
+            last_transition_time: Time(self.context.now()),
             observed_generation: object.meta().generation,
             reason,
             message,
@@ -167,20 +177,22 @@ impl<R: Reconcile> Runner<'_, R> {
             self.write_status(object.clone(), status).await?;
         }
         if is_news {
+            self.context.check_leading()?;
             self.announce(&object, is_ready, ready).await;
         }
         Ok(Some(retry))
     }
 
-    async fn write_status(&self, mut object: R::Object, status: R::Status) -> Result<(), ApiError> {
+    async fn write_status(&self, mut object: R::Object, status: R::Status) -> Result<(), Error> {
         let (name, uid) = (object.name_any(), object.uid());
         let params = PostParams::default();
         let mut retries = AFTER_A_CONFLICT.retries(4);
         loop {
+            self.context.check_leading()?;
             *object.status_mut() = Some(status.clone());
             match cluster::call("write the status", self.objects.replace_status(&name, &params, &object)).await {
                 Err(error) if error.is_conflict() && retries.wait().await => {}
-                written => return written.map(drop),
+                written => return Ok(written.map(drop)?),
             }
             object = cluster::call("read the object", self.objects.get(&name)).await?;
             if object.uid() != uid {
@@ -197,7 +209,7 @@ impl<R: Reconcile> Runner<'_, R> {
             warn!(%kind, name, reason, "{message}");
         }
         let notice = Notice::new("kube-approver-pki", object, &reason, &message).warning(!is_ready);
-        if let Err(error) = notice.record(self.client).await {
+        if let Err(error) = notice.record(&self.context.client).await {
             warn!("{error}");
         }
     }

@@ -4,16 +4,18 @@ use approver_core::cluster;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Error;
+use crate::context::Context;
 
 /// Holds what the controller must remember about the Secret's content, and so changes with it.
 const RECORD: &str = "kube-approver.io/record";
 
 pub(crate) struct OwnedSecret {
+    context: Context,
     api: Api<Secret>,
     secret: Secret,
 }
@@ -21,13 +23,13 @@ pub(crate) struct OwnedSecret {
 impl OwnedSecret {
     /// Reads the Secret, or prepares a new one of `type_` with these empty keys.
     pub(crate) async fn open(
-        client: &Client,
+        context: &Context,
         owner: &impl Resource<DynamicType = ()>,
         name: &str,
         type_: &str,
         keys: &[&str],
     ) -> Result<Self, Error> {
-        let api = Api::<Secret>::namespaced(client.clone(), &owner.namespace().unwrap_or_default());
+        let api = Api::<Secret>::namespaced(context.client.clone(), &owner.namespace().unwrap_or_default());
         let is_owned = |secret: &Secret| {
             secret.owner_references().iter().any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
         };
@@ -50,7 +52,7 @@ impl OwnedSecret {
                 ..Default::default()
             },
         };
-        Ok(Self { api, secret })
+        Ok(Self { context: context.clone(), api, secret })
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&[u8]> {
@@ -75,6 +77,7 @@ impl OwnedSecret {
 
     /// One write, which fails if anyone else has written since the Secret was read.
     pub(crate) async fn save(&mut self) -> Result<(), Error> {
+        self.context.check_leading()?;
         let (params, name) = (PostParams::default(), self.secret.name_any());
         self.secret = match self.secret.metadata.uid {
             Some(_) => cluster::call("write the Secret", self.api.replace(&name, &params, &self.secret)).await?,

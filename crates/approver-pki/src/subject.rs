@@ -1,15 +1,16 @@
 //! Subjects, and requests for them. rcgen cannot repeat an attribute, as a user's groups do.
 
 use approver_core::text::quote;
-use der::asn1::{Any, BitString, ObjectIdentifier, SetOfVec};
+use der::asn1::{Any, BitString, ObjectIdentifier, OctetString, SetOfVec};
 use der::oid::db::{rfc4519, rfc5912};
 use der::{Decode, Encode, Tag};
 use k8s_openapi::ByteString;
 use rcgen::{KeyPair, PublicKeyData, SigningKey};
 use serde::{Deserialize, Serialize};
 use x509_cert::attr::AttributeTypeAndValue;
+use x509_cert::ext::Extension;
 use x509_cert::name::{Name, RelativeDistinguishedName};
-use x509_cert::request::{CertReq, CertReqInfo, Version};
+use x509_cert::request::{CertReq, CertReqInfo, ExtensionReq, Version};
 use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
 
 use crate::Error;
@@ -89,13 +90,19 @@ impl Subject {
         attributes(self).is_some_and(|own| Some(own) == attributes(other))
     }
 
-    /// A PKCS#10 request as DER, for an RSA or P-256 key.
-    pub(crate) fn request(&self, key: &KeyPair) -> Result<Vec<u8>, Error> {
+    /// A PKCS#10 request as DER, for an RSA or P-256 key. `sans` is the value of a subjectAltName extension.
+    pub(crate) fn request(&self, key: &KeyPair, sans: Option<&[u8]>) -> Result<Vec<u8>, Error> {
+        let mut attributes = SetOfVec::new();
+        if let Some(sans) = sans {
+            let extn_value = OctetString::new(sans)?;
+            let extension = Extension { extn_id: rfc5912::ID_CE_SUBJECT_ALT_NAME, critical: false, extn_value };
+            attributes.insert(ExtensionReq(vec![extension]).try_into()?)?;
+        }
         let info = CertReqInfo {
             version: Version::V1,
             subject: Name::from_der(&self.0)?,
             public_key: SubjectPublicKeyInfoOwned::from_der(&key.subject_public_key_info())?,
-            attributes: SetOfVec::new(),
+            attributes,
         };
         let algorithm = if key.algorithm() == &rcgen::PKCS_RSA_SHA256 {
             AlgorithmIdentifierOwned { oid: rfc5912::SHA_256_WITH_RSA_ENCRYPTION, parameters: Some(Any::null()) }

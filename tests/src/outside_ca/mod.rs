@@ -12,10 +12,12 @@ use cms::cert::x509::Certificate;
 use cms::content_info::ContentInfo;
 use cms::signed_data::SignedData;
 use der::{Any, Decode, Encode};
-use rcgen::{CertificateSigningRequestParams, DnType, ExtendedKeyUsagePurpose};
+use rcgen::{CertificateSigningRequestParams, DnType, ExtendedKeyUsagePurpose, SanType};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use x509_parser::asn1_rs::{self, FromDer};
+use x509_parser::prelude::{ParsedExtension, X509Certificate, X509CertificationRequest};
 
 use self::https::{Reply, Request};
 
@@ -48,6 +50,10 @@ pub enum Mischief {
     OtherSubject,
     /// Issues from a CA other than the one that it shows.
     OtherIssuer,
+    /// Adds a SAN that was not asked for.
+    AddSan,
+    /// Writes PKCS#7 with indefinite lengths.
+    Ber,
 }
 
 /// What the CA knows, and how it behaves.
@@ -198,12 +204,15 @@ impl CaState {
                     [format!("{root}{leaf}{intermediate}"), leaf, root].map(|pem| BASE64_STANDARD.encode(pem));
                 Reply(201, "", json!({"crt": chain, "clientCrt": leaf, "caCrt": root}).to_string())
             }
-            "cacerts" => certs_only(&[root, intermediate]),
+            "cacerts" => certs_only(&[root, intermediate], mischief),
             "simpleenroll" | "simplereenroll" => {
                 assert_eq!(request.headers["content-type"], "application/pkcs10");
                 let csr =
                     BASE64_STANDARD.decode(String::from_utf8_lossy(&request.body).replace(['\r', '\n'], "")).unwrap();
-                certs_only(&[self.issue(request, &csr, mischief)])
+                if request.peer.as_ref().is_some_and(|current| !has_the_same_names(current, &csr)) {
+                    return Err("the subject and SANs must be those of the current certificate".to_owned());
+                }
+                certs_only(&[self.issue(request, &csr, mischief)], mischief)
             }
             other => return Err(format!("no such step: {other}")),
         })
@@ -224,6 +233,9 @@ impl CaState {
         if mischief == Some(Mischief::OtherSubject) {
             params.distinguished_name.push(DnType::CommonName, "someone else");
         }
+        if mischief == Some(Mischief::AddSan) {
+            params.subject_alt_names.push(SanType::URI("spiffe://example/prod".try_into().unwrap()));
+        }
         match mischief {
             Some(Mischief::OtherKey) => self.intermediate.sign(&params, &new_key()),
             Some(Mischief::OtherIssuer) => Ca::new("outside issuer").sign(&params, &public_key),
@@ -232,12 +244,36 @@ impl CaState {
     }
 }
 
-fn certs_only(pems: &[String]) -> Reply {
+/// RFC 7030, 4.2.2.
+fn has_the_same_names(certificate: &[u8], csr: &[u8]) -> bool {
+    let (current, asked) =
+        (X509Certificate::from_der(certificate).unwrap().1, X509CertificationRequest::from_der(csr).unwrap().1);
+    let is_sans = |extension: &&ParsedExtension| matches!(extension, ParsedExtension::SubjectAlternativeName(_));
+    let sans = current.extensions().iter().map(|extension| extension.parsed_extension()).find(is_sans);
+    current.subject() == &asked.certification_request_info.subject
+        && sans == asked.requested_extensions().into_iter().flatten().find(is_sans)
+}
+
+/// Gives the outer `levels` of constructed elements indefinite lengths.
+fn indefinite(der: &[u8], levels: usize) -> Vec<u8> {
+    if der.is_empty() || levels == 0 {
+        return der.to_vec();
+    }
+    let (rest, first) = asn1_rs::Any::from_der(der).unwrap();
+    let own = if first.header.is_constructed() {
+        [&[der[0], 0x80], &indefinite(first.data, levels - 1)[..], &[0, 0]].concat()
+    } else {
+        der[..der.len() - rest.len()].to_vec()
+    };
+    [own, indefinite(rest, levels)].concat()
+}
+
+fn certs_only(pems: &[String], mischief: Option<Mischief>) -> Reply {
     let certificates: Vec<Certificate> =
         pems.iter().map(|text| Certificate::from_der(pem::parse(text).unwrap().contents()).unwrap()).collect();
     let mut info = ContentInfo::try_from(certificates).unwrap();
     // That adds an empty list of CRLs, which real servers leave out.
     info.content = Any::encode_from(&SignedData { crls: None, ..info.content.decode_as().unwrap() }).unwrap();
-    let der = info.to_der().unwrap();
+    let der = indefinite(&info.to_der().unwrap(), if mischief == Some(Mischief::Ber) { 4 } else { 0 });
     Reply(200, PKCS7, BASE64_STANDARD.encode(der))
 }

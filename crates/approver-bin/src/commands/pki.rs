@@ -54,7 +54,7 @@ pub(super) enum Part {
 pub(super) struct Config {
     users: Option<UserLimits>,
     enrollment: EnrollmentConfig,
-    trust: Publication,
+    pub(super) trust: Publication,
 }
 
 impl Config {
@@ -90,7 +90,7 @@ pub(crate) async fn execute(args: Args, mut registry: Registry) -> Result<Outcom
     let client = connect::client(cluster.clone())?;
     let (election, leadership) = args.service.election(&client, "kube-approver-pki");
 
-    let mut pki = Pki::new(client).leadership(leadership);
+    let mut pki = Pki::new(client).leadership(leadership).metrics(&mut registry);
     if let Some(limits) = config.users.filter(|_| args.enable.contains(&Part::Users)) {
         let endpoint = Endpoint::new(&cluster, Some(&limits.server)).map_err(bad_input)?;
         pki = pki.users(limits, endpoint);

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::EnvVar;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use tracing::warn;
 
 use super::pki;
 use crate::config::{self, Config};
@@ -72,7 +74,9 @@ pub(crate) fn execute(args: &Args) -> Result<Outcome> {
         let Values { config, extra_args, extra_env, pki, .. } = values;
         let run = deployed::parse_run(&extra_args.unwrap_or_default(), &extra_env.unwrap_or_default())?;
         run.policy.lay_over(config.unwrap_or_default())?.with_warnings();
-        pki.map_or(Ok(()), |pki| pki.config.validate(&pki.enable))
+        let pki = pki.unwrap_or_default();
+        pki.config.trust.warnings(Timestamp::now()).iter().for_each(|warning| warn!("{warning}"));
+        pki.config.validate(&pki.enable)
     };
     check().map_err(|error| source.error(error))?;
     output::print(format!("{}: valid {}\n", source.name, if is_values { "Helm values" } else { "config" }))?;

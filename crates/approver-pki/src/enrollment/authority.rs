@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use k8s_openapi::ByteString;
 use rcgen::KeyPair;
 use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -34,6 +35,9 @@ pub(super) trait Authority: Send + Sync {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Terms {
     pub(super) subject: Subject,
+    /// The value of the subjectAltName extension to ask for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) sans: Option<ByteString>,
     pub(super) rsa_bits: u16,
     pub(super) submit_url: String,
     pub(super) management_url: String,
@@ -49,10 +53,10 @@ pub(super) struct Issued {
 
 impl Issued {
     /// Checks the key, subject, dates and chain, and returns the chain from the leaf up, less its root.
-    pub(super) fn verify(&self, key: &KeyPair, subject: &Subject) -> Result<Vec<&Certificate>, Error> {
+    pub(super) fn verify(&self, key: &KeyPair, subject: &Subject, now: Timestamp) -> Result<Vec<&Certificate>, Error> {
         let leaf = self.certificates.iter().find(|certificate| certificate.is_for(key));
         let leaf = leaf.ok_or_else(|| bad_reply("the issued certificate is for another key"))?;
-        leaf.check_issued_for(key, subject).map_err(bad_reply)?;
+        leaf.check_issued_for(key, subject, now).map_err(bad_reply)?;
 
         let (mut chain, mut top) = (vec![leaf], leaf);
         let intermediates =
@@ -69,7 +73,7 @@ impl Issued {
             Arc::new(roots),
             Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
         );
-        let at = UnixTime::since_unix_epoch(Timestamp::now().max(leaf.not_before).as_duration().unsigned_abs());
+        let at = UnixTime::since_unix_epoch(now.max(leaf.not_before).as_duration().unsigned_abs());
         let rest: Vec<CertificateDer<'_>> = chain[1..].iter().copied().map(der).collect();
         let verifier = verifier.build().map_err(|_| bad_reply("the CA gave no usable certificate of its own"))?;
         verifier.verify_client_cert(&der(leaf), &rest, at).map_err(|error| {

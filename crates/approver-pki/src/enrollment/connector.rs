@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::authority::{Authority, Issued, Terms};
-use super::http::{Https, bad_reply, decode};
+use super::http::{Https, bad_reply, decode, server_url};
 use crate::certificate::to_pem;
 use crate::subject::Subject;
 use crate::{Certificate, Error};
@@ -66,10 +66,12 @@ impl Wanted {
         Ok(Terms {
             subject: Subject::parse(&self.subject)
                 .map_err(|_| bad_reply("the server's subject is malformed; expected O=a,OU=b,L=c,ST=d,C=DE,CN=e"))?,
+            sans: None,
             rsa_bits: rsa_bits
                 .ok_or_else(|| bad_reply("the server's key-algorithm is not rsa2048, rsa3072 or rsa4096"))?,
             submit_url: https.follow(submit_url)?.into(),
-            management_url: https.follow(management_url)?.into(),
+            // Its host is checked when it is used. The token is spent by now, and the spec can be mended later.
+            management_url: server_url(management_url)?.into(),
         })
     }
 }

@@ -3,12 +3,10 @@
 use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cms::cert::CertificateChoices;
-use cms::content_info::ContentInfo;
-use cms::signed_data::SignedData;
-use der::{Decode, Encode};
+use k8s_openapi::ByteString;
 use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
+use x509_parser::asn1_rs::{Any, Class, FromBer, Tag};
 
 use super::EnrollmentSpec;
 use super::authority::{Authority, DEFAULT_RSA_BITS, Issued, Terms};
@@ -40,6 +38,7 @@ fn operation(https: &Https, name: &str) -> Url {
 fn terms(https: &Https, subject: &Subject, submit: &str) -> Terms {
     Terms {
         subject: subject.clone(),
+        sans: None,
         rsa_bits: DEFAULT_RSA_BITS,
         submit_url: operation(https, submit).into(),
         management_url: operation(https, "").into(),
@@ -58,7 +57,8 @@ impl Authority for Est {
 
     async fn next_terms(&self, https: &Https, _: &str, current: &Certificate) -> Result<Terms, Error> {
         authorities(https).await?;
-        Ok(terms(https, &current.subject, "simplereenroll"))
+        // RFC 7030, 4.2.2: the same subject and SANs, whoever chose them.
+        Ok(Terms { sans: current.sans.clone().map(ByteString), ..terms(https, &current.subject, "simplereenroll") })
     }
 
     async fn submit(&self, https: &Https, terms: &Terms, request: &[u8]) -> Result<Issued, Error> {
@@ -75,12 +75,37 @@ impl Authority for Est {
     }
 }
 
+/// PKCS#7 may be BER, as BouncyCastle writes it. The certificates inside are DER.
 fn certs_only(body: &[u8]) -> Result<Vec<Certificate>, Error> {
-    let not_pkcs7 = |_| bad_reply("the reply is not certs-only PKCS#7");
-    let content = ContentInfo::from_der(&decode("the reply", body)?).map_err(not_pkcs7)?.content;
-    let signed: SignedData = content.decode_as().map_err(not_pkcs7)?;
-    let read = |choice: &CertificateChoices| {
-        Certificate::from_der(choice.to_der().map_err(not_pkcs7)?).map_err(|error| bad_reply(error.message))
+    let reply = decode("the reply", body)?;
+    let find = || {
+        let (_, content_info) = Any::from_ber(&reply).ok().filter(|(rest, _)| rest.is_empty())?;
+        let (_, signed_data) = Any::from_ber(field_zero(&content_info)?).ok()?;
+        elements(field_zero(&signed_data)?)
     };
-    signed.certificates.iter().flat_map(|set| set.0.iter()).map(read).collect()
+    let certificates = find().ok_or_else(|| bad_reply("the reply is not certs-only PKCS#7"))?;
+    let read = |der: &[u8]| Certificate::from_der(der.to_vec()).map_err(|error| bad_reply(error.message));
+    certificates.into_iter().map(read).collect()
+}
+
+/// The contents of a sequence's field `[0]`.
+fn field_zero<'a>(sequence: &Any<'a>) -> Option<&'a [u8]> {
+    let mut fields = elements(sequence.data)?.into_iter().filter_map(|field| Some(Any::from_ber(field).ok()?.1));
+    fields.find(|field| (field.class(), field.tag()) == (Class::ContextSpecific, Tag(0))).map(|field| field.data)
+}
+
+fn elements(mut contents: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut elements = Vec::new();
+    while !contents.is_empty() {
+        let (rest, _) = Any::from_ber(contents).ok()?;
+        elements.push(contents.split_off(..contents.len() - rest.len())?);
+    }
+    Some(elements)
+}
+
+#[test]
+fn a_reply_that_nests_without_end_or_is_cut_short_is_refused() {
+    for reply in [[0x30, 0x80].repeat(300_000), vec![0x30, 0x80, 0xa0, 0x80, 0x30], vec![0x30, 0], Vec::new()] {
+        assert_eq!(certs_only(BASE64_STANDARD.encode(reply).as_bytes()).unwrap_err().reason(), "BadReply");
+    }
 }

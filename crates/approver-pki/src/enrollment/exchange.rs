@@ -3,17 +3,15 @@
 use std::time::Duration;
 
 use approver_core::pace::Backoff;
-use jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use kube::ResourceExt;
 use rcgen::KeyPair;
 
 use super::authority::{Authority, DEFAULT_RSA_BITS, Terms};
-use super::connector::Connector;
-use super::est::Est;
-use super::http::{Authentication, BAD_REPLY, Https};
+use super::http::{Authentication, Https};
 use super::store::{Pending, Refusal, Store};
-use super::{Enrollment, Protocol, RENEW};
+use super::{Enrollment, RENEW};
 use crate::certificate::sha256;
+use crate::context::Context;
 use crate::error::Retry;
 use crate::{Certificate, Error};
 
@@ -22,9 +20,9 @@ const STORE_ATTEMPTS: u32 = 40;
 const STORE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 
 pub(super) struct Exchange<'a> {
-    client: &'a Client,
+    context: &'a Context,
     object: &'a Enrollment,
-    authority: Box<dyn Authority>,
+    authority: &'a dyn Authority,
     https: Https,
     /// A hash of the spec, and of the token or else the renew annotation.
     attempt: String,
@@ -32,18 +30,15 @@ pub(super) struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     pub(super) fn new(
-        client: &'a Client,
+        context: &'a Context,
         object: &'a Enrollment,
+        authority: &'a dyn Authority,
         authentication: &Authentication<'_>,
     ) -> Result<Self, Error> {
         let https = Https::new(&object.spec, authentication)?;
-        let authority: Box<dyn Authority> = match object.spec.protocol {
-            Protocol::Connector => Box::new(Connector),
-            Protocol::Est => Box::new(Est::new(&object.spec)?),
-        };
         let trigger = https.token.as_ref().or(object.annotations().get(RENEW));
         let attempt = sha256(serde_json::json!([object.uid(), object.metadata.generation, trigger]).to_string());
-        Ok(Self { client, object, authority, https, attempt })
+        Ok(Self { context, object, authority, https, attempt })
     }
 
     /// Gets the first certificate.
@@ -51,6 +46,7 @@ impl<'a> Exchange<'a> {
         self.check_not_refused(store)?;
         let enrolled = async {
             let mut pending = self.begin(store, DEFAULT_RSA_BITS).await?;
+            self.context.check_leading()?;
             let terms = match pending.terms.clone() {
                 Some(terms) => terms,
                 None => self.authority.first_terms(&self.https).await?,
@@ -63,19 +59,12 @@ impl<'a> Exchange<'a> {
 
     /// Asks the CA for its terms with the current certificate, and renews on them if that is due.
     pub(super) async fn sync(&self, store: &mut Store, current: &Certificate, renew: bool) -> Result<(), Error> {
-        self.check_not_refused(store)?;
-        let synced = async {
-            let terms = self.authority.next_terms(&self.https, &store.record.management_url, current).await?;
-            if renew {
-                let mut pending = self.begin(store, terms.rsa_bits).await?;
-                self.request(store, &mut pending, terms).await?;
-            }
-            Ok::<(), Error>(())
-        };
-        match synced.await {
-            Err(error) if error.reason == BAD_REPLY => Err(error),
-            synced => self.remember_refusal(store, synced).await,
+        let terms = self.authority.next_terms(&self.https, &store.record.management_url, current).await?;
+        if renew {
+            let mut pending = self.begin(store, terms.rsa_bits).await?;
+            self.request(store, &mut pending, terms).await?;
         }
+        Ok(())
     }
 
     /// The exchange that is under way, or a new one whose key is stored before anything is sent.
@@ -95,13 +84,17 @@ impl<'a> Exchange<'a> {
             *pending = Pending::with_new_key(&self.attempt, terms.rsa_bits).await?;
         }
         let key = KeyPair::from_pem(&pending.key)?;
-        if pending.terms.as_ref().is_none_or(|stored| stored.subject != terms.subject) {
-            (pending.request.0, pending.terms) = (terms.subject.request(&key)?, Some(terms.clone()));
+        if pending.terms.as_ref().is_none_or(|stored| (&stored.subject, &stored.sans) != (&terms.subject, &terms.sans))
+        {
+            let sans = terms.sans.as_ref().map(|sans| &sans.0[..]);
+            (pending.request.0, pending.terms) = (terms.subject.request(&key, sans)?, Some(terms.clone()));
             self.insist(store, |store| store.set_pending(pending)).await?;
         }
 
+        self.context.check_leading()?;
         let issued = self.authority.submit(&self.https, &terms, &pending.request.0).await?;
-        let (chain, now) = (issued.verify(&key, &terms.subject)?, Timestamp::now());
+        let now = self.context.now();
+        let chain = issued.verify(&key, &terms.subject, now)?;
         self.insist(store, |store| {
             let record = &mut store.record;
             record.management_url.clone_from(&terms.management_url);
@@ -113,14 +106,14 @@ impl<'a> Exchange<'a> {
         .await
     }
 
-    /// Repeats a write through conflicts and outages, on the Secret as it then is.
+    /// Repeats a write through conflicts, outages and a lapse of leadership, on the Secret as it then is.
     async fn insist(&self, store: &mut Store, change: impl Fn(&mut Store)) -> Result<(), Error> {
         change(store);
         let mut written = store.save().await;
         let mut retries = STORE_BACKOFF.retries(STORE_ATTEMPTS);
         while written.as_ref().is_err_and(|error| error.retry != Retry::Never) && retries.wait().await {
             written = async {
-                *store = Store::open(self.client, self.object).await?;
+                *store = Store::open(self.context, self.object).await?;
                 change(store);
                 store.save().await
             }
@@ -134,15 +127,9 @@ impl<'a> Exchange<'a> {
         refusal.map_or(Ok(()), |refusal| Err(Error::refusal(&refusal.reason, &refusal.message)))
     }
 
-    /// Also forgets an earlier refusal once the CA has said yes.
     async fn remember_refusal(&self, store: &mut Store, result: Result<(), Error>) -> Result<(), Error> {
-        store.record.refusal = match &result {
-            Err(Error { reason, message, retry: Retry::Never }) => {
-                Some(Refusal { attempt: self.attempt.clone(), reason: reason.clone(), message: message.clone() })
-            }
-            Ok(()) if store.record.refusal.is_some() => None,
-            _ => return result,
-        };
+        let Err(Error { reason, message, retry: Retry::Never }) = result.clone() else { return result };
+        store.record.refusal = Some(Refusal { attempt: self.attempt.clone(), reason, message });
         store.save().await.and(result)
     }
 }

@@ -17,10 +17,9 @@ use crate::{Certificate, Error};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 1 << 20;
-pub(super) const BAD_REPLY: &str = "BadReply";
 
 pub(super) fn bad_reply(what: impl AsRef<str>) -> Error {
-    Error::refusal(BAD_REPLY, what)
+    Error::refusal("BadReply", what)
 }
 
 pub(super) fn bad_spec(what: impl AsRef<str>) -> Error {
@@ -68,10 +67,7 @@ impl Https {
 
     /// A URL that the server gave, if we may go there.
     pub(super) fn follow(&self, url: &str) -> Result<Url, Error> {
-        let url = Url::parse(url)
-            .ok()
-            .filter(is_plain_https)
-            .ok_or_else(|| bad_reply("the server gave a URL that is not plain https://"))?;
+        let url = server_url(url)?;
         let host = url.host_str().unwrap_or_default();
         if url.host() != self.base.host() && !self.other_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
         {
@@ -134,6 +130,11 @@ impl Https {
 pub(super) fn decode(what: &str, text: &[u8]) -> Result<Vec<u8>, Error> {
     let joined: Vec<u8> = text.iter().copied().filter(|b| !b.is_ascii_whitespace()).collect();
     BASE64_STANDARD.decode(joined).map_err(|_| bad_reply(format!("{what} is not base64")))
+}
+
+pub(super) fn server_url(url: &str) -> Result<Url, Error> {
+    let url = Url::parse(url).ok().filter(is_plain_https);
+    url.ok_or_else(|| bad_reply("the server gave a URL that is not plain https://"))
 }
 
 fn is_plain_https(url: &Url) -> bool {

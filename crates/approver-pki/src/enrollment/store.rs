@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
-use kube::Client;
 use rcgen::{KeyPair, RsaKeySize};
 use serde::{Deserialize, Serialize};
 
 use super::Enrollment;
 use super::authority::Terms;
 use crate::certificate::bundle;
+use crate::context::Context;
 use crate::secret::OwnedSecret;
 use crate::{Certificate, Error};
 
@@ -28,7 +28,7 @@ pub(super) struct Record {
     pub(super) refusal: Option<Refusal>,
 }
 
-/// Remembered so that a restart does not ask again.
+/// Remembered so that a restart does not offer the token again. It counts only until there is a certificate.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Refusal {
     /// A hash of everything whose change earns another try.
@@ -67,9 +67,10 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) async fn open(client: &Client, owner: &Enrollment) -> Result<Self, Error> {
+    pub(super) async fn open(context: &Context, owner: &Enrollment) -> Result<Self, Error> {
         let secret =
-            OwnedSecret::open(client, owner, &owner.spec.secret_name, "kubernetes.io/tls", &[CERTIFICATE, KEY]).await?;
+            OwnedSecret::open(context, owner, &owner.spec.secret_name, "kubernetes.io/tls", &[CERTIFICATE, KEY])
+                .await?;
         Ok(Self { record: secret.record().unwrap_or_default(), secret })
     }
 
@@ -128,6 +129,9 @@ mod tests {
             "rsaBits": 2048,
             "terms": {"subject": "MAA=", "rsaBits": 2048, "submitUrl": "https://a", "managementUrl": "https://b"},
             "request": "MAA=",
+        }));
+        assert_opens_whole::<Terms>(json!({
+            "subject": "MAA=", "sans": "MAA=", "rsaBits": 2048, "submitUrl": "https://a", "managementUrl": "https://b",
         }));
     }
 }

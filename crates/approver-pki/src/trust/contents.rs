@@ -140,36 +140,29 @@ impl Contents {
         gone.chain(new.iter().filter(|entry| !old.contains(entry)).map(|(_, line)| format!("+ {line}"))).collect()
     }
 
-    pub(super) fn publish(&mut self, publication: &Publication) -> Result<(), Error> {
+    pub(super) fn publish(&mut self, publication: &Publication, now: Timestamp) -> Result<(), Error> {
         let had_proxy = !self.bundle(Role::FrontProxy).is_empty();
         let took_any_name = self.lists[ALLOWED_NAMES].is_empty();
-        let now = Timestamp::now();
-        let ours = [&publication.client_ca.0, &publication.front_proxy_ca.0];
-        for (stored, ours) in self.bundles.iter_mut().zip(ours) {
+        let unexpired = |all: &[Certificate]| Vec::from_iter(all.iter().filter(|it| it.not_after > now).cloned());
+        let ours = [unexpired(&publication.client_ca.0), unexpired(&publication.front_proxy_ca.0)];
+        for (stored, ours) in self.bundles.iter_mut().zip(&ours) {
             merge(stored, ours);
             stored.retain(|certificate| now.duration_since(certificate.not_after) < EXPIRY_GRACE);
         }
-        for (stored, ours) in self.lists.iter_mut().zip(publication.lists()) {
-            merge(stored, ours);
-        }
-        if publication.allowed_names.as_ref().is_some_and(Vec::is_empty) {
-            self.lists[ALLOWED_NAMES].clear();
+        // The lists go with the front proxy. If its CA has expired, they must not keep the client CAs out.
+        let has_lapsed = !publication.front_proxy_ca.0.is_empty() && self.bundle(Role::FrontProxy).is_empty();
+        if publication.has_lists() && !has_lapsed {
+            self.merge_lists(publication)?;
         }
 
         let is_in =
             |role: Role, ca: &Certificate| self.bundle(role).iter().any(|other| other.public_key == ca.public_key);
-        if let Some(ca) = ours.into_iter().flatten().find(|ca| is_in(Role::Client, ca) && is_in(Role::FrontProxy, ca)) {
+        if let Some(ca) = ours.iter().flatten().find(|ca| is_in(Role::Client, ca) && is_in(Role::FrontProxy, ca)) {
             let message = format!(
                 "{} would be both a client and a front-proxy CA, so that any of its users could speak for all",
                 quote(ca.subject())
             );
             return Err(Error::refusal("BothRoles", message));
-        }
-        if publication.has_lists() && self.bundle(Role::FrontProxy).is_empty() {
-            return Err(Error::refusal(
-                "NoFrontProxyCa",
-                "header lists need a front-proxy CA, or the API server erases them",
-            ));
         }
         if had_proxy && took_any_name != self.lists[ALLOWED_NAMES].is_empty() && !publication.force {
             let effect =
@@ -182,7 +175,21 @@ impl Contents {
         Ok(())
     }
 
-    pub(super) fn retire(&mut self, fingerprint: &str) -> Result<(), Error> {
+    fn merge_lists(&mut self, publication: &Publication) -> Result<(), Error> {
+        if self.bundle(Role::FrontProxy).is_empty() {
+            let message = "header lists need a front-proxy CA, or the API server erases them";
+            return Err(Error::refusal("NoFrontProxyCa", message));
+        }
+        for (stored, ours) in self.lists.iter_mut().zip(publication.lists()) {
+            merge(stored, ours);
+        }
+        if publication.allowed_names.as_ref().is_some_and(Vec::is_empty) {
+            self.lists[ALLOWED_NAMES].clear();
+        }
+        Ok(())
+    }
+
+    pub(super) fn retire(&mut self, fingerprint: &str, now: Timestamp) -> Result<(), Error> {
         let is_it = |certificate: &Certificate| certificate.fingerprint() == fingerprint;
         if !self.certificates().any(|(_, certificate)| is_it(certificate)) {
             return Err(Error::refusal(
@@ -195,7 +202,7 @@ impl Contents {
                 continue;
             }
             stored.retain(|certificate| !is_it(certificate));
-            if stored.iter().all(|certificate| certificate.not_after <= Timestamp::now()) {
+            if stored.iter().all(|certificate| certificate.not_after <= now) {
                 return Err(Error::refusal(
                     "LastCa",
                     format!("it is the last {} CA; publish its successor first", role.as_str()),

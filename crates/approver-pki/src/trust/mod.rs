@@ -6,12 +6,13 @@
 mod contents;
 mod publication;
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::fmt;
 use std::time::Duration;
 
+use approver_core::ApiError;
 use approver_core::cluster;
-use approver_core::{ApiError, Leadership};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
@@ -22,6 +23,7 @@ use self::contents::Contents;
 pub use self::contents::{Role, TrustedCa};
 pub use self::publication::{Authorities, Publication};
 use crate::Error;
+use crate::context::Context;
 
 const NAME: &str = "extension-apiserver-authentication";
 const RETRY_EVERY: Duration = Duration::from_secs(1);
@@ -30,7 +32,7 @@ const REPUBLISH_EVERY: Duration = Duration::from_secs(10);
 
 /// A handle to the ConfigMap `kube-system/extension-apiserver-authentication`.
 pub struct Trust {
-    client: Client,
+    context: Context,
     namespace: String,
     dry_run: bool,
 }
@@ -47,7 +49,11 @@ impl fmt::Debug for Trust {
 impl Trust {
     /// A handle that acts with the rights of `client`.
     pub fn new(client: Client) -> Self {
-        Self { client, namespace: "kube-system".to_owned(), dry_run: false }
+        Self::within(Context::new(client))
+    }
+
+    pub(crate) fn within(context: Context) -> Self {
+        Self { context, namespace: "kube-system".to_owned(), dry_run: false }
     }
 
     /// For tests: uses the ConfigMap of that name in another namespace, where no API server rewrites it.
@@ -70,14 +76,14 @@ impl Trust {
 
     /// Merges CAs and header lists in. Returns a line for each change: none if all was there.
     pub async fn publish(&self, publication: &Publication) -> Result<Vec<String>, Error> {
-        self.change(|contents| contents.publish(publication)).await
+        self.change(|contents| contents.publish(publication, self.context.now())).await
     }
 
     /// Removes the CA with this SHA-256 fingerprint, unless it is the last of its role. It is an
     /// error if it is put back within `watch_for`. An API server can take a minute to do that.
     pub async fn retire(&self, fingerprint: &str, watch_for: Duration) -> Result<Vec<String>, Error> {
         let fingerprint = fingerprint.trim().replace(':', "").to_lowercase();
-        let changes = self.change(|contents| contents.retire(&fingerprint)).await?;
+        let changes = self.change(|contents| contents.retire(&fingerprint, self.context.now())).await?;
         let deadline = Instant::now() + watch_for;
         while !self.dry_run && Instant::now() < deadline {
             sleep(RETRY_EVERY).await;
@@ -90,10 +96,15 @@ impl Trust {
         Ok(changes)
     }
 
-    pub(crate) async fn keep_published(&self, publication: &Publication, leadership: &Leadership) -> Infallible {
-        let mut last_failure = String::new();
+    pub(crate) async fn keep_published(&self, publication: &Publication) -> Infallible {
+        let (mut last_failure, mut warned) = (String::new(), HashSet::new());
         loop {
-            leadership.acquired().await;
+            self.context.leadership.acquired().await;
+            let warnings = publication.warnings(self.context.now());
+            warnings
+                .into_iter()
+                .filter(|it| warned.insert(it.clone()))
+                .for_each(|it| warn!(reason = "Expired", "{it}"));
             match self.publish(publication).await {
                 Ok(changes) => {
                     changes.iter().for_each(|change| info!("published: {change}"));
@@ -122,6 +133,7 @@ impl Trust {
                         return Ok(changes);
                     }
                     after.write(&before, &mut stored);
+                    self.context.check_leading()?;
                     match self.write(&stored).await {
                         Ok(()) => return Ok(changes),
                         Err(fault) => fault,
@@ -137,7 +149,7 @@ impl Trust {
     }
 
     fn config_maps(&self) -> Api<ConfigMap> {
-        Api::namespaced(self.client.clone(), &self.namespace)
+        Api::namespaced(self.context.client.clone(), &self.namespace)
     }
 
     async fn read(&self) -> Result<ConfigMap, ApiError> {
@@ -157,8 +169,11 @@ impl Trust {
         match create().await {
             Err(error) if error.is_not_found() => {
                 let namespace = Namespace { metadata: named(&self.namespace), ..Default::default() };
-                cluster::call("create the namespace", Api::all(self.client.clone()).create(&params, &namespace))
-                    .await?;
+                cluster::call(
+                    "create the namespace",
+                    Api::all(self.context.client.clone()).create(&params, &namespace),
+                )
+                .await?;
                 create().await.map(drop)
             }
             created => created.map(drop),

@@ -6,7 +6,9 @@ use serde::Deserialize;
 
 use crate::{Certificate, Error};
 
-/// Certificates that were each an unexpired CA when they were read.
+/// Certificates that are each a CA.
+///
+/// Those that are deserialized may have expired, so that a config does not go bad with time. They are not published.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Authorities(pub(super) Vec<Certificate>);
@@ -14,21 +16,17 @@ pub struct Authorities(pub(super) Vec<Certificate>);
 impl Authorities {
     /// Adds every certificate in PEM text. Refuses a private key, a leaf and an expired CA.
     pub fn add_pem(&mut self, text: &str) -> Result<(), Error> {
-        let certificates = Certificate::from_pem(text.as_bytes())?;
-        for certificate in &certificates {
-            let subject = quote(certificate.subject());
-            if !certificate.is_ca {
-                return Err(Error::refusal(
-                    "NotACa",
-                    format!("{subject} is not a CA; give the certificate that signed it"),
-                ));
-            }
-            if certificate.not_after <= Timestamp::now() {
-                return Err(Error::refusal("Expired", format!("{subject} expired at {}", certificate.not_after)));
-            }
+        let more = Self::try_from(text.to_owned())?;
+        if let Some(expired) = more.expired(Timestamp::now()).next() {
+            return Err(Error::refusal("Expired", expired));
         }
-        self.0.extend(certificates);
+        self.0.extend(more.0);
         Ok(())
+    }
+
+    fn expired(&self, now: Timestamp) -> impl Iterator<Item = String> {
+        let expired = self.0.iter().filter(move |certificate| certificate.not_after <= now);
+        expired.map(|certificate| format!("{} expired at {}", quote(certificate.subject()), certificate.not_after))
     }
 }
 
@@ -36,8 +34,15 @@ impl TryFrom<String> for Authorities {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self, Error> {
-        let mut authorities = Self::default();
-        authorities.add_pem(&text).map(|()| authorities)
+        let certificates = Certificate::from_pem(text.as_bytes())?;
+        if let Some(leaf) = certificates.iter().find(|certificate| !certificate.is_ca) {
+            let subject = quote(leaf.subject());
+            return Err(Error::refusal(
+                "NotACa",
+                format!("{subject} is not a CA; give the certificate that signed it"),
+            ));
+        }
+        Ok(Self(certificates))
     }
 }
 
@@ -68,6 +73,12 @@ impl Publication {
     /// Whether there is nothing to publish.
     pub fn is_empty(&self) -> bool {
         self.client_ca.0.is_empty() && self.front_proxy_ca.0.is_empty() && !self.has_lists()
+    }
+
+    /// A line for each CA that has expired by `now`.
+    pub fn warnings(&self, now: Timestamp) -> Vec<String> {
+        let expired = self.client_ca.expired(now).chain(self.front_proxy_ca.expired(now));
+        expired.map(|which| format!("the CA {which}, and is not published; take it out of the config")).collect()
     }
 
     pub(super) fn has_lists(&self) -> bool {

@@ -8,22 +8,22 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
+use approver_core::Pattern;
 use approver_core::cluster::{self, SlimCsr};
-use approver_core::csr::CertificateSigningRequest;
 use approver_core::text::{deserialize_duration, parse_duration};
-use approver_core::{ApiError, Leadership, Pattern};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::{Credential, Endpoint, Person, UserCredential, UserCredentialSpec, UserCredentialStatus};
 use crate::Error;
+use crate::context::Context;
 use crate::reconcile::{MIN_RENEWAL_GAP, Ready, Reconcile};
 use crate::secret::OwnedSecret;
 
@@ -104,7 +104,6 @@ impl Record {
 }
 
 pub(crate) struct Issuer {
-    client: Client,
     pub(crate) limits: UserLimits,
     endpoint: Endpoint,
     /// The names of the CSRs that are being waited on, which the sweep spares.
@@ -115,20 +114,32 @@ impl Reconcile for Issuer {
     type Object = UserCredential;
     type Status = UserCredentialStatus;
 
-    async fn reconcile(&self, object: &UserCredential, status: &mut UserCredentialStatus) -> Result<Ready, Error> {
+    async fn reconcile(
+        &self,
+        context: &Context,
+        object: &UserCredential,
+        status: &mut UserCredentialStatus,
+    ) -> Result<Ready, Error> {
+        let mut secret = OwnedSecret::open(context, object, &object.spec.secret_name, "Opaque", &[]).await;
+        let read =
+            |it: &OwnedSecret| it.get(SECRET_KEY).and_then(Credential::from_kubeconfig).zip(it.record::<Record>());
+        let stored = secret.as_ref().ok().and_then(read);
+        let publish = |(credential, record): &(Credential, Record)| {
+            context.metrics.set_schedule(object, record.renew_at(credential.not_after()), credential.not_after());
+        };
+        // Whatever fails below, the stored certificate runs out.
+        stored.iter().for_each(publish);
         let (person, ttl) = self.limits.admit(&object.spec)?;
-        let subject = person.subject()?;
-        let mut secret = OwnedSecret::open(&self.client, object, &object.spec.secret_name, "Opaque", &[]).await?;
-        let stored = secret.get(SECRET_KEY).and_then(Credential::from_kubeconfig).zip(secret.record::<Record>());
+        let (subject, secret) = (person.subject()?, secret.as_mut().map_err(|error| error.clone())?);
         let current = stored.filter(|(credential, record)| {
-            let is_as_asked = credential.check(&subject).is_ok() && record.ttl_seconds == ttl.as_secs();
-            is_as_asked && Timestamp::now() < record.renew_at(credential.not_after())
+            let is_as_asked = credential.check(&subject, context.now()).is_ok() && record.ttl_seconds == ttl.as_secs();
+            is_as_asked && context.now() < record.renew_at(credential.not_after())
         });
         let (credential, record) = match current {
             Some(current) => current,
             None => (
-                self.issue(object, &person, ttl).await?,
-                Record { issued_at: Timestamp::now(), ttl_seconds: ttl.as_secs() },
+                self.issue(context, object, &person, ttl).await?,
+                Record { issued_at: context.now(), ttl_seconds: ttl.as_secs() },
             ),
         };
 
@@ -139,7 +150,9 @@ impl Reconcile for Issuer {
             secret.save().await?;
         }
         status.not_after = Some(Time(credential.not_after()));
-        Ok(Ready::until("Issued", credential.not_after(), record.renew_at(credential.not_after()), LOOK_EVERY))
+        let ready = Ready::until("Issued", credential.not_after(), record.renew_at(credential.not_after()), LOOK_EVERY);
+        publish(&(credential, record));
+        Ok(ready)
     }
 
     fn conditions(status: &mut UserCredentialStatus) -> &mut Vec<Condition> {
@@ -148,24 +161,30 @@ impl Reconcile for Issuer {
 }
 
 impl Issuer {
-    pub(crate) fn new(client: Client, limits: UserLimits, endpoint: Endpoint) -> Self {
-        Self { client, limits, endpoint, in_flight: Mutex::default() }
+    pub(crate) fn new(limits: UserLimits, endpoint: Endpoint) -> Self {
+        Self { limits, endpoint, in_flight: Mutex::default() }
     }
 
-    async fn issue(&self, object: &UserCredential, person: &Person, ttl: Duration) -> Result<Credential, Error> {
+    async fn issue(
+        &self,
+        context: &Context,
+        object: &UserCredential,
+        person: &Person,
+        ttl: Duration,
+    ) -> Result<Credential, Error> {
         let name = format!("user-credential-{:016x}", fastrand::u64(..));
         let labels = Some([(LABEL.to_owned(), object.uid().unwrap_or_default())].into());
         let metadata = ObjectMeta { name: Some(name.clone()), labels, ..Default::default() };
         self.in_flight.lock().insert(name.clone());
-        let issued = super::issue_as(metadata, &self.client, person, ttl, PATIENCE).await;
+        let issued = super::issue_as(metadata, context, person, ttl, PATIENCE).await;
         self.in_flight.lock().remove(&name);
         issued
     }
 
-    pub(crate) async fn sweep_forever(&self, leadership: &Leadership) -> Infallible {
+    pub(crate) async fn sweep_forever(&self, context: &Context) -> Infallible {
         loop {
-            leadership.acquired().await;
-            if let Err(error) = self.sweep().await {
+            context.leadership.acquired().await;
+            if let Err(error) = self.sweep(context).await {
                 warn!("{error}");
             }
             tokio::time::sleep(LOOK_EVERY).await;
@@ -173,19 +192,18 @@ impl Issuer {
     }
 
     /// Deletes the CSRs that this account filed and nobody waits on. A stranger's are left alone.
-    async fn sweep(&self) -> Result<(), ApiError> {
-        let csrs = Api::<CertificateSigningRequest>::all(self.client.clone());
-        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
+    async fn sweep(&self, context: &Context) -> Result<(), Error> {
+        let reviews = Api::<SelfSubjectReview>::all(context.client.clone());
         let review =
             cluster::call("ask who we are", reviews.create(&PostParams::default(), &SelfSubjectReview::default()))
                 .await?;
         let Some(us) = review.status.and_then(|status| status.user_info?.username) else { return Ok(()) };
-        let mut labelled = pin!(SlimCsr::all(&self.client).labels(LABEL).list());
+        let mut labelled = pin!(SlimCsr::all(&context.client).labels(LABEL).list());
         while let Some(read) = labelled.try_next().await? {
             // Ours always parse.
             let Ok(SlimCsr(csr)) = read else { continue };
             if csr.spec.username.as_ref() == Some(&us) && !self.in_flight.lock().contains(&csr.name_any()) {
-                super::delete(&csrs, &csr).await?;
+                super::delete(context, &csr).await?;
             }
         }
         Ok(())

@@ -76,8 +76,13 @@ impl Credential {
         Self::new(entry["name"].as_str()?, Certificate::from_pem(&field("client-certificate-data")?).ok()?, key)
     }
 
-    pub(super) fn check(&self, subject: &Subject) -> Result<(), Error> {
-        self.certificate.check_issued_for(&self.key, subject).map_err(|why| Error::passing("BadCertificate", why))
+    pub(super) fn check(&self, subject: &Subject, now: Timestamp) -> Result<(), Error> {
+        self.certificate.check_issued_for(&self.key, subject, now).map_err(|why| Error::passing("BadCertificate", why))
+    }
+
+    /// Its certificate's serial number, in lower-case hex.
+    pub fn serial(&self) -> &str {
+        &self.certificate.serial
     }
 
     /// When it expires.

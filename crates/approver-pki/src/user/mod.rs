@@ -3,11 +3,12 @@
 mod controller;
 mod kubeconfig;
 mod resource;
+#[cfg(test)]
+mod schedule;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use approver_core::ApiError;
 use approver_core::cluster;
 use approver_core::csr::{self, CertificateSigningRequest, State};
 use approver_core::text::quote;
@@ -16,12 +17,14 @@ use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use rcgen::KeyPair;
 use tokio::time::{sleep, timeout};
+use tracing::info;
 
 pub(crate) use self::controller::Issuer;
 pub use self::controller::UserLimits;
 pub use self::kubeconfig::{Credential, Endpoint};
 pub use self::resource::{UserCredential, UserCredentialSpec, UserCredentialStatus};
 use crate::certificate::to_pem;
+use crate::context::Context;
 use crate::subject::Subject;
 use crate::{Certificate, Error};
 
@@ -81,12 +84,12 @@ fn check_unreserved(name: &str) -> Result<(), &'static str> {
 /// deletes the CSR, all with the rights of `client`. The signer may grant less than `ttl`.
 pub async fn issue(client: &Client, person: &Person, ttl: Duration, patience: Duration) -> Result<Credential, Error> {
     let metadata = ObjectMeta { generate_name: Some("user-".to_owned()), ..Default::default() };
-    issue_as(metadata, client, person, ttl, patience).await
+    issue_as(metadata, &Context::new(client.clone()), person, ttl, patience).await
 }
 
 async fn issue_as(
     metadata: ObjectMeta,
-    client: &Client,
+    context: &Context,
     person: &Person,
     ttl: Duration,
     patience: Duration,
@@ -98,15 +101,17 @@ async fn issue_as(
     let subject = person.subject()?;
     let mut csr = CertificateSigningRequest {
         metadata,
-        ..csr::new(SIGNER, to_pem("CERTIFICATE REQUEST", &subject.request(&key)?))
+        ..csr::new(SIGNER, to_pem("CERTIFICATE REQUEST", &subject.request(&key, None)?))
     };
     csr.spec.expiration_seconds = Some(seconds);
 
     // Only the object that the server returns for our own call is ever approved.
-    let csrs = Api::<CertificateSigningRequest>::all(client.clone());
+    let csrs = Api::<CertificateSigningRequest>::all(context.client.clone());
+    context.check_leading()?;
     let filed = cluster::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?;
     let certified = async {
-        csr::approve(client, &filed, "filed by this process, for a key that it holds").await?;
+        context.check_leading()?;
+        csr::approve(&context.client, &filed, "filed by this process, for a key that it holds").await?;
         timeout(patience, wait_for_certificate(&csrs, &filed.name_any())).await.map_err(|_| {
             let message = format!(
                 "the CSR was approved, but not issued in {} s: \
@@ -118,11 +123,13 @@ async fn issue_as(
     };
     let chain = certified.await;
     // The API server deletes it within a day in any case, and the controller sweeps sooner.
-    _ = delete(&csrs, &filed).await;
+    _ = delete(context, &filed).await;
 
     let credential = Credential::new(&person.user, chain?, key)
         .ok_or_else(|| Error::passing("BadCertificate", "the issued certificate is for another key"))?;
-    credential.check(&subject)?;
+    let (user, groups) = (quote(&person.user), Vec::from_iter(person.groups.iter().map(|it| quote(it))).join(", "));
+    info!(user, groups, serial = credential.serial(), not_after = %credential.not_after(), "issued");
+    credential.check(&subject, context.now())?;
     Ok(credential)
 }
 
@@ -143,7 +150,9 @@ async fn wait_for_certificate(csrs: &Api<CertificateSigningRequest>, name: &str)
     }
 }
 
-async fn delete(csrs: &Api<CertificateSigningRequest>, csr: &CertificateSigningRequest) -> Result<(), ApiError> {
+async fn delete(context: &Context, csr: &CertificateSigningRequest) -> Result<(), Error> {
+    context.check_leading()?;
+    let csrs = Api::<CertificateSigningRequest>::all(context.client.clone());
     let exactly = DeleteParams::default().preconditions(Preconditions { uid: csr.uid(), resource_version: None });
-    cluster::call("delete the CSR", csrs.delete_opt(&csr.name_any(), &exactly)).await.map(drop)
+    Ok(cluster::call("delete the CSR", csrs.delete_opt(&csr.name_any(), &exactly)).await.map(drop)?)
 }
