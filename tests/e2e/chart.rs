@@ -88,6 +88,9 @@ async fn the_plain_manifests_are_the_charts_and_wrong_values_are_refused() {
     render(&monitored).await.expect(0, "kind: ServiceMonitor").expect(0, "alert: KubeApproverBypassed");
     let on_eks = render(&[&monitored[..], &["profile=eks"]].concat()).await;
     assert!(!on_eks.expect(0, "alert: KubeApproverNoLeader").stdout.contains("Bypassed"));
+    assert!(!on_eks.stdout.contains("Pki"));
+    let with_pki = [&monitored[..], &["pki.enable={trust}", "pki.config.trust.clientCa=x"]].concat();
+    render(&with_pki).await.expect(0, "alert: KubeApproverPkiNoLeader").expect(0, "alert: KubeApproverNoLeader");
 }
 
 const EVERY_VALUE: &str = r#"

@@ -7,6 +7,7 @@ use futures::future::join_all;
 use lab::{Ca, Cluster, Mischief, OutsideCa, Process, Replica, Scratch, eventually, repository};
 use serde_json::{Value, json};
 
+use crate::metrics::names_in;
 use crate::pki::{Objects, install_pki, put_secret, secret, start_pki};
 
 async fn cluster() -> Cluster {
@@ -30,7 +31,7 @@ impl<'a> Case<'a> {
         ca.state().mischief = mischief;
         let example = std::fs::read_to_string(repository(&format!("examples/enrollment-{protocol}.yaml"))).unwrap();
         let example = example
-            .replace("https://ca.example", &ca.url)
+            .replace("https://connector-service.example", &ca.url)
             .replace("https://est.example", &ca.url)
             .replace("username: prod", "username: lab");
         let mut spec = serde_saphyr::from_str::<Value>(&example).unwrap()["spec"].take();
@@ -142,7 +143,7 @@ async fn both_protocols_enroll_and_renew_when_due_and_on_request() {
     };
     tokio::join!(journey("connector"), journey("est"));
     cluster.kubectl_ok("-n access delete enrollments --all").await;
-    eventually("the gauges to go", async || pki.samples("enrollment_expiry").await.is_none().then_some(())).await;
+    eventually("the gauges to go", async || (!pki.metrics().await.contains('{')).then_some(())).await;
 }
 
 #[tokio::test]
@@ -234,6 +235,56 @@ async fn a_bad_reply_gets_a_condition_and_leaves_the_certificate_as_it_was() {
     first.reaches("BadReply", "not plain https://").await;
     assert_eq!((first.stored().await, first.ca.calls("certificates")), (Default::default(), 0));
     assert_no_secret_shows(&cluster, &pki).await;
+}
+
+#[tokio::test]
+async fn real_cas_habits_do_not_end_the_renewals() {
+    let cluster = cluster().await;
+    let pki = start_pki(&cluster).await;
+    let renews = async |step, mischief| {
+        let case = Case::new(&cluster, "est", Some((step, mischief))).await.create().await;
+        case.reaches("Enrolled", "").await;
+        for _ in 0..2 {
+            let stored = case.stored().await;
+            case.renew().await;
+            case.changed_from(&stored).await;
+        }
+    };
+    let passing_404 = async |protocol, step| {
+        let case = Case::new(&cluster, protocol, Some((step, Mischief::Page(404)))).await;
+        case.ca.state().lifetime = Duration::from_secs(40);
+        let case = case.create().await;
+        case.reaches("Refused", "404").await;
+        let (stored, labels) = (case.stored().await, format!("{{kind=\"Enrollment\",name=\"{}\"}}", case.name));
+        assert_eq!(pki.metric(&format!("pki_ready{labels}")).await, 0.0);
+        let expiry = pki.metric(&format!("pki_expiry_timestamp_seconds{labels}")).await;
+        assert_eq!(expiry - pki.metric(&format!("pki_renewal_timestamp_seconds{labels}")).await, 12.0);
+        case.ca.state().mischief = None;
+        case.changed_from(&stored).await;
+        pki.metric_reaches(&format!("pki_ready{labels}"), 1).await;
+    };
+    // The token is spent before the gateway is named, so a spec that lacks it must be mendable.
+    let gateway = async {
+        let on_gateway = Mischief::Edit(r#""infoUrl":"https://127.0.0.1"#, r#""infoUrl":"https://localhost"#);
+        let case = Case::new(&cluster, "connector", Some(("info", on_gateway))).await.create().await;
+        assert_eq!(case.spec["allowedHosts"], json!(["gateway.example"]));
+        case.reaches("BadReply", "not in spec.allowedHosts").await;
+        case.objects.patch(&case.name, json!({"spec": {"allowedHosts": ["localhost"]}})).await;
+        case.reaches("Enrolled", "").await;
+        assert_eq!(case.ca.state().enrolled, 1);
+    };
+    tokio::join!(
+        renews("simpleenroll", Mischief::AddSan),
+        renews("simplereenroll", Mischief::Ber),
+        renews("cacerts", Mischief::Ber),
+        passing_404("connector", "management"),
+        passing_404("est", "simplereenroll"),
+        gateway,
+    );
+
+    let alerts = std::fs::read_to_string(repository("deploy/helm/kube-approver/files/pki-alerts.yaml")).unwrap();
+    assert!(names_in(&alerts).len() == 4 && names_in(&alerts).is_subset(&names_in(&pki.metrics().await)));
+    pki.metric_reaches("pki_leader", 1).await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use lab::repository;
 
 use crate::faults::Scene;
 
-fn names_in(text: &str) -> BTreeSet<&str> {
+pub(crate) fn names_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     words.filter(|word| word.starts_with("kube_approver_")).collect()
 }

@@ -44,6 +44,9 @@ kind: PrometheusRule
 {{ include "approver.metadata" (merge (pick . "namespace" "labels") $meta) }}
 spec:
   {{- $groups := ($.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+  {{- if $.Values.pki.enable }}
+  {{- $groups = concat $groups ($.Files.Get "files/pki-alerts.yaml" | fromYaml).groups }}
+  {{- end }}
   {{- $othersApprove := or $.Values.dryRun (eq $.Values.profile "eks") }}
   {{- range $group := $groups }}
   {{- $kept := list }}
