@@ -93,6 +93,8 @@ async fn beside_the_api_server_both_sides_cas_stay_and_the_version_settles() {
                    --username-headers X-Our-User --group-headers X-Our-Group --allowed-names ours";
 
     setting.refuses(&format!("{publish} --dry-run"), 0, "+ client-ca-file: \"CN=two\"").await;
+    setting.refuses(&format!("{publish} --dry-run"), 0, "nothing was written").await;
+    assert!(!setting.trust("retire abcd").await.expect(1, "no CA has the fingerprint").stderr.contains("retiring"));
     setting.trust(publish).await.expect(0, "+ requestheader-allowed-names: \"ours\"");
     // A restart has the API server merge its own in again.
     setting.cluster.start_apiserver().await;
@@ -120,16 +122,19 @@ async fn beside_the_api_server_both_sides_cas_stay_and_the_version_settles() {
     setting.trust(&format!("retire {}", fingerprints[0])).await.expect(1, "put back");
     assert_eq!(setting.show().await.0[..2], ["client CN=one true", "client CN=lab false"]);
 
-    let from_chart = format!("pki.config.trust.clientCa={}", setting.ca("from-chart"));
+    let expired = Ca::with("old", |params| params.not_after = rcgen::date_time_ymd(2020, 1, 1)).identity().certificate;
+    let from_chart = format!("pki.config.trust.clientCa={expired}{}", setting.ca("from-chart"));
     install_pki(&setting.cluster, &["pki.enable={trust}", &from_chart]).await;
-    let _pki = start_pki(&setting.cluster).await;
+    let pki = start_pki(&setting.cluster).await;
     for _ in 0..2 {
         eventually("the loop", async || {
             setting.show().await.0.contains(&"client CN=from-chart true".into()).then_some(())
         })
         .await;
+        assert!(!setting.show().await.0.concat().contains("CN=old"));
         setting.set("client-ca-file", &setting.cluster.ca).await;
     }
+    assert_eq!(pki.stderr().matches("expired at 2020").count(), 1);
 }
 
 #[tokio::test]

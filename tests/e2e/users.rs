@@ -71,8 +71,11 @@ async fn the_command_writes_a_private_kubeconfig_that_works() {
     }
     assert!(!fs::exists(&out).unwrap());
 
-    let _signer = Process::spawn(&mut cluster.controller_manager("csrsigning"));
-    user(&ask).await.expect(0, "valid until");
+    let _signer = Process::spawn(cluster.controller_manager("csrsigning").arg("--cluster-signing-duration=9h"));
+    user("bo --ttl 10h").await.expect(0, "the signer shortened the lifetime from 10h to 8h 5");
+    let issued = user(&ask).await;
+    issued.expect(0, r#"issued to "ana@example.com" in the groups ["developers", "on-call"]: serial "#);
+    assert!(!issued.stderr.contains("shortened"), "{issued:?}");
     assert_eq!(fs::metadata(&out).unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(whoami(&cluster, &fs::read_to_string(&out).unwrap()).await, ana());
     user(&ask).await.expect(2, "--overwrite");
@@ -85,9 +88,14 @@ async fn the_controller_renews_with_no_gap_and_no_storm_under_a_signer_that_shor
     let cluster =
         Cluster::with(Options { signer_flags: vec!["--cluster-signing-duration=24s".into()], ..Default::default() })
             .await;
-    let (credentials, _pki) = (install_users(&cluster).await, start_pki(&cluster).await);
+    let (credentials, pki) = (install_users(&cluster).await, start_pki(&cluster).await);
     apply_ana(&cluster).await;
-    credentials.reaches("ana", "Issued", "").await;
+    let status = credentials.reaches("ana", "Issued", "").await;
+    let line: Value = pki.stderr().lines().find(|line| line.contains("serial")).unwrap().parse().unwrap();
+    let expected = json!(["\"ana@example.com\"", "\"developers\", \"on-call\"", status["notAfter"]]);
+    assert_eq!(json!([line["user"], line["groups"], line["not_after"]]), expected);
+    assert!(u128::from_str_radix(line["serial"].as_str().unwrap(), 16).is_ok(), "{line}");
+    assert!(pki.metric(r#"pki_expiry_timestamp_seconds{kind="UserCredential",name="ana"}"#).await > 0.0);
     cluster.kubectl("-n access get usercredentials").await.expect(0, "ana@example.com   True    Issued");
 
     let (start, mut keys) = (std::time::Instant::now(), std::collections::HashSet::new());

@@ -138,12 +138,16 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         }
         Action::Retire { fingerprint, watch_for } => {
             if !args.dry_run {
+                trust().await?.dry_run(true).retire(&fingerprint, watch_for).await?;
                 eprintln!("retiring it, and watching for {} s whether it is put back", watch_for.as_secs());
             }
             trust().await?.retire(&fingerprint, watch_for).await?
         }
     };
     output::print(if changes.is_empty() { "no change".to_owned() } else { changes.join("\n") } + "\n")?;
+    if args.dry_run {
+        eprintln!("this was a dry run, and nothing was written");
+    }
     Ok(Outcome::Yes)
 }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use approver_core::Invalid;
-use approver_core::text::parse_duration;
+use approver_core::text::{parse_duration, quote};
 use approver_pki::user::{self, Endpoint, MIN_TTL, Person};
+use jiff::Timestamp;
 
 use crate::connect::{self, ClusterArgs};
 use crate::exit::{Outcome, bad_input, timed_out};
@@ -57,22 +58,32 @@ fn parse_ttl(text: &str) -> Result<Duration, Invalid> {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let person = Person::new(&args.name, args.groups)?;
+    let person = Person::new(&args.name, &args.groups)?;
     if let Some(path) = args.out.as_ref().filter(|path| !args.overwrite && path.symlink_metadata().is_ok()) {
         return Err(bad_input(format!("{} exists; give --overwrite to replace it", path.display())));
     }
     let config = args.cluster.config().await?;
     let endpoint = Endpoint::new(&config, args.server.as_deref()).map_err(bad_input)?;
+    let asked_at = Timestamp::now();
     let credential = match user::issue(&connect::client(config)?, &person, args.ttl, args.timeout).await {
         Err(error) if error.reason() == approver_pki::Error::TIMED_OUT => return Err(timed_out(args.timeout, error)),
         issued => issued?,
     };
+
+    let groups = Vec::from_iter(args.groups.iter().map(|group| quote(group))).join(", ");
+    let (serial, not_after) = (credential.serial(), credential.not_after());
+    eprintln!("issued to {} in the groups [{groups}]: serial {serial}, valid until {not_after}", quote(&args.name));
+    let granted = Duration::from_secs(not_after.duration_since(asked_at).as_secs().max(0).unsigned_abs());
+    // The signer takes 5 minutes off a lifetime of 8 hours or more, and clocks differ.
+    if granted + (args.ttl / 50).clamp(Duration::from_mins(1), Duration::from_mins(6)) < args.ttl {
+        let [asked, granted] = [args.ttl, granted].map(humantime::format_duration);
+        eprintln!("the signer shortened the lifetime from {asked} to {granted}; see its --cluster-signing-duration");
+    }
 
     let kubeconfig = credential.kubeconfig(&endpoint)?;
     match &args.out {
         Some(path) => output::write_private(path, kubeconfig.as_bytes())?,
         None => output::print(kubeconfig)?,
     }
-    eprintln!("valid until {}", credential.not_after());
     Ok(Outcome::Yes)
 }
