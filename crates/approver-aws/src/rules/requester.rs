@@ -83,7 +83,8 @@ pub(super) fn check_filed_after_launch(request: &Request, claims: &Claims, insta
     let (filed, launch) = (request.created()?, instance.launch_time?);
     (!will_carry_an_id && launch.duration_since(filed) > FILING_SKEW).then(|| {
         let message = format!(
-            "the request was filed at {filed}, and {} was launched at {launch}; delete it, and its own kubelet will file another",
+            "the request was filed at {filed}, and {} was launched at {launch}; \
+             delete it, and its own kubelet will file another",
             instance.id
         );
         Objection::hold(reason::REQUEST_PREDATES_INSTANCE, message).lasting()

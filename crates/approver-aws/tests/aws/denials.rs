@@ -106,7 +106,8 @@ impl Case {
             "PublicIpAddress": "203.0.113.5", "PublicDnsName": name(PUBLIC),
         });
         let member = json!({"InstanceId": ID, "AutoScalingGroupName": "workers", "LifecycleState": "InService"});
-        let mut said = json!({"Reservations": [{"OwnerId": "123456789012", "Instances": [own]}], "AutoScalingInstances": [member]});
+        let reservation = json!({"OwnerId": "123456789012", "Instances": [own]});
+        let mut said = json!({"Reservations": [reservation], "AutoScalingInstances": [member]});
         self.take_out(&mut said, &without.concat());
         let cloud = StaticInventory::from_iter([serde_json::from_value::<CliOutput>(said).unwrap()]);
         cloud.insert(instance(OTHER_ID, "10.0.1.5").in_group("workers").with(|it| it.state = "terminated".into()));

@@ -68,7 +68,8 @@ pub(super) async fn search(client: &Client, sought: Option<&str>) -> Result<Vec<
     }
     match sought {
         Some(text) if found.is_empty() => bail!(
-            "no record has {}; a node that joined before recording began is on none until it next asks for a certificate",
+            "no record has {}; a node that joined before recording began is on none \
+             until it next asks for a certificate",
             quote(text)
         ),
         _ => Ok(found),

@@ -148,7 +148,9 @@ async fn honest_requests_are_approved_among(odd: Vec<(u8, Vec<Change>)>) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
     fn properties_an_honest_request_is_approved_whatever_else_the_cluster_holds(
