@@ -104,7 +104,8 @@ impl Forecast<'_> {
             _ if [Reason::CREDENTIAL_UNKNOWN, Reason::CREDENTIAL_MISMATCH].contains(&reason) => Finding::problem(
                 "node",
                 "the instance that has this name has no unexpired certificate on record",
-                "if its kubelet runs, approve its next request by hand, which mends the record; if not, delete the Node",
+                "if its kubelet runs, approve its next request by hand, which mends the record; \
+                 if not, delete the Node",
             ),
             Verdict::Deny | Verdict::Hold => Finding::problem("node", message, fix(reason)),
         }
@@ -164,6 +165,6 @@ fn fix(reason: Reason) -> &'static str {
         Reason::IP_NOT_ALLOWED => "widen --ip-prefixes",
         Reason::DNS_MISMATCH => "correct the DNS record, or drop --resolve-dns",
         Reason::UNAVAILABLE => "mend what failed, and run doctor again",
-        _ => "see docs/troubleshooting.md",
+        _ => "see docs/rules.md",
     }
 }
