@@ -9,8 +9,8 @@ use crate::Freshness;
 
 /// The oldest that facts may be when they are handed out, and so also a look-up's deadline.
 pub(super) const MAX_AGE: Duration = Duration::from_secs(10);
-/// In entries of the lightest kind: several seconds of the fastest scale-up, and about 8 MiB.
-const CAPACITY: u64 = 2048;
+/// In entries of the lightest kind: ten seconds of 50 nodes a second, by name and by id, and about 4 MiB.
+const CAPACITY: u64 = 1024;
 
 #[derive(Clone)]
 pub(super) struct Dated<V> {
