@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use approver_core::cluster;
 use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::text::quote;
+use approver_core::text::{printable, quote};
 use der::oid::db::rfc4519;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
@@ -127,8 +127,8 @@ async fn issue_as(
 
     let credential = Credential::new(&person.user, chain?, key)
         .ok_or_else(|| Error::passing("BadCertificate", "the issued certificate is for another key"))?;
-    let (user, groups) = (quote(&person.user), Vec::from_iter(person.groups.iter().map(|it| quote(it))).join(", "));
-    info!(user, groups, serial = credential.serial(), not_after = %credential.not_after(), "issued");
+    let (user, groups) = (printable(&person.user, 1024), serde_json::json!(person.groups));
+    info!(user, %groups, serial = credential.serial(), not_after = %credential.not_after(), "issued");
     credential.check(&subject, context.now())?;
     Ok(credential)
 }

@@ -92,6 +92,7 @@ impl Draft<'_> {
             "# No instance's role proves anything until all are listed here. Each must trust only EC2.".to_owned(),
         );
         lines.extend(doubts.into_iter().map(|doubt| format!("#   {}", printable(doubt, 600))));
+        lines.extend(self.roles.is_empty().then(|| "#   no Node's instance has an instance profile".to_owned()));
         lines.extend(settings.into_iter().map(|setting| format!("# {setting}")));
         lines
     }
