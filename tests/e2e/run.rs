@@ -196,3 +196,16 @@ async fn the_holes_that_need_a_real_cluster_or_a_real_filter_are_closed() {
     }
     assert_eq!(aws.cloud().abuses, [""; 0]);
 }
+
+#[tokio::test]
+async fn an_instance_username_whose_role_nothing_checks_is_warned_of_once() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
+    let (approver, node) = (Replica::start(&cluster, &aws.url, &[]).await, Instance::worker(0));
+    let mapped =
+        || Csr::bootstrap(&node.name).by(&format!("system:bootstrappers:{}", node.id), ["system:bootstrappers"]);
+    let arn = format!("arn:aws:sts::123456789012:assumed-role/nodes/{}", node.id);
+    for (csr, warnings) in [(mapped(), 0), (mapped().extra("arn", &arn), 1), (mapped().extra("arn", &arn), 1)] {
+        approver.logged(&cluster.file(csr).await, "AutoApproved").await;
+        assert_eq!(approver.stderr().matches("nothing checks the role").count(), warnings);
+    }
+}

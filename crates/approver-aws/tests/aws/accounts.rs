@@ -84,7 +84,24 @@ async fn a_failing_account_holds_only_what_could_be_its_own() {
     assert_eq!(verifier.is_gone(ID).await, Ok(false));
     world.cloud.recover();
     assert_eq!(verifier.is_gone("i-0ccccccccccccccc0").await, Ok(true));
+    world.cloud.insert(worker().with(|it| it.state = "terminated".into()));
+    assert_eq!(verifier.is_gone(ID).await, Ok(true));
     assert_eq!(world.judge(bootstrap_by(THEIR_ID, THEIR_NAME)).await, APPROVED);
+}
+
+#[tokio::test]
+async fn a_request_that_carries_its_account_asks_no_other() {
+    let world = two_accounts();
+    world.cloud.fail_in(&Account::default(), "refused");
+    let by = |account: &str| {
+        Csr::bootstrap(THEIR_NAME).by(&format!("aws:{account}:instance:i-0ccccccccccccccc0"), ["system:bootstrappers"])
+    };
+    let held = world.decide(by(THEIRS)).await;
+    assert_eq!((held.reason.code(), world.cloud.lookups()), ("InstanceNotFound", 1));
+    assert!(!held.message.contains("aws.accounts"), "{held:?}");
+
+    world.cloud.recover();
+    assert!(world.decide(by("999999999999")).await.message.contains("shows only to that account (aws.accounts)"));
 }
 
 #[tokio::test]

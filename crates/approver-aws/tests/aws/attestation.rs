@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use approver_aws::{Attestation, Caller, Freshness, Inventory, Query};
+use approver_aws::{Account, Attestation, Caller, Freshness, Inventory, Query};
 use approver_core::{Unavailable, async_trait};
 
 use crate::*;
@@ -121,7 +121,9 @@ async fn sts_is_asked_last_and_settles_an_ambiguous_name() {
     let mut world = world();
     world.nodes.insert(ID.into(), NodeState::new(true, None));
     assert_eq!(world.judge(attested(&world)).await, "hold NodeExists");
-    assert_eq!(world.cloud.lookups(), 1);
+    let unlisted = world.cloud.attest(Csr::bootstrap("ip-10-0-9-9.ec2.internal"), &session(ID), "prod");
+    assert_eq!(world.judge(unlisted).await, NOT_FOUND);
+    assert_eq!(world.cloud.lookups(), 2);
 
     world.nodes.clear();
     world.cloud.insert(instance("i-00000000000000001", "10.0.1.5").in_group("workers"));
@@ -164,4 +166,16 @@ async fn sts_is_given_the_checked_query_and_our_own_headers() {
         seen.ends_with(&format!(r#"[("x-kube-approver-cluster", "prod"), ("x-kube-approver-csr", "{hash}")]"#)),
         "{seen}"
     );
+}
+
+#[tokio::test]
+async fn only_a_proof_for_a_configured_region_reaches_sts() {
+    let mut world = world();
+    world.policy.region = "us-east-1".parse().ok();
+    world.policy.accounts.push(Account::default().in_region("eu-west-1".parse().unwrap()));
+    for (region, said) in [("us-east-1", "refused by STS"), ("eu-west-1", "refused by STS"), ("eu-west-2", "neither")] {
+        let proof = proof_of(&attested(&world)).replace("=fake", &format!("=key/20270101/{region}/sts/aws4_request"));
+        let decision = world.decide(Csr::bootstrap(NAME).annotation(Attestation::ANNOTATION, &proof)).await;
+        assert!(decision.reason.code() == "RequesterNotProven" && decision.message.contains(said), "{decision:?}");
+    }
 }

@@ -111,3 +111,30 @@ async fn under_a_weak_proof_a_node_that_is_not_ready_blocks_unless_it_fell_silen
         assert_eq!(approver.evaluate(&Csr::bootstrap("n").build(), &nodes).await.reason, reason);
     }
 }
+
+#[tokio::test]
+async fn a_node_that_is_not_ready_under_another_name_blocks_unless_it_is_wholly_from_before() {
+    struct Aliased;
+
+    #[async_trait]
+    impl Verifier for Aliased {
+        async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
+            let nodes = context.find_nodes(request, &["n", "alias"].map(|name| name.parse().unwrap())).await;
+            Ok(nodes.check_aliases(request, Some(context.now())).map_or(Answer::proven(""), Answer::from))
+        }
+    }
+
+    let at = |second| jiff::Timestamp::from_second(second).unwrap();
+    let approver = Approver::new(Aliased).clock(move || at(100));
+    for (name, created, heartbeat, reason) in [
+        ("alias", 99, 99, Reason::AUTO_APPROVED),
+        ("alias", 100, 99, Reason::NODE_EXISTS),
+        ("alias", 99, 100, Reason::NODE_EXISTS),
+        ("n", 100, 100, Reason::AUTO_APPROVED),
+    ] {
+        let (mut nodes, mut node) = (no_nodes(), NodeState::new(false, Some(at(heartbeat))));
+        node.created = Some(at(created));
+        nodes.insert(name.into(), node);
+        assert_eq!(approver.evaluate(&Csr::bootstrap("n").build(), &nodes).await.reason, reason);
+    }
+}
