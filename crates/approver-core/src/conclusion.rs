@@ -150,3 +150,14 @@ async fn write(
     let request = csrs.patch_subresource("approval", &judged.name_any(), &PatchParams::default(), &patch);
     cluster::send(client, WRITE_DEADLINE, ACTION, request).await
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_that_has_aged_is_not_sent() {
+    let (client, csr) = (Client::new(axum::Router::new(), "default"), CertificateSigningRequest::default());
+    let decision = Decision::new(crate::Answer::proven(""), None, None);
+    for (age, has_aged) in [(VERDICT_LIFETIME, false), (VERDICT_LIFETIME + Duration::from_millis(1), true)] {
+        let recorded = Recorded(Conclusion::of(&decision).unwrap());
+        tokio::time::advance(age).await;
+        assert_eq!(matches!(recorded.write(&client, &csr).await, Err(NotWritten::Expired)), has_aged);
+    }
+}

@@ -56,6 +56,14 @@ async fn a_credential_is_the_machines_own_anothers_unknown_or_absent() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_machine_that_started_just_as_recording_began_is_not_from_before() {
+    let (fleet, _replica, _) = joined().await;
+    fleet.launch("two", "b");
+    fleet.machines.by_name.lock().get_mut("b").unwrap().started = Some(fleet.record("one").unwrap().recording_since);
+    assert_eq!(fleet.ask(serving("b", stranger())).await.1, UNKNOWN);
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_denial_rests_on_a_cached_holder_of_the_name() {
     let (fleet, _replica, _) = joined().await;
     fleet.launch("two", "a");
@@ -159,8 +167,12 @@ async fn a_ready_node_yields_only_to_a_strong_proof_and_only_once_its_machine_is
 
     fleet.machines.by_name.lock().remove("elsewhere");
     assert_eq!(fleet.ask(Csr::bootstrap("a")).await.1, "Pending NodeExists");
+    assert_eq!(fleet.ask(bootstrap("two", "a")).await.1, "Approved");
+    // That one was never issued, so the Node cannot be its own yet.
     fleet.get(bootstrap("two", "a")).await;
     assert_eq!(fleet.ask(bootstrap("two", "a")).await.1, "Pending NodeExists", "the Node is its own now");
+    fleet.scene.node("a", false);
+    assert_eq!(fleet.ask(bootstrap("two", "a")).await.1, "Approved", "it may be rebuilt under its own name");
 }
 
 #[tokio::test(start_paused = true)]
