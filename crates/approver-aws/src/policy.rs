@@ -77,7 +77,7 @@ impl Policy {
                 return Err(PolicyError::AccountNeedsRole);
             }
             if !places.insert((account.id(), &account.region)) {
-                return Err(PolicyError::AccountTwice(account.to_string()));
+                return Err(PolicyError::AccountTwice);
             }
         }
         self.allow.iter().try_for_each(Allow::validate)
@@ -240,7 +240,7 @@ pub enum PolicyError {
     /// An entry of `accounts` is empty, or has an external id and no role.
     #[error("an entry of aws.accounts needs a roleArn, or else only a region")]
     AccountNeedsRole,
-    /// Two entries of `accounts` are for this account and region.
-    #[error("aws.accounts lists {0} twice")]
-    AccountTwice(String),
+    /// Two entries of `accounts` are for the same account and region.
+    #[error("aws.accounts has two entries for one account and region")]
+    AccountTwice,
 }

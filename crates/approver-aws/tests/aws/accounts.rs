@@ -195,7 +195,7 @@ fn accounts_that_cannot_work_are_refused_or_warned_of() {
     assert_eq!(validate(json!([{}])), Err(PolicyError::AccountNeedsRole));
     assert_eq!(validate(json!([{"region": "eu-west-1", "externalId": "x"}])), Err(PolicyError::AccountNeedsRole));
     let twice = validate(json!([{"roleArn": reader}, {"roleArn": format!("{reader}2")}]));
-    assert_eq!(twice.unwrap_err().to_string(), format!("aws.accounts lists account {THEIRS} twice"));
+    assert_eq!(twice, Err(PolicyError::AccountTwice));
     assert_eq!(validate(json!([{"roleArn": reader}, {"roleArn": reader, "region": "eu-west-1"}])), Ok(()));
     assert!(serde_json::from_value::<Account>(json!({"roleArn": null, "region": "eu-west-1"})).is_err());
 
