@@ -68,6 +68,11 @@ impl Policy {
         self.accounts.is_empty() || (self.is_account(account, &instance.account) && is_in_region)
     }
 
+    /// Whether any of its accounts may be in `region`.
+    pub fn has_region(&self, region: &Region) -> bool {
+        self.all_accounts().any(|account| self.may_be_in(account, region.as_str()))
+    }
+
     pub(crate) fn region_of<'a>(&'a self, account: &'a Account) -> Option<&'a Region> {
         account.region.as_ref().or(self.region.as_ref())
     }

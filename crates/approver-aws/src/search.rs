@@ -18,7 +18,6 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 type Found = Result<Vec<Arc<Instance>>, Unavailable>;
 
 /// A look-up in some of the policy's accounts.
-#[derive(Clone)]
 pub(crate) struct Search<'a> {
     inventory: &'a dyn Inventory,
     policy: &'a Policy,
@@ -39,24 +38,21 @@ impl<'a> Search<'a> {
 
     /// Only in this account and this region, as far as they are known.
     pub(crate) fn within(&self, id: Option<&str>, region: Option<&str>) -> Self {
-        self.only(|account| {
+        let is_within = |account: &&Account| {
             id.is_none_or(|id| self.policy.is_account(account, id))
                 && region.is_none_or(|region| self.policy.may_be_in(account, region))
-        })
+        };
+        Self { accounts: self.accounts.iter().copied().filter(is_within).collect(), ..*self }
     }
 
     /// Only in the region whose internal domain `name` has, if it has one.
     pub(crate) fn for_name(&self, name: &NodeName) -> Self {
         let domain = name.as_str().split_once('.').map_or("", |(_, domain)| domain);
-        let is_configured = self.policy.domains.iter().any(|own| own.to_string() == domain);
+        let is_configured = self.policy.domains.iter().any(|own| own.as_str() == domain);
         let mut regions = self.policy.all_accounts().filter_map(|account| self.policy.region_of(account));
         let is_by_tag = matches!(Query::for_node(name, self.policy), Query::Tag { .. });
         let region = regions.find(|region| region.internal_domain() == domain && !is_configured && !is_by_tag);
         self.within(None, region.map(Region::as_str))
-    }
-
-    fn only(&self, keep: impl Fn(&Account) -> bool) -> Self {
-        Self { accounts: self.accounts.iter().copied().filter(|account| keep(account)).collect(), ..*self }
     }
 
     /// Every match. A name or an address can be in any account, so each one must answer.

@@ -38,8 +38,7 @@ impl TryFrom<Value> for Node {
 
 impl Node {
     pub(crate) fn is_outside_the_regions_of(&self, policy: &Policy) -> bool {
-        let Some(own) = self.provider.as_ref().and_then(|(zone, _)| Region::of_zone(zone)) else { return false };
-        policy.all_accounts().all(|it| it.region.as_ref().or(policy.region.as_ref()).is_some_and(|it| *it != own))
+        self.provider.as_ref().and_then(|(zone, _)| Region::of_zone(zone)).is_some_and(|own| !policy.has_region(&own))
     }
 
     /// Every instance that could have its name.

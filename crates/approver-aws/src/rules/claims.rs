@@ -154,7 +154,7 @@ fn read_attestation(offered: &str, request: &Request, policy: &Policy, now: Time
         }
         Ok((age, _)) if age < -CLOCK_SKEW => attestation_fails("is dated in the future; check the node's clock"),
         Ok((_, attestation)) => match attestation.region() {
-            Some(region) if !policy.all_accounts().any(|account| policy.may_be_in(account, region.as_str())) => {
+            Some(region) if !policy.has_region(region) => {
                 let region = quote(region.as_str());
                 attestation_fails(format!("was made for {region}, which is neither aws.region nor in aws.accounts"))
             }
