@@ -26,6 +26,7 @@ mod revoke;
 mod run;
 mod sdk;
 mod stalls;
+mod tools;
 mod trust;
 mod usage;
 mod users;
