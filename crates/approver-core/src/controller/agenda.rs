@@ -1,7 +1,7 @@
 //! Whose turn it is. Plain data: the time is passed in, and nothing here waits.
 //!
-//! First looks and rounds have a lane each. A lane serves its requesters in turn, so however many
-//! requests one of them has, another's next request is behind only one.
+//! A lane serves its requesters in turn, so however many requests one of them has, another's next request is behind
+//! only one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -20,13 +20,31 @@ pub(super) struct Requester(pub(super) u64);
 /// The requester, a rank within its requests of which the lowest goes first, and arrival.
 type Order = (Requester, i64, u64);
 
+/// Each has room of its own, so that none keeps another out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lane {
+    First,
+    /// The rounds.
+    Again,
+    /// Certificates to put on record, for which no node is waiting.
+    Issued,
+}
+
+impl Lane {
+    pub(super) const COUNT: usize = 3;
+
+    pub(super) fn look(self) -> Look {
+        if self == Self::First { Look::First } else { Look::Again }
+    }
+}
+
 #[derive(Default)]
-struct Lane {
+struct Line {
     due: BTreeMap<Order, Key>,
     last_served: Requester,
 }
 
-impl Lane {
+impl Line {
     fn pop(&mut self) -> Option<Key> {
         let after = (self.last_served, i64::MAX, u64::MAX);
         let (&order, _) = self.due.range(after..).next().or(self.due.first_key_value())?;
@@ -37,7 +55,7 @@ impl Lane {
 
 #[derive(Clone, Copy)]
 enum Place {
-    Due(Look, Order),
+    Due(Lane, Order),
     Later((Instant, u64)),
     /// What is asked for meanwhile waits until the work is finished.
     Working(Meanwhile),
@@ -47,7 +65,7 @@ enum Place {
 enum Meanwhile {
     Nothing,
     Woken,
-    Changed(i64),
+    Changed(Lane, i64),
     Removed,
 }
 
@@ -55,21 +73,20 @@ enum Meanwhile {
 pub(super) struct Agenda {
     /// Every key that is due, waits for a round or is in work, and no other.
     places: HashMap<Key, (Requester, Place)>,
-    first: Lane,
-    again: Lane,
+    lines: [Line; Lane::COUNT],
     later: BTreeMap<(Instant, u64), Key>,
     arrivals: u64,
 }
 
 impl Agenda {
-    /// Asks for a first look at a key that is new or has changed. A requester's newest goes first, so
+    /// Asks for a turn for a key that is new or has changed. A requester's newest goes first, so
     /// that a pile of old requests on a shared token does not keep a new node waiting.
-    pub(super) fn add(&mut self, key: Key, requester: Requester, created: i64) {
+    pub(super) fn add(&mut self, key: Key, requester: Requester, lane: Lane, created: i64) {
         if let Some((_, Place::Working(meanwhile))) = self.places.get_mut(&key) {
-            *meanwhile = Meanwhile::Changed(created);
+            *meanwhile = Meanwhile::Changed(lane, created);
         } else {
             self.remove(&key);
-            self.make_due(key, requester, Look::First, created.saturating_neg());
+            self.make_due(key, requester, lane, created.saturating_neg());
         }
     }
 
@@ -79,7 +96,7 @@ impl Agenda {
             Some((_, Place::Working(meanwhile @ Meanwhile::Nothing))) => *meanwhile = Meanwhile::Woken,
             Some(&mut (requester, Place::Later(when))) => {
                 self.later.remove(&when);
-                self.make_due(key.clone(), requester, Look::Again, 0);
+                self.make_due(key.clone(), requester, Lane::Again, 0);
             }
             _ => {}
         }
@@ -88,7 +105,7 @@ impl Agenda {
     pub(super) fn remove(&mut self, key: &Key) {
         match self.places.get_mut(key) {
             Some((_, Place::Working(meanwhile))) => return *meanwhile = Meanwhile::Removed,
-            Some(&mut (_, Place::Due(look, order))) => self.lane(look).due.remove(&order),
+            Some(&mut (_, Place::Due(lane, order))) => self.lines[lane as usize].due.remove(&order),
             Some((_, Place::Later(when))) => self.later.remove(when),
             None => return,
         };
@@ -104,15 +121,15 @@ impl Agenda {
             }
             let key = next.remove();
             if let Some(&(requester, _)) = self.places.get(&key) {
-                self.make_due(key, requester, Look::Again, 0);
+                self.make_due(key, requester, Lane::Again, 0);
             }
         }
         None
     }
 
     /// Hands out the next key of a lane. It is not handed out again before it is finished.
-    pub(super) fn start(&mut self, look: Look) -> Option<Key> {
-        let key = self.lane(look).pop()?;
+    pub(super) fn start(&mut self, lane: Lane) -> Option<Key> {
+        let key = self.lines[lane as usize].pop()?;
         self.places.get_mut(&key)?.1 = Place::Working(Meanwhile::Nothing);
         Some(key)
     }
@@ -121,9 +138,9 @@ impl Agenda {
     pub(super) fn finish(&mut self, key: Key, again_at: Option<Instant>) {
         let Some((requester, Place::Working(meanwhile))) = self.places.remove(&key) else { return };
         match (meanwhile, again_at) {
-            (Meanwhile::Changed(created), _) => self.add(key, requester, created),
+            (Meanwhile::Changed(lane, created), _) => self.add(key, requester, lane, created),
             (Meanwhile::Removed, _) | (_, None) => {}
-            (Meanwhile::Woken, Some(_)) => self.make_due(key, requester, Look::Again, 0),
+            (Meanwhile::Woken, Some(_)) => self.make_due(key, requester, Lane::Again, 0),
             (Meanwhile::Nothing, Some(at)) => {
                 let when = (at, self.arrive());
                 self.later.insert(when, key.clone());
@@ -133,7 +150,7 @@ impl Agenda {
     }
 
     pub(super) fn due(&self) -> usize {
-        self.first.due.len() + self.again.due.len()
+        self.lines.iter().map(|line| line.due.len()).sum()
     }
 
     #[cfg(test)]
@@ -141,17 +158,10 @@ impl Agenda {
         self.places.is_empty() && self.later.is_empty() && self.due() == 0
     }
 
-    fn make_due(&mut self, key: Key, requester: Requester, look: Look, rank: i64) {
+    fn make_due(&mut self, key: Key, requester: Requester, lane: Lane, rank: i64) {
         let order = (requester, rank, self.arrive());
-        self.lane(look).due.insert(order, key.clone());
-        self.places.insert(key, (requester, Place::Due(look, order)));
-    }
-
-    fn lane(&mut self, look: Look) -> &mut Lane {
-        match look {
-            Look::First => &mut self.first,
-            Look::Again => &mut self.again,
-        }
+        self.lines[lane as usize].due.insert(order, key.clone());
+        self.places.insert(key, (requester, Place::Due(lane, order)));
     }
 
     fn arrive(&mut self) -> u64 {
@@ -166,40 +176,40 @@ mod tests {
 
     use super::*;
 
-    fn drain(agenda: &mut Agenda, look: Look) -> String {
-        std::iter::from_fn(|| agenda.start(look)).collect::<Vec<_>>().join(" ")
+    fn drain(agenda: &mut Agenda, lane: Lane) -> String {
+        std::iter::from_fn(|| agenda.start(lane)).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn requesters_take_turns_each_with_its_newest_request_and_then_its_longest_waiting() {
         let (mut agenda, now) = (Agenda::default(), Instant::now());
         for (key, requester, created) in [("a1", 1, 1), ("a2", 1, 2), ("a3", 1, 3), ("b1", 2, 1)] {
-            agenda.add(key.into(), Requester(requester), created);
+            agenda.add(key.into(), Requester(requester), Lane::First, created);
         }
-        assert_eq!(drain(&mut agenda, Look::First), "a3 b1 a2 a1");
+        assert_eq!(drain(&mut agenda, Lane::First), "a3 b1 a2 a1");
 
         for key in ["a1", "a2", "a3", "b1"] {
             agenda.finish(key.into(), Some(now + Duration::from_secs(1)));
         }
         assert_eq!((agenda.advance(now), agenda.due()), (Some(now + Duration::from_secs(1)), 0));
         agenda.advance(now + Duration::from_secs(1));
-        assert_eq!(drain(&mut agenda, Look::Again), "a1 b1 a2 a3");
+        assert_eq!(drain(&mut agenda, Lane::Again), "a1 b1 a2 a3");
     }
 
     #[test]
     fn what_happens_to_a_key_in_work_takes_effect_when_it_is_finished() {
         let (mut agenda, far) = (Agenda::default(), Instant::now() + Duration::from_secs(99));
         let keys = ["changed", "woken", "removed"].map(Key::from);
-        keys.iter().for_each(|key| agenda.add(key.clone(), Requester(1), 0));
-        drain(&mut agenda, Look::First);
+        keys.iter().for_each(|key| agenda.add(key.clone(), Requester(1), Lane::First, 0));
+        drain(&mut agenda, Lane::First);
 
-        agenda.add(keys[0].clone(), Requester(1), 0);
+        agenda.add(keys[0].clone(), Requester(1), Lane::First, 0);
         agenda.remove(&keys[2]);
         keys.iter().for_each(|key| agenda.wake(key));
         assert_eq!(agenda.due(), 0);
 
         keys.iter().for_each(|key| agenda.finish(key.clone(), Some(far)));
-        assert_eq!([Look::First, Look::Again].map(|look| drain(&mut agenda, look)), ["changed", "woken"]);
+        assert_eq!([Lane::First, Lane::Again].map(|lane| drain(&mut agenda, lane)), ["changed", "woken"]);
         keys.iter().for_each(|key| agenda.finish(key.clone(), None));
         assert!(agenda.is_empty());
     }

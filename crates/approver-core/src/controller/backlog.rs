@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::agenda::{Agenda, Key};
+use super::agenda::{Agenda, Key, Lane};
 use super::entry::{Entry, HEAVY_BYTES, Name, Notes, Task};
 use super::rounds::{RESYNC, WANTED};
-use crate::{Look, NodeName};
+use crate::NodeName;
 
 /// About 20,000 requests of the usual size.
 pub(super) const MAX_BYTES: usize = 48 << 20;
@@ -20,7 +20,7 @@ const MAX_BYTES_IN_WORK: usize = 4 << 20;
 /// The right to work on one entry, until it is given to [`Backlog::finish`].
 pub(super) struct Turn {
     pub(super) key: Key,
-    pub(super) look: Look,
+    pub(super) lane: Lane,
     pub(super) task: Task,
     pub(super) signer: &'static str,
     version: String,
@@ -62,8 +62,8 @@ pub(super) struct Backlog {
     agenda: Agenda,
     /// The sum of the entries' `Task::bytes`.
     bytes: usize,
-    /// The same for the turns of each `Look` that are not finished.
-    bytes_in_work: [usize; 2],
+    /// The same for the turns of each lane that are not finished.
+    bytes_in_work: [usize; Lane::COUNT],
     /// Exactly the entries that have a `blocker`.
     blocked: BTreeSet<(NodeName, Key)>,
     /// When each node's newest approved request was filed. Nobody waits for one from before that.
@@ -80,11 +80,9 @@ impl Backlog {
                 return false;
             }
         }
-        match entry.task {
-            Task::Decide(_) | Task::Audit(_) | Task::Record(_) | Task::Announce(..) => {
-                self.agenda.add(key.clone(), entry.requester, entry.created.as_second());
-            }
-            Task::Concluded | Task::Ignored | Task::Unreadable => self.agenda.remove(&key),
+        match entry.task.lane() {
+            Some(lane) => self.agenda.add(key.clone(), entry.requester, lane, entry.created.as_second()),
+            None => self.agenda.remove(&key),
         }
         self.bytes += entry.task.bytes();
         if let Some(known) = self.entries.get_mut(&key) {
@@ -114,19 +112,19 @@ impl Backlog {
     }
 
     /// The next turn of a lane, or else when the next round is.
-    pub(super) fn start(&mut self, look: Look) -> Result<Turn, Option<Instant>> {
+    pub(super) fn start(&mut self, lane: Lane) -> Result<Turn, Option<Instant>> {
         let next_round = self.agenda.advance(Instant::now());
-        if self.bytes_in_work[look as usize] > MAX_BYTES_IN_WORK {
+        if self.bytes_in_work[lane as usize] > MAX_BYTES_IN_WORK {
             return Err(next_round);
         }
-        let key = self.agenda.start(look).ok_or(next_round)?;
+        let key = self.agenda.start(lane).ok_or(next_round)?;
         let entry = self.entries.get(&key).ok_or(next_round)?;
-        self.bytes_in_work[look as usize] += entry.task.bytes();
-        Ok(Turn { look, task: entry.task.clone(), signer: entry.signer, version: entry.version.clone(), key })
+        self.bytes_in_work[lane as usize] += entry.task.bytes();
+        Ok(Turn { lane, task: entry.task.clone(), signer: entry.signer, version: entry.version.clone(), key })
     }
 
-    pub(super) fn finish(&mut self, Turn { key, look, task, version, .. }: Turn, next: Next) {
-        self.bytes_in_work[look as usize] -= task.bytes();
+    pub(super) fn finish(&mut self, Turn { key, lane, task, version, .. }: Turn, next: Next) {
+        self.bytes_in_work[lane as usize] -= task.bytes();
         self.set_blocker(&key, None);
         let again_at = match (next, self.entries.get_mut(&key).filter(|entry| entry.version == version)) {
             // It is gone, or has changed and gets a first look again.
@@ -276,7 +274,7 @@ mod tests {
     fn nothing_is_kept_of_a_removed_request() {
         let mut backlog = Backlog::default();
         let key = put(&mut backlog, "1", Csr::bootstrap("a"), CLIENT_SIGNER);
-        let turn = backlog.start(Look::First).unwrap();
+        let turn = backlog.start(Lane::First).unwrap();
         backlog.finish(turn, Next::AtOrOnChange(Instant::now() + RESYNC, "a".parse().unwrap()));
 
         backlog.remove(&key);
@@ -304,10 +302,10 @@ mod tests {
     fn only_a_few_large_requests_are_in_work_at_once() {
         let (mut backlog, large) = (Backlog::default(), Csr::bootstrap("a").request(vec![0; 400_000]));
         (0..9).for_each(|n| _ = put(&mut backlog, &n.to_string(), large.clone(), CLIENT_SIGNER));
-        let mut turns = Vec::from_iter(std::iter::from_fn(|| backlog.start(Look::First).ok()));
+        let mut turns = Vec::from_iter(std::iter::from_fn(|| backlog.start(Lane::First).ok()));
         assert_eq!(turns.len(), 4);
         backlog.finish(turns.remove(0), Next::Forget);
-        assert!(backlog.start(Look::First).is_ok());
+        assert!(backlog.start(Lane::First).is_ok());
     }
 
     #[test]

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::agenda::Requester;
+use super::agenda::{Lane, Requester};
 use super::events::Topic;
 use crate::cluster::Notice;
 use crate::csr::CertificateSigningRequest;
@@ -43,6 +43,15 @@ pub(super) enum Task {
 }
 
 impl Task {
+    /// Where its first turn is, if it needs one.
+    pub(super) fn lane(&self) -> Option<Lane> {
+        match self {
+            Self::Decide(_) | Self::Audit(_) | Self::Announce(..) => Some(Lane::First),
+            Self::Record(_) => Some(Lane::Issued),
+            Self::Concluded | Self::Ignored | Self::Unreadable => None,
+        }
+    }
+
     /// Whether the work remains to be done when the CSR is deleted.
     pub(super) fn outlives_its_csr(&self) -> bool {
         matches!(self, Self::Audit(_) | Self::Record(_) | Self::Announce(..))

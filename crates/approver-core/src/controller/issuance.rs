@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::Running;
-use super::agenda::Key;
+use super::agenda::{Key, Lane};
 use super::backlog::{Next, Turn};
 use super::entry::{Entry, Task};
 use super::rounds::YOUNG;
@@ -83,6 +83,8 @@ impl Running {
         let add = |record: &mut NodeIdentitySpec| record.add(certificate.clone(), Some(&uid));
         let written = match records.awaiting(&uid) {
             Some(machine) => records.change(&machine, now, add).await,
+            // The verifier must say whose it is, and that lane is too narrow to wait in.
+            None if turn.lane == Lane::Issued => return Next::At(Instant::now()),
             None => match self.attribute(turn, csr, &certificate).await {
                 Ok(grant) => records.grant(&grant, now, add).await,
                 Err(next) => return next,
@@ -105,7 +107,7 @@ impl Running {
         csr: &CertificateSigningRequest,
         certificate: &Certificate,
     ) -> Result<Arc<Grant>, Next> {
-        let decision = self.setup.approver.review_as_filed(csr, turn.look).await;
+        let decision = self.setup.approver.review_as_filed(csr, turn.lane.look()).await;
         let objection = decision.objections.iter().find(|it| it.reason() != Reason::CREDENTIAL_UNKNOWN);
         let age = self.age(turn);
         match (objection, decision.grant) {

@@ -28,6 +28,7 @@ use tokio::time::{sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use self::agenda::Lane;
 use self::backlog::{Backlog, Turn};
 use self::events::Outbox;
 use self::issuance::RecentGrants;
@@ -36,12 +37,13 @@ use self::node_cache::NodeCache;
 use self::rounds::Rounds;
 use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use crate::{Approver, Leadership, Look};
+use crate::{Approver, Leadership};
 
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.
 const FIRST_LOOKS: usize = 512;
-/// Rounds have room of their own, so that they and first looks never keep each other out.
 const LOOKS_IN_A_ROUND: usize = 256;
+/// So few that the API server's time goes to the verdicts and the signer. A certificate passes before it is on record.
+const CERTIFICATES_AT_ONCE: usize = 2;
 /// Each write in flight holds a connection to the API server.
 const WRITERS: usize = 32;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -195,7 +197,7 @@ impl Controller {
             background.spawn(running.clone().sweep_records(records.clone()));
         }
 
-        let (mut first, mut again) = (JoinSet::new(), JoinSet::new());
+        let (mut first, mut again, mut issued) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
         loop {
             tokio::select! {
                 biased;
@@ -206,17 +208,23 @@ impl Controller {
                 }
                 Some(ended) = first.join_next() => ended?,
                 Some(ended) = again.join_next() => ended?,
-                turn = running.next_turn(Look::Again), if again.len() < LOOKS_IN_A_ROUND => {
+                Some(ended) = issued.join_next() => ended?,
+                turn = running.next_turn(Lane::Issued), if issued.len() < CERTIFICATES_AT_ONCE => {
+                    issued.spawn(running.clone().work(turn));
+                }
+                turn = running.next_turn(Lane::Again), if again.len() < LOOKS_IN_A_ROUND => {
                     again.spawn(running.clone().work(turn));
                 }
-                turn = running.next_turn(Look::First), if first.len() < FIRST_LOOKS => {
+                turn = running.next_turn(Lane::First), if first.len() < FIRST_LOOKS => {
                     first.spawn(running.clone().work(turn));
                 }
             }
         }
 
-        info!(in_flight = first.len() + again.len(), "shutting down");
-        while first.join_next().await.is_some() || again.join_next().await.is_some() {}
+        info!(in_flight = first.len() + again.len() + issued.len(), "shutting down");
+        for mut lane in [first, again, issued] {
+            while lane.join_next().await.is_some() {}
+        }
         running.outbox.flushed().await;
         Ok(())
     }
@@ -230,11 +238,11 @@ impl Running {
     }
 
     /// Cancelling this loses nothing.
-    async fn next_turn(&self, look: Look) -> Turn {
+    async fn next_turn(&self, lane: Lane) -> Turn {
         loop {
             self.setup.leadership.acquired().await;
             let changed = pin!(self.changed.notified());
-            let turn = if self.may_decide() { self.backlog.lock().start(look) } else { Err(None) };
+            let turn = if self.may_decide() { self.backlog.lock().start(lane) } else { Err(None) };
             match turn {
                 Ok(turn) => return turn,
                 Err(Some(next_round)) => _ = timeout_at(next_round, changed).await,

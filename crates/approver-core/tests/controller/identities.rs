@@ -106,6 +106,26 @@ async fn a_certificate_passes_before_any_watch_has_shown_it_and_no_other_does_me
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_node_waits_for_a_pile_of_certificates_to_be_put_on_record() {
+    let fleet = Fleet::new();
+    let _replica = fleet.run().await;
+    let ids = Vec::from_iter((0..=600).map(|n| format!("n{n}")));
+    ids.iter().for_each(|id| fleet.launch(id, id));
+    let names = Vec::from_iter(ids[..600].iter().map(|id| fleet.file(bootstrap(id, id))));
+    pass(1.0).await;
+
+    fleet.scene.api.fail("put", RECORDS, Fault::Slow(Duration::from_millis(50)));
+    let keys = Vec::from_iter(names.iter().map(|name| fleet.sign(name).unwrap()));
+    pass(0.01).await;
+    let key = fleet.get(bootstrap("n600", "n600")).await;
+    let (_, fate) = fleet.ask(serving("n600", key)).await;
+    assert_eq!(fate, "Approved");
+
+    pass(20.0).await;
+    assert!(ids.iter().zip(keys).all(|(id, key)| fleet.has(id, key)) && fleet.has("n600", key));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_certificate_that_was_never_seen_passes_once() {
     let (fleet, replica, key) = joined().await;
     let (name, _) = fleet.ask(renewal("a", key)).await;
