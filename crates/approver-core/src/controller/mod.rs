@@ -42,8 +42,6 @@ use crate::{Approver, Leadership};
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.
 const FIRST_LOOKS: usize = 512;
 const LOOKS_IN_A_ROUND: usize = 256;
-/// So few that the API server's time goes to the verdicts and the signer. A certificate passes before it is on record.
-const CERTIFICATES_AT_ONCE: usize = 2;
 /// Each write in flight holds a connection to the API server.
 const WRITERS: usize = 32;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -209,7 +207,8 @@ impl Controller {
                 Some(ended) = first.join_next() => ended?,
                 Some(ended) = again.join_next() => ended?,
                 Some(ended) = issued.join_next() => ended?,
-                turn = running.next_turn(Lane::Issued), if issued.len() < CERTIFICATES_AT_ONCE => {
+                // One at a time leaves the API server to the verdicts and the signer.
+                turn = running.next_turn(Lane::Issued), if issued.is_empty() => {
                     issued.spawn(running.clone().work(turn));
                 }
                 turn = running.next_turn(Lane::Again), if again.len() < LOOKS_IN_A_ROUND => {
