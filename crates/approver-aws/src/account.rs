@@ -56,10 +56,15 @@ impl Policy {
         std::iter::once(&OWN).chain(&self.accounts)
     }
 
-    /// Whether `account` is the one with this id. An id that no role names is taken for the approver's own, so
-    /// that no verdict waits for STS to say which that is.
+    /// Whether this id is taken for the approver's own. That is any which no role names, so that no verdict waits for
+    /// STS to say which it is.
+    pub fn is_own_account(&self, id: &str) -> bool {
+        self.accounts.iter().all(|other| other.id() != Some(id))
+    }
+
+    /// Whether `account` is the one with this id.
     pub fn is_account(&self, account: &Account, id: &str) -> bool {
-        account.id().map_or_else(|| self.accounts.iter().all(|other| other.id() != Some(id)), |own| own == id)
+        account.id().map_or_else(|| self.is_own_account(id), |named| named == id)
     }
 
     /// Whether `instance` is in that account and region.

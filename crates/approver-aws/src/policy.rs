@@ -106,7 +106,7 @@ impl Policy {
     /// The accounts that roles, profiles and entries name, and that no role is given for.
     fn unlisted_accounts(&self) -> BTreeSet<&str> {
         let named = self.node_roles.iter().map(Role::account).chain(self.allow.iter().flat_map(Allow::accounts));
-        named.filter(|id| self.is_account(&Account::default(), id)).collect()
+        named.filter(|id| self.is_own_account(id)).collect()
     }
 
     /// Whether `arn` is an instance's session of one of the [`node_roles`](Self::node_roles).

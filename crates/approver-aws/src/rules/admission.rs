@@ -9,7 +9,7 @@ use approver_core::{Kind, NodeName, Objection, Request};
 use super::allow;
 use super::claims::Claims;
 use super::names::{self, Names, Standing};
-use crate::{Account, Instance, InstanceId, Policy, Query, VpcId, reason};
+use crate::{Instance, InstanceId, Policy, Query, VpcId, reason};
 
 /// What [`select`] makes of the instances that have been found so far.
 pub(crate) enum Selection {
@@ -99,7 +99,7 @@ fn not_found(which: &str, request: &Request, claims: &Claims, policy: &Policy) -
         (Kind::Renewal, _) => "a node that renews is not new, so its instance is terminated and someone has its key, \
                                or it is in another account, region or VPC"
             .to_owned(),
-        (_, Some(account)) if policy.is_account(&Account::default(), account) => format!(
+        (_, Some(account)) if policy.is_own_account(account) => format!(
             "a new one can take a moment to show, and one of account {account} shows only to that account \
              (aws.accounts)"
         ),

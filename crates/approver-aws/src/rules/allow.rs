@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use approver_core::Objection;
 use approver_core::text::{list, quote};
 
-use crate::{Account, Allow, Instance, Policy, reason};
+use crate::{Allow, Instance, Policy, reason};
 
 pub(super) fn check(instance: &Instance, policy: &Policy) -> Option<Objection> {
     (!admits(instance, policy)).then(|| {
@@ -47,7 +47,7 @@ impl Allow {
     fn matches(&self, instance: &Instance, policy: &Policy) -> bool {
         let account_holds = match self.accounts().next() {
             Some(id) => id == instance.account,
-            None => policy.is_account(&Account::default(), &instance.account),
+            None => policy.is_own_account(&instance.account),
         };
         let group_holds = match &instance.group {
             Some(group) => self.matches_group(&group.name, &group.tags),

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use approver_aws::{Account, Allow, CliOutput, StaticInventory};
+use approver_aws::{Allow, CliOutput, StaticInventory};
 use approver_core::cluster::{Read, SlimCsr, SlimNode};
 use approver_core::csr::{self, State};
 use approver_core::text::{list, quote};
@@ -180,7 +180,7 @@ fn read_inventory(paths: &[PathBuf], policy: &Policy) -> Result<StaticInventory>
 /// Offline, whichever account the config does not list stands for the approver's own.
 fn check_accounts(outputs: &[CliOutput], policy: &approver_aws::Policy) -> Result<()> {
     let ids = outputs.iter().flat_map(CliOutput::accounts);
-    let unlisted = BTreeSet::from_iter(ids.filter(|id| policy.is_account(&Account::default(), id)));
+    let unlisted = BTreeSet::from_iter(ids.filter(|id| policy.is_own_account(id)));
     if unlisted.len() > 1 {
         let ids = list(unlisted.into_iter().map(quote));
         let flaw = format!("--inventory has the accounts {ids}, and only one can be the approver's own");

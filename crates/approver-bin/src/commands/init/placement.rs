@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use approver_aws::{Account, Instance, Inventory, Policy};
+use approver_aws::{Instance, Inventory, Policy};
 use approver_core::text::{list, quote};
 use approver_core::{DnsName, Unavailable};
 
@@ -68,7 +68,7 @@ fn choose(node: &Node, namesakes: &[Arc<Instance>], base: &Policy) -> Result<Arc
 fn entry(instance: &Instance, base: &Policy) -> Result<Vec<Field>, String> {
     match (&instance.group, &instance.profile) {
         (Some(group), _) => {
-            let is_own = base.is_account(&Account::default(), &instance.account);
+            let is_own = base.is_own_account(&instance.account);
             let account = (!is_own).then(|| ("account", instance.account.clone()));
             Ok([("asg", group.name.clone())].into_iter().chain(account).collect())
         }
