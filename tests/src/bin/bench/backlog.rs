@@ -85,8 +85,8 @@ impl Bench<'_> {
         for _ in 0..self.rounds {
             for &contender in work.contenders {
                 self.cluster.rewind("backlog").await;
-                let run = contender.clear(&self.cluster, &self.aws, size).await;
-                let Run { approvals, peak_mib, aws_calls } = &run;
+                let run = contender.clear(&self.cluster, &self.aws, size, State::Approved).await;
+                let Run { approvals, peak_mib, aws_calls, .. } = &run;
                 let (first, last) = (approvals[0], run.seconds());
                 eprintln!(
                     "{contender}: first at {first:.2} s, last at {last:.2} s, {peak_mib:.1} MiB, {aws_calls} AWS calls"

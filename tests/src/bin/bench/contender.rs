@@ -11,7 +11,7 @@ use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use lab::aws::Aws;
-use lab::{Cluster, Process, Replica};
+use lab::{Cluster, Process, Replica, eventually};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contender {
@@ -36,10 +36,12 @@ impl fmt::Display for Contender {
 }
 
 pub(crate) struct Run {
-    /// When each approval was seen, in seconds from the start of the process.
+    /// When each CSR was seen to be through, in seconds from the start of the process.
     pub(crate) approvals: Vec<f64>,
     pub(crate) peak_mib: f64,
     pub(crate) aws_calls: usize,
+    /// When the last certificate was on record, where any were recorded.
+    pub(crate) recorded: Option<f64>,
 }
 
 impl Run {
@@ -73,16 +75,23 @@ impl Contender {
         move || Process::spawn(&mut command)
     }
 
-    pub(crate) async fn clear(self, cluster: &Cluster, aws: &Aws, backlog: usize) -> Run {
+    /// Runs until each CSR of the backlog has reached a state.
+    pub(crate) async fn clear(self, cluster: &Cluster, aws: &Aws, backlog: usize, until: State) -> Run {
         let spawn = self.prepare(cluster, aws).await;
         // The API server is still warming its caches just after it turns ready.
         tokio::time::sleep(std::time::Duration::from_secs(3)).await;
         let (mut seen, mut approvals) = (Approvals::watch(cluster).await, Vec::new());
         let (calls_before, start, process) = (aws.calls(), Instant::now(), spawn());
         while approvals.len() < backlog {
-            approvals.push((seen.next().await.1 - start).as_secs_f64());
+            approvals.push((seen.next_in(until).await.1 - start).as_secs_f64());
         }
-        Run { approvals, peak_mib: process.peak_mib(), aws_calls: aws.calls() - calls_before }
+        let mut recorded = None;
+        if self == Self::Recording && until == State::Issued {
+            // A certificate's line is logged once it is on record.
+            let is_done = async || (process.stderr().matches("sha256").count() >= backlog).then(|| start.elapsed());
+            recorded = Some(eventually("the records", is_done).await.as_secs_f64());
+        }
+        Run { approvals, peak_mib: process.peak_mib(), aws_calls: aws.calls() - calls_before, recorded }
     }
 }
 
@@ -105,12 +114,19 @@ impl Approvals {
 
     /// The name of the next CSR to be approved, and when that was seen.
     pub(crate) async fn next(&mut self) -> (String, Instant) {
+        self.next_in(State::Approved).await
+    }
+
+    async fn next_in(&mut self, wanted: State) -> (String, Instant) {
         loop {
             match self.events.next().await.map(Result::unwrap) {
-                Some(WatchEvent::Modified(csr)) if State::of(&csr) != State::Issued => {
-                    assert_eq!(State::of(&csr), State::Approved);
+                Some(WatchEvent::Modified(csr)) => {
+                    let state = State::of(&csr);
+                    assert!(matches!(state, State::Approved | State::Issued), "{state}");
                     self.version = csr.metadata.resource_version.unwrap();
-                    return (csr.metadata.name.unwrap(), Instant::now());
+                    if state == wanted {
+                        return (csr.metadata.name.unwrap(), Instant::now());
+                    }
                 }
                 Some(WatchEvent::Error(error)) => panic!("{error}"),
                 Some(_) => {}

@@ -68,7 +68,7 @@ enum Part {
     Failover,
     /// The scale-up, with records and a signer
     RecordedScaleUp,
-    /// A backlog of 3,000, with records and without
+    /// A backlog of 3,000, with records and without, until approved and until issued
     RecordedBacklog,
     /// 10,000 records
     Records,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use approver_core::csr::State;
 use approver_core::identity::{Fingerprint, NodeIdentity};
 use futures::{StreamExt, stream};
 use kube::Api;
@@ -17,7 +18,7 @@ impl Bench<'_> {
     /// With the signer, and with each serving request made on the certificate that it has just issued.
     pub(crate) async fn recorded_scale_up(&mut self) {
         self.cluster.keep_records().await;
-        let _signer = Process::spawn(&mut self.cluster.controller_manager("csrsigning"));
+        let _signer = self.signer();
         let (client, serving, calls) = self.arrivals(Contender::Recording, UNLISTED).await;
         for (which, times) in [("client", client), ("serving", serving.unwrap())] {
             let what = format!("Recording, scale-up: listing to {which} approval, p99, s");
@@ -30,17 +31,32 @@ impl Bench<'_> {
         const SIZE: u32 = 3000;
         self.cluster.keep_records().await;
         self.cluster.file_all((0..SIZE).map(|n| Instance::worker(n).bootstrap())).await;
-        let mut runs = [Vec::new(), Vec::new()];
-        for _ in 0..self.rounds {
-            for (contender, runs) in [Contender::Ours, Contender::Recording].into_iter().zip(&mut runs) {
-                self.cluster.rewind("backlog").await;
-                runs.push(contender.clear(&self.cluster, &self.aws, SIZE as usize).await);
-                eprintln!("{contender}: {:.2} s", runs.last().unwrap().seconds());
+        for (until, how) in [(State::Approved, "approved, with no signer"), (State::Issued, "approved and issued")] {
+            let mut runs = [Vec::new(), Vec::new()];
+            for _ in 0..self.rounds {
+                for (contender, runs) in [Contender::Ours, Contender::Recording].into_iter().zip(&mut runs) {
+                    self.cluster.rewind("backlog").await;
+                    let _signer = (until == State::Issued).then(|| self.signer());
+                    runs.push(contender.clear(&self.cluster, &self.aws, SIZE as usize, until).await);
+                    eprintln!("{contender}: {how} in {:.2} s", runs.last().unwrap().seconds());
+                }
+            }
+            let [without, with] = runs.map(|runs| median(runs, Run::seconds));
+            let what = format!("Recording, {SIZE} CSRs {how}: time over the {:.2} s without", without.seconds());
+            self.report.add(&what, with.seconds() / without.seconds(), ALONE, 1.5);
+            if let Some(seconds) = with.recorded {
+                self.report.add(
+                    &format!("Recording, {SIZE} CSRs: last certificate on record, s"),
+                    seconds,
+                    ALONE,
+                    None,
+                );
             }
         }
-        let [without, with] = runs.map(|runs| median(runs, Run::seconds).seconds());
-        let what = format!("Recording, {SIZE} CSRs: time over the {without:.2} s without");
-        self.report.add(&what, with / without, ALONE, 1.5);
+    }
+
+    fn signer(&self) -> Process {
+        Process::spawn(&mut self.cluster.controller_manager("csrsigning"))
     }
 
     /// Each has two client and two serving certificates, as after a first renewal.
