@@ -134,7 +134,11 @@ async fn only_a_sound_proof_is_approved_and_none_is_ever_shown() {
     sts.state().fault = None;
     let name = file(good.clone().named("csr-cut"), query.clone()).await;
     assert_eq!(cluster.fate(&name).await.0, "Pending Unavailable");
+    sts.state().padding = 64 * 1024;
     sts.state().ends_early = false;
+    let (fate, message) = cluster.fate(&file(good.clone().named("csr-long"), query.clone()).await).await;
+    assert!(fate == "Pending Unavailable" && message.contains("too long"), "{fate}: {message}");
+    sts.state().padding = 0;
     cluster.issued("csr-503").await;
 
     drop(sts);

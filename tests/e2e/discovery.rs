@@ -71,6 +71,10 @@ async fn the_token_goes_only_to_the_cluster_that_is_pinned() {
     join(&forger, TOKEN, &good, "1m").await.expect(1, "the server is not the cluster");
     publish(&forger, &format!("{}{}", cluster.ca, forger.ca)).await;
     join(&forger, TOKEN, &good, "5s").await.expect(3, "invalid peer certificate");
+    // The API server writes each `<` as six bytes.
+    let bloat = forger.scratch.write("bloat", json!({"data": {"bloat": "<".repeat(360_000)}}).to_string());
+    forger.kubectl_ok(&format!("-n kube-public patch configmap cluster-info --patch-file {bloat}")).await;
+    join(&forger, TOKEN, &good, "5s").await.expect(3, "it is over 2 MiB");
     assert_eq!((setting.requests().await, forger.all_csrs().await.len()), (0, 0));
 
     join(cluster, TOKEN, &format!("{wrong},{}", good.to_uppercase()), "1m").await.expect(0, "has its certificate");

@@ -44,6 +44,8 @@ pub struct StsState {
     pub fault: Option<(u16, String)>,
     /// Leaves the closing tag off every answer that names a caller.
     pub ends_early: bool,
+    /// Adds this many spaces to every such answer.
+    pub padding: usize,
     /// How many calls it has had.
     pub calls: usize,
 }
@@ -114,7 +116,7 @@ async fn handle(State(state): State<Arc<Mutex<StsState>>>, RawQuery(query): RawQ
         Some(arn) => {
             let result = tag("GetCallerIdentityResult", tag("Arn", arn) + &tag("Account", ACCOUNT));
             let end = if state.ends_early { "" } else { "</GetCallerIdentityResponse>" };
-            format!("<GetCallerIdentityResponse>{result}{end}").into_response()
+            format!("<GetCallerIdentityResponse>{result}{}{end}", " ".repeat(state.padding)).into_response()
         }
         // Like the real one, it quotes the request.
         None => Refusal(StatusCode::FORBIDDEN, "SignatureDoesNotMatch", query.replace('&', "&amp;"))
