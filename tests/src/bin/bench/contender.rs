@@ -5,8 +5,8 @@ use std::process::Command;
 use std::time::Instant;
 
 use approver_core::csr::{self, CertificateSigningRequest, State};
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
 use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -143,10 +143,14 @@ pub(crate) async fn floor(kubeconfig: &str) {
     let csrs =
         watcher(Api::<CertificateSigningRequest>::all(client.clone()), watcher::Config::default()).applied_objects();
     let approve = async |csr| {
-        if State::of(&csr) == State::Pending {
-            csr::approve(&client, &csr, "unchecked").await.unwrap();
+        while State::of(&csr) == State::Pending
+            && let Err(error) = csr::approve(&client, &csr, "unchecked").await
+            // A write of a large CSR can time out. If it went through all the same, the next one conflicts.
+            && !error.is_conflict()
+        {
+            assert!(!error.is_refusal(), "{error}");
         }
-        Ok(())
     };
-    csrs.try_for_each_concurrent(32, approve).await.unwrap();
+    // After an error, the watcher starts again by itself.
+    csrs.filter_map(async |csr| csr.ok()).for_each_concurrent(32, approve).await;
 }
