@@ -6,18 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use kube::{Client, ResourceExt};
 
 use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{Grant, Records};
+use crate::identity::{Grant, Records, RevocationView};
 use crate::nodes::Without;
 use crate::rules::identity::predecessor;
 use crate::rules::scope::{self, Scope};
 use crate::rules::{self, Facts};
 use crate::verdict::Lift;
 use crate::{
-    Answer, Check, Context, Decision, Kind, Look, NodeName, NodeView, Nodes, Objection, Pattern, Reason, Request,
-    Signers, Unavailable, Verdict, Verifier,
+    Answer, ApiError, Check, Context, Decision, Kind, Look, NodeName, NodeView, Nodes, Objection, Pattern, Reason,
+    Request, Signers, Unavailable, Verdict, Verifier,
 };
 
 /// A backstop for a verifier or check that has no deadline of its own.
@@ -32,6 +32,7 @@ pub struct Approver {
     max_expiration: Duration,
     no_deny: bool,
     records: Option<Records>,
+    pub(crate) revocations: RevocationView,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
@@ -51,6 +52,7 @@ impl Approver {
             max_expiration: Duration::from_hours(367 * 24),
             no_deny: false,
             records: None,
+            revocations: RevocationView::default(),
             clock: Arc::new(Timestamp::now),
         }
     }
@@ -102,6 +104,14 @@ impl Approver {
     pub fn record_identities(mut self, records: Records) -> Self {
         self.records = Some(records);
         self
+    }
+
+    /// Holds the requests of what is [revoked](crate::identity::RevocationList) in this cluster now. If the client may
+    /// not read the list, that is no error, and only the marks on records count.
+    ///
+    /// A [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) follows the list without this.
+    pub async fn with_revocations(self, client: &Client) -> Result<Self, ApiError> {
+        Ok(Self { revocations: RevocationView::read(client).await?, ..self })
     }
 
     /// Replaces the system clock.
@@ -247,7 +257,7 @@ impl Approver {
             }
             _ => None,
         };
-        Facts { answer, checks, nodes, records }
+        Facts { answer, checks, nodes, revoked: self.revocations.get(), records }
     }
 
     /// What the records say can call for a second look: with no cache before they deny, and without the Node of a

@@ -97,7 +97,7 @@ impl Reason {
     pub const CREDENTIAL_MISMATCH: Self = Self("CredentialMismatch");
     /// The request was made with a certificate that is on no record.
     pub const CREDENTIAL_UNKNOWN: Self = Self("CredentialUnknown");
-    /// The machine is revoked.
+    /// The name or the machine is revoked.
     pub const REVOKED: Self = Self("Revoked");
     /// The machine's record is full.
     pub const TOO_MANY_CERTIFICATES: Self = Self("TooManyCertificates");
@@ -245,6 +245,9 @@ pub struct Machine {
     pub started: Option<Timestamp>,
     /// Its main names and addresses, as opposed to those that it holds for pods.
     pub primary_sans: Vec<San>,
+    /// Every node name that it may take. Without these, a revoked machine that has no record is held only under the
+    /// name that was revoked.
+    pub names: Vec<NodeName>,
     /// Its first start, where that may differ. With neither time, it counts as older than the records.
     pub launched: Option<Timestamp>,
     /// The account that owns it.

@@ -66,14 +66,15 @@ pub(crate) fn judge<'a>(
         Evidence::Unconfirmed(attestation) if objections.is_empty() => return Outcome::AskSts(attestation),
         _ => Answer::unproven(objections),
     };
-    Outcome::Answer(answer.about(machine(instance, claims, policy, primary)))
+    Outcome::Answer(answer.about(machine(instance, claims, policy, &names, primary)))
 }
 
-fn machine(instance: &Instance, claims: &Claims, policy: &Policy, primary: Vec<San>) -> Machine {
+fn machine(instance: &Instance, claims: &Claims, policy: &Policy, names: &Names<'_>, primary: Vec<San>) -> Machine {
     let mut machine = Machine::named(instance.id.to_string());
     machine.group = instance.group.as_ref().map(|group| group.name.clone());
     machine.started = instance.launch_time;
     machine.launched = instance.first_launch_time;
+    machine.names = names.all().to_vec();
     machine.primary_sans = primary;
     machine.account = Some(instance.account.clone());
     machine.region = instance.region.as_ref().or(policy.region.as_ref()).map(ToString::to_string);

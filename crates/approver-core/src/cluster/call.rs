@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
-use kube::Client;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::api::PostParams;
 use kube::client::Body;
 use kube::core::Status;
+use kube::{Api, Client};
 use tokio::time::timeout;
 
 use crate::Unavailable;
@@ -59,6 +61,10 @@ impl ApiError {
     /// The server understood and refused, so the same call would fail again.
     pub fn is_refusal(&self) -> bool {
         matches!(self.status, Some(400 | 401 | 403 | 413 | 422))
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.status == Some(403)
     }
 
     /// The server refused what was sent, whoever had sent it.
@@ -119,6 +125,16 @@ pub(crate) async fn send(
     })
 }
 
-fn too_slow(action: &str, deadline: Duration) -> ApiError {
+/// The user that `client` acts as, in printable ASCII, unless the API server will not say.
+pub async fn own_username(client: &Client) -> Result<Option<String>, ApiError> {
+    let reviews = Api::<SelfSubjectReview>::all(client.clone());
+    match call("ask who we are", reviews.create(&PostParams::default(), &Default::default())).await {
+        Ok(review) => Ok(review.status.and_then(|it| it.user_info?.username).map(|name| printable(&name, 160))),
+        Err(error) if error.is_refusal() || error.is_not_found() => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub(crate) fn too_slow(action: &str, deadline: Duration) -> ApiError {
     ApiError::new(action, None, &format!("the API server gave no answer in {} s", deadline.as_secs()))
 }

@@ -20,7 +20,7 @@ mod shutdown;
 mod slim;
 mod watch;
 
-pub use self::call::{ApiError, SILENCE_LIMIT, call};
+pub use self::call::{ApiError, SILENCE_LIMIT, call, own_username};
 pub(crate) use self::call::{CALL_DEADLINE, send};
 pub use self::election::{Election, Leadership};
 pub use self::notice::Notice;

@@ -22,6 +22,11 @@ impl Sight {
         *self.0.lock() = Some(until);
     }
 
+    /// Lets work go on without the watch until then.
+    pub(crate) fn waive(&self, until: Instant) {
+        *self.0.lock() = Some(until);
+    }
+
     /// Takes in an error of the watch, and logs it.
     pub fn lose(&self, cause: &ApiError) {
         *self.0.lock() = None;

@@ -81,10 +81,20 @@ impl<T: DeserializeOwned> Watch<T> {
     pub async fn next(&mut self) -> Result<Event<T>, ApiError> {
         let event = self.advance().await;
         if event.is_err() {
-            self.stage = Stage::Start;
-            self.failures = self.failures.saturating_add(1);
+            self.start_over();
         }
         event
+    }
+
+    /// Makes an error of an event that leaves the whole view in doubt.
+    pub(crate) fn give_up(&mut self, cause: &str) -> ApiError {
+        self.start_over();
+        ApiError::new(&self.objects.action("watch"), None, cause)
+    }
+
+    fn start_over(&mut self) {
+        self.stage = Stage::Start;
+        self.failures = self.failures.saturating_add(1);
     }
 
     async fn advance(&mut self) -> Result<Event<T>, ApiError> {

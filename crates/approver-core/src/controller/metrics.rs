@@ -1,6 +1,12 @@
 //! The controller's metrics. Every label value is `'static`, so none comes from a requester.
 
+use std::fmt;
+use std::sync::Arc;
+
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -26,6 +32,7 @@ pub(super) struct Metrics {
     unreadable: Family<Labels<1>, Gauge>,
     ignored_pending: Gauge,
     waiting_nodes: Gauge,
+    pub(super) revoked_nodes: OptionalGauge,
 }
 
 impl Default for Metrics {
@@ -44,6 +51,7 @@ impl Default for Metrics {
             unreadable: Family::default(),
             ignored_pending: Gauge::default(),
             waiting_nodes: Gauge::default(),
+            revoked_nodes: OptionalGauge::default(),
         }
     }
 }
@@ -83,6 +91,7 @@ impl Metrics {
             "Node names whose newest request is held and still wanted",
             self.waiting_nodes.clone(),
         );
+        registry.register("revoked_nodes", "Node names on the revocation list", self.revoked_nodes.clone());
     }
 
     pub(super) fn count(&self, decision: &Decision) {
@@ -115,6 +124,26 @@ impl Metrics {
 
     pub(super) fn observe_unreadable(&self, resource: &'static str, count: usize) {
         self.unreadable.get_or_create(&[("resource", resource)]).set(gauge(count));
+    }
+}
+
+/// A gauge that has no sample while its value is not known, as a zero would be false.
+#[derive(Clone, Debug, Default)]
+pub(super) struct OptionalGauge(Arc<Mutex<Option<i64>>>);
+
+impl OptionalGauge {
+    pub(super) fn set(&self, count: Option<usize>) {
+        *self.0.lock() = count.map(gauge);
+    }
+}
+
+impl EncodeMetric for OptionalGauge {
+    fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
+        self.0.lock().map_or(Ok(()), |value| encoder.encode_gauge(&value))
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Gauge
     }
 }
 

@@ -37,6 +37,7 @@ use self::node_cache::NodeCache;
 use self::rounds::Rounds;
 use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
+use crate::identity::RevocationView;
 use crate::{Approver, Leadership};
 
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.
@@ -60,7 +61,8 @@ impl From<JoinError> for TaskDied {
 /// Watches a cluster's CSRs and writes an [`Approver`]'s verdicts to them.
 ///
 /// It needs `list` and `watch` on CSRs and Nodes, `patch` on `certificatesigningrequests/approval`,
-/// `approve` on the signers that it serves, and `create` on Events in the namespace `default`.
+/// `approve` on the signers that it serves, and `create` on Events in the namespace `default`. With `list` and `watch`
+/// on the [revocation list](crate::identity::RevocationList::POLICY), it holds what that refuses.
 ///
 /// Give it a client whose `Config` has `default_retry` off, a `read_timeout` of 35 s and
 /// `reset_reader_on_write` on. With the defaults, a throttled verdict may be sent again for 5 s without
@@ -104,10 +106,11 @@ struct Running {
 
 impl Controller {
     /// A controller that decides as soon as it is [run](Self::run) and synced.
-    pub fn new(client: Client, approver: Approver) -> Self {
+    pub fn new(client: Client, mut approver: Approver) -> Self {
         let signers =
             [approver.judges_serving().then_some(SERVING_SIGNER), approver.judges_clients().then_some(CLIENT_SIGNER)];
         let readiness = Readiness::default();
+        approver.revocations = RevocationView::watched(readiness.add_watch());
         approver.records().iter().for_each(|records| readiness.add(records.sight()));
         Self {
             signers: signers.into_iter().flatten().map(|signer| (signer, readiness.add_watch())).collect(),
@@ -181,6 +184,7 @@ impl Controller {
         let mut background = JoinSet::new();
         background.spawn(running.clone().send_events());
         background.spawn(running.clone().measure());
+        background.spawn(running.clone().watch_revocations());
         for (signer, sight) in &running.setup.signers {
             background.spawn(running.clone().watch_requests(signer, sight.clone()));
         }
@@ -267,6 +271,7 @@ impl Running {
             let summary = self.backlog.lock().summarize(approver.now());
             metrics.observe_cluster(&summary, self.nodes.unreadable(), approver.now());
             approver.records().iter().for_each(|it| metrics.observe_unreadable("nodeidentities", it.unreadable()));
+            metrics.revoked_nodes.set(approver.revocations.count());
             metrics.observe_replica(leadership.is_leading(), readiness.is_ready());
             sleep(Duration::from_millis(500)).await;
         }

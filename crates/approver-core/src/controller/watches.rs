@@ -31,8 +31,9 @@ enum Source {
 impl Running {
     pub(super) async fn watch_requests(self: Arc<Self>, signer: &'static str, sight: Sight) {
         let mut newest = self.setup.approver.now();
-        // Without the records, every request would be held and every certificate would look new.
-        while self.setup.approver.records().is_some_and(|records| !records.sight().is_current()) {
+        let approver = &self.setup.approver;
+        // Without these, every request would be held and every certificate would look new.
+        while !approver.revocations.was_tried() || approver.records().is_some_and(|it| !it.sight().is_current()) {
             sleep(Duration::from_millis(10)).await;
         }
         loop {
@@ -134,6 +135,10 @@ impl Running {
         } else {
             self.backlog.lock().remove(&key);
         }
+    }
+
+    pub(super) async fn watch_revocations(self: Arc<Self>) {
+        match self.setup.approver.revocations.follow(&self.setup.client).await {}
     }
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {

@@ -20,5 +20,6 @@ pub use self::certificate::{Certificate, Fingerprint};
 pub(crate) use self::index::Record;
 pub use self::records::Records;
 pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
-pub use self::revocation::{RevocationList, Revoked};
+pub(crate) use self::revocation::{Listed, RevocationView};
+pub use self::revocation::{Note, Revocation, RevocationList, Revoked};
 pub(crate) use self::writes::{Grant, NotRecorded};

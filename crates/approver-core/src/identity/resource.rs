@@ -99,6 +99,13 @@ impl NodeIdentity {
         };
         self.name_any() == text || self.spec.node == text || self.spec.certificates.iter().any(is_it)
     }
+
+    /// Whether it has taken over the name of that other machine.
+    pub fn is_successor_of(&self, other: &Self) -> bool {
+        self.name_any() != other.name_any()
+            && self.spec.node == other.spec.node
+            && self.spec.joined >= other.spec.joined
+    }
 }
 
 impl NodeIdentitySpec {

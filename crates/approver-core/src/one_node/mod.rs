@@ -6,7 +6,6 @@ use std::fmt;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
@@ -58,7 +57,8 @@ enum Standing {
 /// so an approval and its Event say that a command made it, and as whom.
 ///
 /// It needs `list` and `watch` on CSRs, `patch` on their approval, `approve` on the kubelet client
-/// signer and `get` on Nodes. With `create` on Events in `default`, an approval gets its Event.
+/// signer and `get` on Nodes. With `create` on Events in `default`, an approval gets its Event. With `get` on the
+/// [revocation list](crate::identity::RevocationList::POLICY), it holds what that refuses.
 pub struct OneNode {
     client: Client,
     approver: Approver,
@@ -144,6 +144,7 @@ impl OneNode {
         csrs: &[CertificateSigningRequest],
         progress: &mut impl FnMut(String),
     ) -> Result<Option<String>, NotJoined> {
+        self.approver = self.approver.clone().with_revocations(&self.client).await?;
         let (mut done, mut under_way, mut stuck, mut aside) = (None, Vec::new(), None, Vec::new());
         for csr in csrs {
             let name = quote(&csr.name_any());
@@ -178,15 +179,6 @@ impl OneNode {
 
     fn certificate(&self) -> &'static str {
         if self.signer == CLIENT_SIGNER { "certificate" } else { "serving certificate" }
-    }
-
-    async fn caller(&self) -> Result<String, ApiError> {
-        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
-        match cluster::call("ask who we are", reviews.create(&PostParams::default(), &Default::default())).await {
-            Ok(review) => Ok(quote(&review.status.and_then(|it| it.user_info?.username).unwrap_or_default())),
-            Err(error) if error.is_refusal() || error.is_not_found() => Ok("a user who may not ask their name".into()),
-            Err(error) => Err(error),
-        }
     }
 
     async fn advance(&mut self, csr: &CertificateSigningRequest) -> Result<Standing, ApiError> {
@@ -234,7 +226,9 @@ impl OneNode {
     }
 
     async fn approve(&self, csr: &CertificateSigningRequest, conclusion: Conclusion<'_>) -> Result<Standing, ApiError> {
-        let message = format!("{BY_A_COMMAND}{}: {}", self.caller().await?, conclusion.decision.message);
+        let caller = cluster::own_username(&self.client).await?;
+        let caller = caller.map_or_else(|| "a user who may not ask their name".to_owned(), |name| quote(&name));
+        let message = format!("{BY_A_COMMAND}{caller}: {}", conclusion.decision.message);
         let decision = &Decision { message: printable(&message, MESSAGE_LIMIT), ..conclusion.decision.clone() };
         let recorded = Conclusion { decision, ..conclusion }.record(&self.approver, csr);
         match async { recorded.await?.write(&self.client, csr).await }.await {

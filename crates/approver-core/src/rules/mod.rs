@@ -9,6 +9,7 @@ pub(crate) mod no_cloud;
 pub(crate) mod node;
 pub(crate) mod optional;
 pub(crate) mod rank;
+pub(crate) mod revocation;
 pub(crate) mod scope;
 pub(crate) mod shape;
 
@@ -18,6 +19,7 @@ use self::identity::RecordView;
 use self::node::NodeView;
 use self::scope::Scope;
 use crate::csr::CertificateSigningRequest;
+use crate::identity::Listed;
 use crate::request::pkcs10::{self, Pkcs10};
 use crate::{Answer, Objection, Request, Unavailable};
 
@@ -55,17 +57,23 @@ pub(crate) struct Facts {
     /// Those of the checks, such as the [`optional`] ones.
     pub(crate) checks: Vec<Objection>,
     pub(crate) nodes: NodeView,
+    pub(crate) revoked: Result<Listed, Unavailable>,
     /// `None` with recording off, and for a request that is neither proven nor has a machine.
     pub(crate) records: Option<Result<RecordView, Unavailable>>,
 }
 
 /// The rules that hold whatever the verifier says.
-pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, records }: &Facts) -> Answer {
+pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, revoked, records }: &Facts) -> Answer {
     let by_records = records.as_ref().map(|records| match records {
         Ok(view) => view.check(request, &answer.machine),
         Err(unavailable) => [Some(unavailable.clone().into()), None, None],
     });
-    let objections = (credential::check_is_a_node(request).into_iter())
+    let by_list = match revoked {
+        Ok(listed) => revocation::check(request, &answer.machine, listed),
+        Err(unavailable) => Some(unavailable.clone().into()),
+    };
+    let objections = (by_list.into_iter())
+        .chain(credential::check_is_a_node(request))
         .chain(answer.objections().iter().cloned())
         .chain(checks.iter().cloned())
         .chain(nodes.check(request, None))

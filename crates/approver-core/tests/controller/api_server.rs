@@ -20,6 +20,8 @@ pub(crate) const CSRS: &str = "certificatesigningrequests";
 pub(crate) const NODES: &str = "nodes";
 pub(crate) const EVENTS: &str = "events";
 pub(crate) const RECORDS: &str = "nodeidentities";
+pub(crate) const POLICIES: &str = "validatingadmissionpolicies";
+const BINDINGS: &str = "validatingadmissionpolicybindings";
 pub(crate) const LEASES: &str = "leases";
 
 /// What goes wrong with the calls of one verb on one resource.
@@ -39,6 +41,7 @@ pub(crate) struct Store {
     history: Vec<(&'static str, &'static str, Value)>,
     /// When each verdict arrived, and for which CSR, whatever became of it.
     pub(crate) writes: Vec<(Instant, String)>,
+    /// Of anything but the revocation list.
     pub(crate) lists: usize,
 }
 
@@ -108,7 +111,8 @@ impl ApiServer {
     async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let resource = [CSRS, NODES, EVENTS, LEASES, RECORDS].into_iter().find(|it| uri.path().contains(it)).unwrap();
+        let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS];
+        let Some(resource) = known.into_iter().find(|it| uri.path().contains(it)) else { return status(404) };
         let name = uri.path().split('/').skip_while(|part| *part != resource).nth(1).unwrap_or_default();
         let verb = match method {
             Method::GET if query.contains_key("watch") => "watch",
@@ -118,7 +122,7 @@ impl ApiServer {
             Method::DELETE => "delete",
             _ => "put",
         };
-        if verb == "patch" {
+        if verb == "patch" && resource == CSRS {
             self.store.lock().writes.push((Instant::now(), name.to_owned()));
         }
         let fault = self.faults.lock().get(&(verb, resource)).copied();
@@ -136,6 +140,7 @@ impl ApiServer {
                 self.store.lock().get(resource, name).map_or_else(|| status(404), |it| it.to_string().into_response())
             }
             "delete" => self.store().delete(resource, name).to_string().into_response(),
+            "patch" if resource == RECORDS => self.mark(name, serde_json::from_str(&body).unwrap()),
             _ => self.write(resource, name, serde_json::from_str(&body).unwrap()),
         }
     }
@@ -143,7 +148,7 @@ impl ApiServer {
     fn list(&self, resource: &'static str, query: &HashMap<String, String>) -> String {
         let mut store = self.store.lock();
         let now = store.history.len().to_string();
-        store.lists += usize::from(!query.contains_key("continue"));
+        store.lists += usize::from(!query.contains_key("continue") && resource != POLICIES);
         let (version, after) = query.get("continue").map_or((&*now, ""), |token| token.split_once('/').unwrap());
         let limit = query["limit"].parse().unwrap();
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
@@ -158,6 +163,13 @@ impl ApiServer {
         let end = Instant::now() + Duration::from_secs(query["timeoutSeconds"].parse().unwrap());
         let watch = Watch { server: self, resource, query, seen, opened: Instant::now(), end, ends_early };
         Body::from_stream(stream::unfold(watch, Watch::next_line)).into_response()
+    }
+
+    fn mark(&self, name: &str, sent: Value) -> Response {
+        let mut store = self.store();
+        let Some(mut record) = store.get(RECORDS, name) else { return status(404) };
+        record["spec"]["revoked"] = sent["spec"]["revoked"].clone();
+        store.put(RECORDS, record).to_string().into_response()
     }
 
     fn write(&self, resource: &'static str, name: &str, sent: Value) -> Response {
