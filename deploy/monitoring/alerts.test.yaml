@@ -62,3 +62,27 @@ tests:
       - expr: count(ALERTS{alertstate="firing",alertname="KubeApproverNoLeader"})
         eval_time: 19m
         exp_samples: [{labels: '{}', value: 1}]
+  # Revoking more, a standby that lags and a restart lift nothing.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_approver_revoked_nodes{pod="a"}', values: 0x4 1x4 2x20 stale}
+      - {series: 'kube_approver_revoked_nodes{pod="b"}', values: 0x5 1x4 2x19 stale}
+      - {series: 'kube_approver_revoked_nodes{pod="c"}', values: _x35 2x40}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertname="KubeApproverRevocationLifted"}[2h])', eval_time: 70m, exp_samples: []}
+  # A name is lost while the approver runs, and the alert ends when it is revoked again.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_approver_revoked_nodes{pod="a"}', values: 2x4 1x4 2x4}
+    promql_expr_test:
+      - {expr: &lifted 'count(ALERTS{alertstate="firing",alertname="KubeApproverRevocationLifted"})', eval_time: 5m, exp_samples: [{labels: '{}', value: 1}]}
+      - {expr: *lifted, eval_time: 11m, exp_samples: []}
+  # A name is lost in a restore that takes three hours, after which there are new pods.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_approver_revoked_nodes{pod="a"}', values: 1x10}
+      - {series: 'kube_approver_revoked_nodes{pod="b"}', values: _x190 0x60}
+    promql_expr_test:
+      - {expr: *lifted, eval_time: 191m, exp_samples: [{labels: '{}', value: 1}]}
+      - {expr: *lifted, eval_time: 215m, exp_samples: [{labels: '{}', value: 1}]}
+      - {expr: *lifted, eval_time: 225m, exp_samples: []}

@@ -60,7 +60,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Someone asked for a node's certificate with the key of an earlier instance.
-          description: See `kubectl get events -n default --field-selector reason=CredentialMismatch`, and revoke it.
+          description: >-
+            See `kubectl get events -n default --field-selector reason=CredentialMismatch`. That key can read the
+            Secrets of the node that has its name now. Drain and terminate that node, and then run
+            `kube-approver revoke EARLIER-INSTANCE --force --evict`.
+      - alert: KubeApproverRevocationLifted
+        # The second half compares with the time before an outage of up to a day, as a restore of etcd brings.
+        expr: |
+          max(kube_approver_revoked_nodes) < max(max_over_time(kube_approver_revoked_nodes[30m]))
+          or max(kube_approver_revoked_nodes) < last_over_time(max(kube_approver_revoked_nodes)[1d:1m] offset 30m)
+        labels: {severity: critical}
+        annotations:
+          summary: A node name is no longer revoked, so its certificates can write again.
+          description: >-
+            If nobody ran `revoke --undo`, the list was deleted or etcd was restored. The approver's log has a line for
+            each revoked name. Revoke those that `kube-approver revoke --list` lacks.
       - alert: KubeApproverNoLeader
         expr: absent(kube_approver_leader == 1)
         for: 2m

@@ -27,6 +27,10 @@
   resourceNames: [{{ join ", " $granted }}]
   verbs: [approve]
 {{- end }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies]
+  resourceNames: [kube-approver-revoked-nodes]
+  verbs: [get, list, watch]
 {{- end -}}
 
 {{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.name" .) }}{{ end -}}
