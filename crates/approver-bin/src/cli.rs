@@ -25,7 +25,7 @@ pub(crate) enum Command {
     Validate(commands::validate::Args),
     /// Say which instance has which certificates
     Identities(commands::identities::Args),
-    /// Stop an instance's certificates from writing, and from being renewed
+    /// Contain a node: refuse every write by its name, and hold its requests
     Revoke(commands::revoke::Args),
     /// On a node: get the kubelet's first certificate by proving the instance
     Join(commands::join::Args),

@@ -26,11 +26,10 @@ impl TryFrom<Value> for Node {
 
     fn try_from(node: Value) -> Result<Self, Self::Error> {
         let (labels, provider) = (&node["metadata"]["labels"], node["spec"]["providerID"].as_str());
-        let provider = provider.and_then(|id| id.strip_prefix("aws://")?.trim_start_matches('/').rsplit_once('/'));
         let compute = labels["eks.amazonaws.com/compute-type"].as_str();
         Ok(Self {
             slim: SlimNode::deserialize(&node)?,
-            provider: provider.map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
+            provider: provider.and_then(provider_of).map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
             needs_certificate: !matches!(compute, Some("fargate" | "hybrid")) && labels["type"] != "virtual-kubelet",
         })
     }
@@ -54,6 +53,11 @@ impl Node {
     pub(crate) fn entry(&self) -> (String, NodeState) {
         SlimNode { name: self.slim.name.clone(), state: self.slim.state, addresses: Vec::new() }.into_entry()
     }
+}
+
+/// The zone and instance in a `providerID`.
+pub(crate) fn provider_of(id: &str) -> Option<(&str, &str)> {
+    id.strip_prefix("aws://")?.trim_start_matches('/').rsplit_once('/')
 }
 
 pub(crate) async fn read(client: &Client) -> Result<Vec<Node>, ApiError> {

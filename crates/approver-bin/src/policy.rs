@@ -224,8 +224,9 @@ impl Policy {
         Some(self.config.identity_retention.into_iter().fold(records, Records::retention))
     }
 
-    /// Gives `approver` those records, as they are now.
+    /// Gives `approver` those records and the revoked names, as they are now.
     pub(crate) async fn with_records(&self, approver: Approver, client: &Client) -> Result<Approver, ApiError> {
+        let approver = approver.with_revocations(client).await?;
         let Some(records) = self.records(client) else { return Ok(approver) };
         records.load().await?;
         Ok(approver.record_identities(records))

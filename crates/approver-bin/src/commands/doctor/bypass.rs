@@ -38,14 +38,14 @@ struct Binding {
 
 /// What the built-in approver does in this cluster.
 #[derive(Default)]
-pub(super) struct BuiltIn {
-    bootstraps: bool,
+pub(crate) struct BuiltIn {
+    pub(crate) bootstraps: bool,
     pub(super) renews: bool,
     findings: Vec<Finding>,
 }
 
 impl BuiltIn {
-    pub(super) async fn find(client: &Client) -> Result<Self, ApiError> {
+    pub(crate) async fn find(client: &Client) -> Result<Self, ApiError> {
         if control_plane::all_have(client, "kube-controller-manager", "--controllers", &SWITCHED_OFF).await
             != Some(true)
         {

@@ -9,20 +9,23 @@ mod installation;
 mod nodes;
 mod prefixes;
 mod requests;
+mod revocations;
 mod rights;
 mod tokens;
 
 use anyhow::Result;
 use approver_aws::SdkInventory;
 use approver_core::ApiError;
+use approver_core::identity::NodeIdentity;
 use approver_core::text::causes;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
 
-use self::bypass::BuiltIn;
+pub(crate) use self::bypass::BuiltIn;
 use self::finding::Finding;
 use self::identities::Credentials;
 use self::nodes::Forecast;
-use self::rights::Subject;
+pub(crate) use self::rights::Subject;
 use crate::config::Cloud;
 use crate::deployed::{self, Installation};
 use crate::exit::Outcome;
@@ -92,7 +95,8 @@ impl Doctor<'_> {
             self.add("token", tokens::check(client, &self.policy.config.aws).await);
         }
 
-        let credentials = self.identities().await;
+        let (records, credentials) = self.identities().await.unwrap_or_default();
+        self.add("revocation", revocations::check(client, &subject, &records).await);
 
         let on_aws = self.policy.config.cloud == Cloud::Aws;
         if on_aws && !aws::check(&mut self.policy, self.findings).await {
@@ -101,7 +105,7 @@ impl Doctor<'_> {
             return Ok(());
         }
         let approver = self.policy.approver(&mut Default::default()).await?;
-        // Records that cannot be read have had their finding.
+        // Records or a list that cannot be read have had their finding.
         let approver = &self.policy.with_records(approver.clone(), client).await.unwrap_or(approver);
         let Some(nodes) = self.value("node", crate::nodes::read(client).await) else { return Ok(()) };
         let states = nodes.iter().map(Node::entry).collect();
@@ -135,20 +139,23 @@ impl Doctor<'_> {
         }
     }
 
-    async fn identities(&mut self) -> Option<Credentials> {
-        self.policy.config.record_identities.then_some(())?;
-        match identities::check(&self.client).await {
-            Err(error) if error.is_not_found() => {
-                let fix = "install the chart with config.recordIdentities, which adds it";
-                self.findings.push(Finding::problem("identity", "the cluster has no CRD for NodeIdentity", fix));
-                None
-            }
-            checked => {
-                let (findings, credentials) = self.value("identity", checked)?;
-                self.findings.extend(findings);
-                credentials
-            }
+    /// Records that are left from a time with recording on may have marks of revocation, so they are read in any case.
+    async fn identities(&mut self) -> Option<(Vec<NodeIdentity>, Option<Credentials>)> {
+        let read = identities::read(&self.client).await;
+        if !self.policy.config.record_identities {
+            return Some((read.ok()?.0, None));
         }
+        if read.as_ref().is_err_and(ApiError::is_not_found) {
+            let fix = "install the chart with config.recordIdentities, which adds it";
+            self.findings.push(Finding::problem("identity", "the cluster has no CRD for NodeIdentity", fix));
+            return None;
+        }
+        let (records, unreadable) = self.value("identity", read)?;
+        self.findings.extend(unreadable);
+        let checked = identities::check(&self.client, &records).await;
+        let (finding, credentials) = self.value("identity", checked)?;
+        self.findings.push(finding);
+        Some((records, credentials))
     }
 
     fn add(&mut self, check: &'static str, findings: Result<Vec<Finding>, ApiError>) {
@@ -160,6 +167,11 @@ impl Doctor<'_> {
     fn value<T>(&mut self, check: &'static str, read: Result<T, ApiError>) -> Option<T> {
         read.map_err(|error| self.findings.push(Finding::problem(check, &error, fix_for(&error)))).ok()
     }
+}
+
+/// Whether Kubernetes is older than 1.`minor`.
+fn is_before(version: &Info, minor: u32) -> bool {
+    version.minor.trim_end_matches('+').parse().is_ok_and(|own: u32| own < minor)
 }
 
 fn fix_for(error: &ApiError) -> &'static str {

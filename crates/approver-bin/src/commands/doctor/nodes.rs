@@ -100,7 +100,9 @@ impl Forecast<'_> {
                 let fact = message.split_once("; ").map_or(&*message, |(fact, _)| fact);
                 Finding::problem("node", fact, self.why_unlisted(node).await)
             }
-            _ if reason == Reason::REVOKED => Finding::warning("node", message, "terminate it and delete its Node"),
+            _ if reason == Reason::REVOKED => {
+                Finding::warning("node", message, "terminate it, and run `revoke --evict` on its name")
+            }
             _ if [Reason::CREDENTIAL_UNKNOWN, Reason::CREDENTIAL_MISMATCH].contains(&reason) => Finding::problem(
                 "node",
                 "the instance that has this name has no unexpired certificate on record",

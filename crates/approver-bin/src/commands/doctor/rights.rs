@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use approver_core::cluster::{self, Objects};
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
+use approver_core::identity::RevocationList;
 use approver_core::{ApiError, Invalid, Signers};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
@@ -22,11 +23,12 @@ use crate::deployed::Installation;
 
 const CORE: &str = "";
 const CERTIFICATES: &str = "certificates.k8s.io";
+const ADMISSION: &str = "admissionregistration.k8s.io";
 const OURS: &str = "kube-approver.io";
 const COORDINATION: &str = "coordination.k8s.io";
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Account {
+pub(crate) struct Account {
     namespace: String,
     name: String,
 }
@@ -42,7 +44,7 @@ impl FromStr for Account {
 }
 
 /// Whose rights are checked, and for what.
-pub(super) struct Subject<'a> {
+pub(crate) struct Subject<'a> {
     /// `None` for the caller.
     account: Option<Account>,
     lease: &'a str,
@@ -52,7 +54,7 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     /// What the flags leave open is as it is deployed.
-    pub(super) fn new(account: Option<Account>, lease: Option<&'a str>, deployed: Option<&'a Installation>) -> Self {
+    pub(crate) fn new(account: Option<Account>, lease: Option<&'a str>, deployed: Option<&'a Installation>) -> Self {
         let account_of =
             |it: &Installation| Account { namespace: it.namespace.clone(), name: it.service_account().into() };
         let deployed = deployed.filter(|it| account.as_ref().is_none_or(|account| *account == account_of(it)));
@@ -61,6 +63,24 @@ impl<'a> Subject<'a> {
             lease: lease.or(deployed.map(|it| it.lease().1)).unwrap_or(DEFAULT_LEASE),
             lease_namespace: deployed.map(|it| it.lease().0),
             is_dry_run: deployed.is_some_and(|it| it.run.dry_run),
+        }
+    }
+
+    /// `run` works without this right, so that an upgrade of the image alone strands nobody.
+    pub(crate) async fn sees_revocations(&self, client: &Client) -> Result<bool, ApiError> {
+        let may = |verb| {
+            let right = Right::to(verb, ADMISSION, "validatingadmissionpolicies").named(RevocationList::POLICY);
+            is_allowed(client, self.account.as_ref(), right)
+        };
+        Ok(may("list").await? && may("watch").await?)
+    }
+}
+
+impl fmt::Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.account {
+            Some(Account { namespace, name }) => write!(f, "the service account {namespace}:{name}"),
+            None => f.write_str("this kubeconfig's user"),
         }
     }
 }
@@ -157,10 +177,6 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
         !subject.is_dry_run || (right.group != COORDINATION && matches!(right.verb, "get" | "list" | "watch"))
     });
 
-    let who = match account {
-        Some(Account { namespace, name }) => format!("the service account {namespace}:{name}"),
-        None => "this kubeconfig's user".to_owned(),
-    };
     let mut findings = Vec::new();
     for right in needed {
         // The API server also takes `approve` on a whole domain of signers.
@@ -172,15 +188,15 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
         let fix = "grant it, as the chart and deploy/manifests.yaml do";
         findings.push(match right.group {
             COORDINATION => {
-                Finding::warning("rbac", format!("{who} may not {right}, which --leader-election needs"), fix)
+                Finding::warning("rbac", format!("{subject} may not {right}, which --leader-election needs"), fix)
             }
-            _ => Finding::problem("rbac", format!("{who} may not {right}"), fix),
+            _ => Finding::problem("rbac", format!("{subject} may not {right}"), fix),
         });
     }
     if findings.is_empty() {
         findings.push(Finding::ok(
             "rbac",
-            format!("{who} has every right that {} needs", if subject.is_dry_run { "a dry run" } else { "run" }),
+            format!("{subject} has every right that {} needs", if subject.is_dry_run { "a dry run" } else { "run" }),
         ));
     }
     Ok(findings)

@@ -1,0 +1,154 @@
+//! A revoked node's Node and pods. It has had the run of both, so only a few fields of each are read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use approver_core::cluster::{self, Notice, Objects};
+use approver_core::{ApiError, NodeName};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{self as core, Pod};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
+use kube::core::Request;
+use kube::{Api, Client, Resource};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::AT_ONCE;
+use crate::nodes::provider_of;
+
+/// NodeRestriction keeps a kubelet from setting or removing these.
+const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const SWEEPS: usize = 20;
+/// Long enough for a pod that a controller was just making to show.
+const BETWEEN_SWEEPS: Duration = Duration::from_millis(500);
+
+#[derive(Deserialize)]
+pub(super) struct Node {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    uid: String,
+    creation_timestamp: Timestamp,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    #[serde(rename = "providerID")]
+    provider_id: String,
+}
+
+impl Node {
+    pub(super) async fn get(client: &Client, name: &NodeName) -> Result<Option<Self>> {
+        Ok(Objects::of(Api::<core::Node>::all(client.clone())).get(name.as_str()).await?.transpose()?)
+    }
+
+    pub(super) fn created(&self) -> Timestamp {
+        self.metadata.creation_timestamp
+    }
+
+    pub(super) fn is_cordoned(&self) -> bool {
+        self.spec.unschedulable
+    }
+
+    pub(super) fn is_control_plane(&self) -> bool {
+        CONTROL_PLANE_LABELS.iter().any(|label| self.metadata.labels.contains_key(*label))
+    }
+
+    pub(super) fn claimed_instance(&self) -> Option<&str> {
+        provider_of(&self.spec.provider_id).map(|(_, instance)| instance)
+    }
+
+    pub(super) fn notice(&self, name: &NodeName, message: &str) -> Notice {
+        let (name, uid) = (Some(name.to_string()), Some(self.metadata.uid.clone()));
+        let node = core::Node { metadata: ObjectMeta { name, uid, ..Default::default() }, ..Default::default() };
+        Notice::new("kube-approver", &node, "Revoked", message).warning(true)
+    }
+}
+
+pub(super) async fn set_cordon(client: &Client, name: &NodeName, is_cordoned: bool) -> Result<(), ApiError> {
+    let nodes = Request::new(core::Node::url_path(&(), None));
+    let change = json!({"spec": {"unschedulable": is_cordoned}});
+    send(client, "set the Node's cordon", patch(&nodes, name.as_str(), change)).await
+}
+
+/// The pods that are bound to a name, in every namespace, with `S` of each one's spec.
+pub(super) fn pods<S: DeserializeOwned>(client: &Client, name: &NodeName) -> impl Stream<Item = Result<Bound<S>>> {
+    let pods = Objects::of(Api::<Pod>::all(client.clone())).fields(&format!("spec.nodeName={name}"));
+    pods.list().map(|read| Ok(read??))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Bound<S> {
+    pub(super) metadata: PodId,
+    pub(super) spec: S,
+}
+
+#[derive(Deserialize)]
+pub(super) struct PodId {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    uid: String,
+}
+
+/// Deletes the Node, so that nothing more is scheduled to it, and then its pods. Returns how many those were.
+pub(super) async fn evict(client: &Client, name: &NodeName) -> Result<usize> {
+    let (mut seen, mut was_clear, mut failure) = (BTreeSet::new(), false, None);
+    for _ in 0..SWEEPS {
+        let node = Node::get(client, name).await?;
+        if let Some(node) = &node {
+            let nodes = Request::new(core::Node::url_path(&(), None));
+            failure = remove(client, &nodes, name.as_str(), &node.metadata.uid).await.err().or(failure);
+        }
+        let pods: Vec<Bound<IgnoredAny>> = pods(client, name).try_collect().await?;
+        let is_clear = node.is_none() && pods.is_empty();
+        if is_clear && was_clear {
+            return Ok(seen.len());
+        }
+        seen.extend(pods.iter().map(|pod| pod.metadata.uid.clone()));
+        let remove_pod = async |Bound { metadata: PodId { namespace, name, uid }, .. }| {
+            remove(client, &Request::new(Pod::url_path(&(), Some(&namespace))), &name, &uid).await
+        };
+        let ends: Vec<_> = stream::iter(pods).map(remove_pod).buffer_unordered(AT_ONCE).collect().await;
+        (failure, was_clear) = (ends.into_iter().find_map(Result::err).or(failure), is_clear);
+        sleep(BETWEEN_SWEEPS).await;
+    }
+    let cause = failure.map_or_else(|| "something keeps making them".to_owned(), |error| error.to_string());
+    bail!("{name} still has its Node or a pod: {cause}")
+}
+
+/// Deletes one object, whatever finalizers it has, and never another that has taken its name.
+async fn remove(client: &Client, of: &Request, name: &str, uid: &str) -> Result<(), ApiError> {
+    let release = patch(of, name, json!({"metadata": {"uid": uid, "finalizers": null}}));
+    let released = send(client, "remove the finalizers", release).await;
+    let own = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
+    let deletion = of.delete(name, &DeleteParams::background().grace_period(0).preconditions(own));
+    send(client, "delete the Node or a pod", deletion).await.and(released)
+}
+
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+fn patch(of: &Request, name: &str, change: Value) -> Built {
+    of.patch(name, &PatchParams::default(), &Patch::Merge(change))
+}
+
+/// What is gone needs no change. The answer is not parsed.
+async fn send(client: &Client, action: &str, request: Built) -> Result<(), ApiError> {
+    match cluster::call(action, async { client.request_text(request.map_err(kube::Error::BuildRequest)?).await }).await
+    {
+        Err(error) if error.is_not_found() => Ok(()),
+        sent => sent.map(drop),
+    }
+}
