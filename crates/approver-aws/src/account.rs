@@ -62,9 +62,11 @@ impl Policy {
         self.accounts.iter().all(|other| other.id() != Some(id))
     }
 
-    /// Whether `account` is the one with this id.
+    /// Whether `account` may be the one with this id. A role may be of the approver's own account, so one that has none
+    /// may be any that no role reads in its region.
     pub fn is_account(&self, account: &Account, id: &str) -> bool {
-        account.id().map_or_else(|| self.is_own_account(id), |named| named == id)
+        let reads_it = |other: &Account| other.id() == Some(id) && self.region_of(other) == self.region_of(account);
+        account.id().map_or_else(|| !self.accounts.iter().any(reads_it), |named| named == id)
     }
 
     /// Whether `instance` is in that account and region.

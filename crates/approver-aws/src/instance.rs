@@ -40,6 +40,8 @@ pub struct Instance {
     pub interface_sans: Vec<San>,
     /// Its place in an Auto Scaling group, if it is in one.
     pub group: Option<Membership>,
+    /// Whether the approver's own credentials listed it, although a role in the policy names its account.
+    pub(crate) is_proven_own: bool,
 }
 
 impl Instance {
@@ -60,6 +62,7 @@ impl Instance {
             primary_sans: Vec::new(),
             interface_sans: Vec::new(),
             group: None,
+            is_proven_own: false,
         }
     }
 

@@ -47,7 +47,7 @@ impl Allow {
     fn matches(&self, instance: &Instance, policy: &Policy) -> bool {
         let account_holds = match self.accounts().next() {
             Some(id) => id == instance.account,
-            None => policy.is_own_account(&instance.account),
+            None => instance.is_proven_own || policy.is_own_account(&instance.account),
         };
         let group_holds = match &instance.group {
             Some(group) => self.matches_group(&group.name, &group.tags),

@@ -104,10 +104,15 @@ impl Inventory for SdkInventory {
         freshness: Freshness,
     ) -> Result<Vec<Arc<Instance>>, Unavailable> {
         let mut readers = self.policy.all_accounts().zip(std::iter::once(&self.own).chain(&self.others));
-        match readers.find(|(known, _)| *known == account) {
-            Some((_, reader)) => reader.find(look, query, freshness).await,
-            None => Err(Unavailable::new("the inventory was made for a policy without this account")),
+        let Some((_, reader)) = readers.find(|(known, _)| *known == account) else {
+            return Err(Unavailable::new("the inventory was made for a policy without this account"));
+        };
+        let mut found = reader.find(look, query, freshness).await?;
+        for instance in found.iter_mut().filter(|it| account.id().is_none() && !self.policy.is_own_account(&it.account))
+        {
+            Arc::make_mut(instance).is_proven_own = true;
         }
+        Ok(found)
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
