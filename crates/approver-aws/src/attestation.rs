@@ -70,6 +70,11 @@ impl Attestation {
         Ok(Self { query, signed_at, region, headers: headers(cluster, request_sha256) })
     }
 
+    /// What every spelling of one attestation has in common.
+    pub(crate) fn signature(annotation: &str) -> Option<String> {
+        Some(read_parameters(annotation).ok()?.get("X-Amz-Signature")?.to_ascii_lowercase())
+    }
+
     /// The query to `GET` from your own STS endpoint. Keep it out of logs.
     pub fn query(&self) -> &str {
         &self.query

@@ -11,7 +11,7 @@ use crate::rules::claims::Claims;
 use crate::rules::names::Names;
 use crate::rules::{self, Facts, Outcome};
 use crate::search::Search;
-use crate::{Freshness, Instance, Inventory, Policy, PolicyError, Query};
+use crate::{Attestation, Freshness, Instance, Inventory, Policy, PolicyError, Query};
 
 /// Proves that a requester is an allowed EC2 instance, asking for what is its own.
 pub struct AwsVerifier {
@@ -63,6 +63,10 @@ impl Verifier for AwsVerifier {
         let Ok(id) = machine.parse() else { return Ok(false) };
         let found = self.search(Freshness::Now, Look::First).find(&Query::Id(id)).await?;
         Ok(!found.iter().any(|instance| instance.id.as_str() == machine && instance.is_live()))
+    }
+
+    fn copyable_proof(&self, request: &Request) -> Option<String> {
+        Attestation::signature(request.annotation(Attestation::ANNOTATION)?)
     }
 }
 

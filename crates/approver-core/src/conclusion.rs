@@ -11,7 +11,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use crate::cluster::{self, ApiError, Notice};
+use crate::cluster::{self, ApiError, Notice, too_slow};
 use crate::identity::NotRecorded;
 use crate::text::{printable, quote};
 use crate::{Approver, Decision, Reason, Verdict};
@@ -41,6 +41,13 @@ pub(crate) enum NotWritten {
     Failed(ApiError),
 }
 
+impl NotWritten {
+    /// For a verdict that aged while the writes before it went unanswered.
+    pub(crate) fn crowded_out() -> Self {
+        Self::Failed(too_slow("write the verdicts before this one", VERDICT_LIFETIME))
+    }
+}
+
 impl<'a> Conclusion<'a> {
     /// Call this as soon as the decision is made. A hold or an ignore has nothing to write.
     pub(crate) fn of(decision: &'a Decision) -> Option<Self> {
@@ -64,7 +71,8 @@ impl<'a> Conclusion<'a> {
             match timeout_at(self.expires, Box::pin(records.expect(grant, judged, approver.now()))).await {
                 Ok(Ok(())) => {}
                 Ok(Err(NotRecorded::Failed(error))) => return Err(NotWritten::Unrecorded(error)),
-                Ok(Err(NotRecorded::Changed)) | Err(_) => return Err(NotWritten::Expired),
+                Ok(Err(NotRecorded::Changed)) => return Err(NotWritten::Expired),
+                Err(_) => return Err(NotWritten::Unrecorded(too_slow("write a NodeIdentity", VERDICT_LIFETIME))),
             }
         }
         Ok(Recorded(self))

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 pub use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestCondition, CertificateSigningRequestSpec};
 
@@ -68,6 +69,13 @@ pub fn condition<'a>(
     type_: &str,
 ) -> Option<&'a CertificateSigningRequestCondition> {
     csr.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
+}
+
+/// When it was approved, by the approval's own word, and no earlier than it was filed.
+pub(crate) fn approved_at(csr: &CertificateSigningRequest) -> Timestamp {
+    let approval =
+        condition(csr, "Approved").into_iter().flat_map(|it| [&it.last_update_time, &it.last_transition_time]);
+    approval.chain([&csr.metadata.creation_timestamp]).flatten().map(|time| time.0).max().unwrap_or_default()
 }
 
 /// The issued certificate, as PEM.

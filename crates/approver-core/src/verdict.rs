@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::identity::Grant;
+use crate::rules::identity::recording::Grant;
 use crate::rules::rank::rank;
 use crate::text::printable;
 use crate::{Kind, NodeName, NodeState, San};
@@ -248,7 +248,7 @@ pub struct Machine {
     /// Every node name that it may take. Without these, a revoked machine that has no record is held only under the
     /// name that was revoked.
     pub names: Vec<NodeName>,
-    /// Its first start, where that may differ. With neither time, it counts as older than the records.
+    /// Its first start, where that may differ. With neither time, its Node's creation stands for it.
     pub launched: Option<Timestamp>,
     /// The account that owns it.
     pub account: Option<String>,

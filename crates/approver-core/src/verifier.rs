@@ -31,6 +31,12 @@ pub trait Verifier: Send + Sync {
     async fn is_gone(&self, _machine: &str) -> Result<bool, Unavailable> {
         Ok(true)
     }
+
+    /// What identifies a bootstrap's proof, if anyone who can read the request could file that again. It must be the same
+    /// however such a copy spells the proof. With [records](crate::identity), copies are then held.
+    fn copyable_proof(&self, _request: &Request) -> Option<String> {
+        None
+    }
 }
 
 #[async_trait]
@@ -45,6 +51,10 @@ impl<V: Verifier + ?Sized> Verifier for Arc<V> {
 
     async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
         (**self).is_gone(machine).await
+    }
+
+    fn copyable_proof(&self, request: &Request) -> Option<String> {
+        (**self).copyable_proof(request)
     }
 }
 
@@ -78,6 +88,8 @@ pub struct Context<'a> {
     pub(crate) wants_fresh_facts: bool,
     /// `None` switches the Node rule off, for requests that are judged after the fact.
     pub(crate) nodes: Option<&'a dyn Nodes>,
+    /// The same Nodes, which say how old they are even with that rule off.
+    pub(crate) all_nodes: Option<&'a dyn Nodes>,
     pub(crate) records: Option<&'a Records>,
 }
 

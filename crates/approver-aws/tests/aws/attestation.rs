@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use approver_aws::{Account, Attestation, Caller, Freshness, Inventory, Query};
-use approver_core::{Unavailable, async_trait};
+use approver_core::testing::verifier_fn;
+use approver_core::{Answer, Unavailable, Verifier, async_trait};
 
 use crate::*;
 
@@ -178,4 +179,26 @@ async fn only_a_proof_for_a_configured_region_reaches_sts() {
         let decision = world.decide(Csr::bootstrap(NAME).annotation(Attestation::ANNOTATION, &proof)).await;
         assert!(decision.reason.code() == "RequesterNotProven" && decision.message.contains(said), "{decision:?}");
     }
+}
+
+#[tokio::test]
+async fn every_spelling_of_a_proof_is_the_same_copyable_proof() {
+    let world = world();
+    let verifier = AwsVerifier::new(world.policy.clone(), world.cloud.clone()).unwrap();
+    let teller =
+        Approver::new(verifier_fn(move |it| Ok(Answer::proven(verifier.copyable_proof(it).unwrap_or_default()))));
+    let copyable = async |csr: Csr| teller.review(&csr.build(), None).await.message;
+    let spelled = async |proof: &str| copyable(Csr::bootstrap(NAME).annotation(Attestation::ANNOTATION, proof)).await;
+    let proof = proof_of(&attested(&world));
+    let original = spelled(&proof).await;
+    for other in [
+        Vec::from_iter(proof.rsplit('&')).join("&"),
+        proof.replace('&', "&&"),
+        proof.replace("X-Amz-Signature", "X-Amz-%53ignature"),
+        proof.replace(&original, &original.to_uppercase()),
+    ] {
+        assert_eq!(spelled(&other).await, original, "{other}");
+    }
+    assert_ne!(copyable(attested(&world)).await, original);
+    assert_eq!(copyable(bootstrap()).await, "");
 }

@@ -21,7 +21,7 @@ mod slim;
 mod watch;
 
 pub use self::call::{ApiError, SILENCE_LIMIT, call, own_username};
-pub(crate) use self::call::{CALL_DEADLINE, send};
+pub(crate) use self::call::{CALL_DEADLINE, send, too_slow};
 pub use self::election::{Election, Leadership};
 pub use self::notice::Notice;
 pub use self::objects::{Identity, Objects, Read, Unreadable};

@@ -101,6 +101,11 @@ impl Backlog {
         self.entries.get(key).map(Box::as_ref)
     }
 
+    /// Whether its CSR is still as it was when the turn began.
+    pub(super) fn is_unchanged(&self, turn: &Turn) -> bool {
+        self.get(&turn.key).is_some_and(|entry| entry.version == turn.version)
+    }
+
     pub(super) fn notes(&mut self, key: &str) -> Option<&mut Notes> {
         self.entries.get_mut(key).map(|entry| &mut entry.notes)
     }

@@ -15,10 +15,10 @@ use super::backlog::{Next, Turn};
 use super::entry::{Entry, Task};
 use super::rounds::YOUNG;
 use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{Certificate, Grant, NodeIdentity, NodeIdentitySpec, NotRecorded, Origin, Records};
+use crate::identity::{Certificate, Filed, NotRecorded, Origin, Record, Records};
+use crate::rules::identity::recording::{self, Attribution, Grant};
 use crate::text::{list, printable};
-use crate::verdict::Lift;
-use crate::{Kind, NodeName, Reason};
+use crate::{Kind, NodeName};
 
 /// The signer is seldom further behind.
 const RECENT_GRANTS: usize = 1024;
@@ -60,69 +60,97 @@ impl Running {
         let Some(certificate) = Certificate::issued_in(csr) else {
             return warn!(csr = printable(&csr.name_any(), 253), "its certificate cannot be read");
         };
-        match records {
-            None => log(csr, &certificate, grant.as_deref().map(|grant| (&*grant.machine, &grant.origin))),
-            Some(records) if records.has(certificate.sha256) => {}
-            // The leader may die before it has recorded this, so look again on taking over.
-            Some(_) if !is_leading => self.backlog.lock().list_again(signer),
-            Some(_) => {
-                let entry = Entry::about(csr, Task::Record(csr.clone()), signer, Duration::ZERO);
-                self.change_backlog(|backlog| backlog.put(format!("{uid}/record").into(), entry));
-            }
+        let (name, now) = (csr::node_name(csr), self.setup.approver.now());
+        let Some(records) = records else {
+            return log(csr, &certificate, grant.as_deref().map(|grant| (&*grant.machine, &grant.origin)));
+        };
+        let is_awaited = records.awaiting(&uid).is_some();
+        let is_history = |name| records.named(name).iter().any(|it| it.spec.has_outgrown(&certificate, now));
+        if records.has(certificate.sha256) || (!is_news && !is_awaited && name.as_ref().is_some_and(is_history)) {
+            return self.note_end(&uid);
         }
+        if !is_leading {
+            // The leader may die before it has recorded this, so look again on taking over.
+            return self.backlog.lock().list_again(signer);
+        }
+        if let Some(name) = name.filter(|_| certificate.is_client() && !is_awaited) {
+            records.doubt(name, Filed::new(csr, None));
+        }
+        let entry = Entry::about(csr, Task::Record(csr.clone()), signer, Duration::ZERO);
+        self.change_backlog(|backlog| backlog.put(record_key(&uid), entry));
     }
 
     pub(super) async fn record(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
         let (Some(records), Some(certificate)) = (self.recording(), Certificate::issued_in(csr)) else {
             return Next::Forget;
         };
-        if records.has(certificate.sha256) {
-            return Next::Forget;
-        }
-        let (uid, now) = (csr.uid().unwrap_or_default(), self.setup.approver.now());
-        let add = |record: &mut NodeIdentitySpec| record.add(certificate.clone(), Some(&uid));
-        let written = match records.awaiting(&uid) {
-            Some(machine) => records.change(&machine, now, add).await,
-            // The verifier must say whose it is, and that lane is too narrow to wait in.
-            None if turn.lane == Lane::Issued => return Next::At(Instant::now()),
-            None => match self.attribute(turn, csr, &certificate).await {
-                Ok(grant) => records.grant(&grant, now, add).await,
-                Err(next) => return next,
-            },
-        };
-        match written {
-            Ok(NodeIdentity { metadata, spec }) => {
-                log(csr, &certificate, metadata.name.as_deref().map(|machine| (machine, &spec.origin)));
-                Next::Forget
-            }
+        let uid = csr.uid().unwrap_or_default();
+        let next = match self.put_on_record(turn, records, csr, &certificate).await {
+            Ok(next) => next,
             Err(NotRecorded::Changed) => Next::At(Instant::now()),
             Err(NotRecorded::Failed(error)) => self.record_later(turn, csr, &error.to_string()),
+        };
+        if matches!(next, Next::Forget) {
+            records.end_doubt(&uid);
         }
+        next
     }
 
-    /// Whose certificate someone else approved. That mends a lost record, and overrides no other rule.
-    async fn attribute(
+    async fn put_on_record(
         &self,
         turn: &Turn,
+        records: &Records,
         csr: &CertificateSigningRequest,
         certificate: &Certificate,
-    ) -> Result<Arc<Grant>, Next> {
-        let decision = self.setup.approver.review_as_filed(csr, turn.lane.look()).await;
-        let objection = decision.objections.iter().find(|it| it.reason() != Reason::CREDENTIAL_UNKNOWN);
-        let age = self.age(turn);
-        match (objection, decision.grant) {
-            (None, Some(grant)) => Ok(grant),
-            (Some(it), _) if it.reason() == Reason::UNAVAILABLE => Err(self.record_later(turn, csr, it.message())),
-            (Some(it), _) if !it.is_denial() && *it.lift() == Lift::Facts && age < YOUNG => {
-                Err(Next::At(self.rounds.for_age(age)))
+    ) -> Result<Next, NotRecorded> {
+        let (approver, uid) = (&self.setup.approver, csr.uid().unwrap_or_default());
+        let add = |record: &mut Record| record.spec.add(certificate.clone(), Some(&uid));
+        let record = match records.awaiting(&uid) {
+            _ if records.has(certificate.sha256) => return Ok(Next::Forget),
+            // That lane is too narrow to wait in, for the verifier or behind a machine's other writes.
+            awaiting if turn.lane == Lane::Issued && awaiting.as_ref().is_none_or(|it| records.is_busy(it)) => {
+                return Ok(Next::At(Instant::now()));
             }
-            (objection, _) => {
-                log(csr, certificate, None);
-                let why = objection.map_or(&*decision.message, |it| it.message());
-                warn!(csr = certificate.csr, "its certificate is on no record, as these rules refuse it: {why}");
-                Err(Next::Forget)
+            Some(machine) => records.change(&machine, approver.now(), add).await?,
+            None => {
+                let (decision, age) =
+                    (approver.review_as_filed(csr, &self.nodes, turn.lane.look()).await, self.age(turn));
+                match recording::attribute(csr, &decision, age < YOUNG) {
+                    Attribution::Own(grant) => records.grant(grant, approver.now(), add).await?,
+                    Attribution::Unavailable(cause) => return Ok(self.record_later(turn, csr, cause)),
+                    Attribution::NotYet => return Ok(Next::At(self.rounds.for_age(age))),
+                    Attribution::Refused(why) => return self.refuse(turn, records, csr, certificate, why).await,
+                }
+            }
+        };
+        log(csr, certificate, Some((&record.machine, &record.spec.origin)));
+        Ok(Next::Forget)
+    }
+
+    /// Keeps a certificate off the records. If it can authenticate, that closes the machine of its name, which need not
+    /// be the one that asked.
+    async fn refuse(
+        &self,
+        turn: &Turn,
+        records: &Records,
+        csr: &CertificateSigningRequest,
+        certificate: &Certificate,
+        why: &str,
+    ) -> Result<Next, NotRecorded> {
+        if let Some(name) = csr::node_name(csr).filter(|_| certificate.is_client()) {
+            let (request, facts) = self.setup.approver.look_up(&name, turn.lane.look()).await;
+            match recording::holder_to_close(&request, &facts) {
+                Err(cause) => return Ok(self.record_later(turn, csr, &cause)),
+                _ if records.awaiting(&csr.uid().unwrap_or_default()).is_some() || records.has(certificate.sha256) => {
+                    return Err(NotRecorded::Changed);
+                }
+                Ok(Some(holder)) => records.close(&holder, csr, self.setup.approver.now()).await?,
+                Ok(None) => {}
             }
         }
+        log(csr, certificate, None);
+        warn!(csr = certificate.csr, "its certificate is on no record, as these rules refuse it: {why}");
+        Ok(Next::Forget)
     }
 
     fn record_later(&self, turn: &Turn, csr: &CertificateSigningRequest, cause: &str) -> Next {
@@ -147,6 +175,11 @@ impl Running {
             }
         }
     }
+}
+
+/// In the backlog, beside any audit of the same CSR.
+pub(super) fn record_key(uid: &str) -> Key {
+    format!("{uid}/record").into()
 }
 
 fn log(csr: &CertificateSigningRequest, certificate: &Certificate, machine: Option<(&str, &Origin)>) {

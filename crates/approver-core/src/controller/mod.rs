@@ -4,6 +4,7 @@
 //! the approver's clock. So its tests put an API server in memory behind that client, and pause time.
 
 mod agenda;
+mod awaited;
 mod backlog;
 mod entry;
 mod events;
@@ -29,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use self::agenda::Lane;
+use self::awaited::Ended;
 use self::backlog::{Backlog, Turn};
 use self::events::Outbox;
 use self::issuance::RecentGrants;
@@ -101,6 +103,7 @@ struct Running {
     nodes: NodeCache,
     outbox: Outbox,
     recent_grants: RecentGrants,
+    ended: Ended,
     writers: Semaphore,
 }
 
@@ -177,6 +180,7 @@ impl Controller {
             nodes: NodeCache::new(self.nodes.clone().unwrap_or_default()),
             outbox: Outbox::default(),
             recent_grants: RecentGrants::default(),
+            ended: Ended::default(),
             writers: Semaphore::new(WRITERS),
             setup: self,
         });
@@ -197,6 +201,7 @@ impl Controller {
         }
         if let Some(records) = running.recording() {
             background.spawn(running.clone().sweep_records(records.clone()));
+            background.spawn(running.clone().settle_approvals(records.clone()));
         }
 
         let (mut first, mut again, mut issued) = (JoinSet::new(), JoinSet::new(), JoinSet::new());

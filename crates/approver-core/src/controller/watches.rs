@@ -64,6 +64,7 @@ impl Running {
                 Ok(Event::CurrentUntil(until)) => self.gain(sight, signer, until),
                 Ok(Event::Changed(csr)) => self.observe(csr, signer, Source::Watch, newest),
                 Ok(Event::Deleted(gone)) => {
+                    self.note_end(&gone.uid);
                     let (key, mut backlog) = (Key::from(gone.uid), self.backlog.lock());
                     if backlog.get(&key).is_some_and(|entry| !entry.task.outlives_its_csr()) {
                         backlog.remove(&key);
@@ -87,8 +88,10 @@ impl Running {
                 (self.setup.approver.now().duration_since(created).try_into().unwrap_or_default(), created > seen_until)
             }
         };
-        if State::of(&csr) == State::Issued {
-            self.observe_issued(&csr, signer, was_missed || matches!(source, Source::Watch));
+        match State::of(&csr) {
+            State::Issued => self.observe_issued(&csr, signer, was_missed || matches!(source, Source::Watch)),
+            State::Denied | State::Failed => self.note_end(&key_of(&csr)),
+            State::Pending | State::Approved => {}
         }
         if State::of(&csr) == State::Pending {
             let entry = Entry::about(&csr, Task::Decide(csr.clone()), signer, age);

@@ -99,8 +99,10 @@ impl Running {
             let expires = conclusion.expires;
             let still_leading = || self.may_decide().then_some(()).ok_or(NotWritten::Expired);
             still_leading()?;
+            // Another replica may have been quicker, and nothing of this verdict must then go on record.
+            self.backlog.lock().is_unchanged(turn).then_some(()).ok_or(NotWritten::Expired)?;
             let recorded = conclusion.record(&self.setup.approver, csr).await?;
-            let _permit = timeout_at(expires, self.writers.acquire()).await.map_err(|_| NotWritten::Expired)?;
+            let _permit = timeout_at(expires, self.writers.acquire()).await.map_err(|_| NotWritten::crowded_out())?;
             still_leading()?;
             if decision.verdict == Verdict::Approve {
                 self.note(turn, |notes| notes.sent = Some(conclusion::signed(&decision.message)));
@@ -112,6 +114,7 @@ impl Running {
             NotWritten::Expired => Instant::now(),
             NotWritten::Failed(cause) if cause.is_conflict() || cause.is_not_found() => {
                 debug!(csr = csr.name_any(), "it changed while it was being judged");
+                self.note_end(&turn.key);
                 self.after_failure(turn)
             }
             NotWritten::Failed(cause) | NotWritten::Unrecorded(cause) => {
@@ -162,8 +165,7 @@ impl Running {
     }
 
     async fn audit(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
-        // Without the Node rule: the node may have registered on this very certificate.
-        let decision = self.setup.approver.look_at(csr, None, turn.lane.look()).await;
+        let decision = self.setup.approver.audit(csr, &self.nodes, turn.lane.look()).await;
         let age = self.age(turn);
         // Another approver may be quicker than the source of identity, so facts get time to arrive.
         if decision.verdict == Verdict::Hold && decision.lift == Lift::Facts && age < YOUNG {

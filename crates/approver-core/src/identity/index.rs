@@ -7,21 +7,38 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin};
+use super::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin, Standing};
 use crate::cluster::{Read, Unreadable};
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
     pub(crate) machine: String,
     pub(crate) version: String,
-    /// With only the account and region of its origin, and of each certificate only its fingerprint, kind and expiry.
+    /// In the index it has only the account and region of its origin, and of each certificate only its fingerprint,
+    /// kind and validity.
     pub(crate) spec: NodeIdentitySpec,
+    pub(crate) standing: Standing,
+}
+
+impl Record {
+    pub(super) fn with_spec(stored: &NodeIdentity, spec: NodeIdentitySpec) -> Self {
+        let version = stored.resource_version().unwrap_or_default();
+        Self { machine: stored.name_any(), version, spec, standing: stored.standing() }
+    }
+
+    /// Whether someone may be able to authenticate as it.
+    pub(crate) fn may_be_in_use(&self, now: Timestamp) -> bool {
+        self.spec.live(now).next().is_some()
+            || self.spec.awaited_clients().next().is_some()
+            || self.standing.unseen.is_some()
+    }
 }
 
 impl From<&NodeIdentity> for Record {
     fn from(whole: &NodeIdentity) -> Self {
         let slim = |it: &Certificate| Certificate {
             kind: it.kind,
+            not_before: it.not_before,
             not_after: it.not_after,
             ..Certificate::seen_in_use(it.sha256)
         };
@@ -33,7 +50,7 @@ impl From<&NodeIdentity> for Record {
             awaited: awaited.clone(),
             ..whole.spec
         };
-        Self { machine: whole.name_any(), version: whole.resource_version().unwrap_or_default(), spec }
+        Self::with_spec(whole, spec)
     }
 }
 
@@ -42,6 +59,8 @@ pub(super) struct Index {
     pub(super) machines: HashMap<String, Arc<Record>>,
     pub(super) unreadable: HashMap<String, Unreadable>,
     pub(super) holders: HashMap<Fingerprint, Arc<Record>>,
+    /// By node name.
+    pub(super) names: HashMap<String, Vec<Arc<Record>>>,
     /// By the CSR's uid.
     pub(super) awaiting: HashMap<String, Arc<Record>>,
     /// When recording began. With no record left, it begins again.
@@ -75,6 +94,7 @@ impl Index {
         self.since = self.since.into_iter().chain([record.spec.recording_since]).min();
         self.holders.extend(record.spec.certificates.iter().map(|it| (it.sha256, record.clone())));
         self.awaiting.extend(record.spec.awaited.iter().map(|it| (it.uid.clone(), record.clone())));
+        self.names.entry(record.spec.node.clone()).or_insert_with(|| Vec::with_capacity(1)).push(record.clone());
         self.machines.insert(record.machine.clone(), record);
     }
 
@@ -95,6 +115,12 @@ impl Index {
         let old = self.machines.remove(machine)?;
         old.spec.certificates.iter().for_each(|it| remove_own(&mut self.holders, &it.sha256, &old));
         old.spec.awaited.iter().for_each(|it| remove_own(&mut self.awaiting, &it.uid, &old));
+        if let Some(namesakes) = self.names.get_mut(&old.spec.node) {
+            namesakes.retain(|it| !Arc::ptr_eq(it, &old));
+            if namesakes.is_empty() {
+                self.names.remove(&old.spec.node);
+            }
+        }
         Some(old)
     }
 }

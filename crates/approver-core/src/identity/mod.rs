@@ -7,19 +7,28 @@
 //! The record is written before the approval, so that no crash leaves a machine with a certificate of which the
 //! records know nothing. This works for any [`Verifier`](crate::Verifier) that names its
 //! [`Machine`](crate::Machine)s: see [`Approver::record_identities`](crate::Approver::record_identities).
+//!
+//! The [`RevocationList`] stops a name, with records or without.
 
+mod adoption;
+mod awaited;
 mod certificate;
+mod filed;
 mod index;
 mod records;
 mod resource;
 mod retention;
 mod revocation;
+mod standing;
 mod writes;
 
+pub(crate) use self::awaited::Outcome;
 pub use self::certificate::{Certificate, Fingerprint};
+pub(crate) use self::filed::Filed;
 pub(crate) use self::index::Record;
 pub use self::records::Records;
 pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
 pub(crate) use self::revocation::{Listed, RevocationView};
 pub use self::revocation::{Note, Revocation, RevocationList, Revoked};
-pub(crate) use self::writes::{Grant, NotRecorded};
+pub use self::standing::Standing;
+pub(crate) use self::writes::NotRecorded;

@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use kube::Client;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::filed::{Filed, Lister, ProofOf};
 use super::index::{Index, Record};
-use super::{Awaited, Certificate, Fingerprint, NodeIdentity};
-use crate::cluster::{ApiError, Event, Read, Sight, SlimCsr, Watch};
-use crate::rules::identity::{self, Outcome, RecordView};
-use crate::text::quote;
+use super::{Certificate, Fingerprint, NodeIdentity, Outcome};
+use crate::cluster::{ApiError, Event, Read, Sight, Watch};
+use crate::rules::identity::{self, RecordView};
 use crate::{Context, Kind, NodeName, Request, Unavailable};
 
 const WHAT: &str = "nodeidentities";
@@ -43,6 +43,9 @@ pub(super) struct Shared {
     /// The machines whose records are being written. Each has one writer at a time.
     pub(super) busy: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     pub(super) writers: Semaphore,
+    lister: Lister,
+    /// By the CSR's uid.
+    doubted: Mutex<HashMap<String, (NodeName, Filed)>>,
 }
 
 impl fmt::Debug for Records {
@@ -65,14 +68,14 @@ impl Records {
     /// anything else must [`load`](Self::load) them. Until then requests are held.
     ///
     /// The cluster needs the CRD. The client needs `get`, `list`, `watch`, `create`, `update` and `delete` on
-    /// `nodeidentities`, and `get` on CSRs.
+    /// `nodeidentities`, and `get` and `list` on CSRs.
     pub fn of(client: &Client) -> Self {
         Self::new(Some(client.clone()))
     }
 
     fn new(client: Option<Client>) -> Self {
-        let (index, sight, busy) = Default::default();
-        let shared = Arc::new(Shared { client, index, sight, busy, writers: Semaphore::new(WRITERS) });
+        let (index, sight, busy, lister, doubted) = Default::default();
+        let shared = Arc::new(Shared { client, index, sight, busy, lister, doubted, writers: Semaphore::new(WRITERS) });
         Self { shared, retention: Duration::from_hours(14 * 24) }
     }
 
@@ -140,7 +143,7 @@ impl Records {
 
     /// The records that have this node name.
     pub(crate) fn named(&self, name: &NodeName) -> Vec<Arc<Record>> {
-        self.shared.index.read().machines.values().filter(|it| it.spec.node == name.as_str()).cloned().collect()
+        self.shared.index.read().names.get(name.as_str()).cloned().unwrap_or_default()
     }
 
     /// The record with the certificate that a node asks with. Where that is not given, the only one with its name.
@@ -155,64 +158,92 @@ impl Records {
         }
     }
 
+    /// The cluster's client requests for a name, as they are now.
+    pub(crate) async fn filed(&self, name: &NodeName, proof_of: &ProofOf<'_>) -> Result<Arc<Vec<Filed>>, ApiError> {
+        let Some(client) = &self.shared.client else { return Ok(Arc::default()) };
+        self.shared.lister.find(client, name, proof_of).await
+    }
+
+    /// Remembers a client certificate that is about to be judged, in case its CSR is deleted before that is done.
+    pub(crate) fn doubt(&self, name: NodeName, issued: Filed) {
+        self.shared.doubted.lock().insert(issued.uid.clone(), (name, issued));
+    }
+
+    pub(crate) fn end_doubt(&self, uid: &str) {
+        self.shared.doubted.lock().remove(uid);
+    }
+
+    /// It leaves the request's proof and age to the caller.
     pub(crate) async fn view(
         &self,
         request: &Request,
         machine: &str,
         context: &Context<'_>,
+        filed: Option<Arc<Vec<Filed>>>,
     ) -> Result<RecordView, Unavailable> {
-        let mut view = self.peek(request, machine, context.now)?;
+        let mut view = self.peek(request, machine, context.now, filed)?;
+        let is_unknown = view.holder.is_none() && identity::presented(request).is_some();
+        if let Some(nodes) = context.all_nodes.filter(|_| is_unknown) {
+            view.node = Some(nodes.get(request.node()).await?);
+        }
         let Some(own) = view.own.clone() else { return Ok(view) };
         if request.kind() == Kind::Bootstrap
             && let (Some(nodes), Ok(name)) = (context.nodes, own.spec.node.parse())
         {
-            view.has_node = nodes.get(&name).await?.is_some();
+            view.former_node = nodes.get(&name).await?;
         }
-        if view.holder.is_none() && identity::presented(request).is_some() {
-            // A kubelet uses the certificate of one of its latest requests.
+        if let Some(client) = self.shared.client.as_ref().filter(|_| is_unknown) {
+            // A kubelet uses the certificate of one of its latest requests, perhaps before any watch has shown it.
             for awaited in Vec::from_iter(own.spec.awaited_clients()).into_iter().rev().take(8) {
-                view.awaited.push((awaited.uid.clone(), self.outcome(awaited).await?));
+                if let Outcome::Issued(_, certificate) = awaited.outcome(client).await? {
+                    view.issued.push(certificate);
+                }
             }
         }
         Ok(view)
     }
 
-    fn peek(&self, request: &Request, machine: &str, now: Timestamp) -> Result<RecordView, Unavailable> {
+    fn peek(
+        &self,
+        request: &Request,
+        machine: &str,
+        now: Timestamp,
+        filed: Option<Arc<Vec<Filed>>>,
+    ) -> Result<RecordView, Unavailable> {
         if !self.shared.sight.is_current() {
             return Err(Unavailable::new(format!("the watch on {WHAT} is down")));
         }
-        if machine.parse::<NodeName>().is_err() {
-            return Err(Unavailable::new(format!(
-                "the machine's id {} is not valid as a record's name",
-                quote(machine)
-            )));
-        }
+        // Before the index, in which whatever ends a doubt is by then.
+        let mut strays = filed.as_deref().map(|filed| self.with_doubted(request.node(), filed)).unwrap_or_default();
         let index = self.shared.index.read();
         if let Some(unreadable) = index.unreadable.get(machine) {
             return Err(Unavailable::new(format!("the NodeIdentity {unreadable}; mend or delete it")));
         }
+        strays.retain(|it| !index.awaiting.contains_key(&it.uid));
+        strays.retain(|it| it.issued.is_some_and(|issued| !index.holders.contains_key(&issued.sha256)));
         let (own, presented) = (index.machines.get(machine), identity::presented(request).and_then(Result::ok));
-        let is_own = |own: &&Arc<Record>| own.spec.certificates.iter().any(|it| Some(it.sha256) == presented);
-        let holder = own.filter(is_own).or_else(|| index.holders.get(&presented?)).cloned();
-        let since = index.since.unwrap_or(now);
-        Ok(RecordView { own: own.cloned(), holder, since, now, has_node: false, awaited: Vec::new() })
+        let namesakes = index.names.get(request.node().as_str()).into_iter().flatten();
+        Ok(RecordView {
+            own: own.cloned(),
+            holder: presented.and_then(|key| own.filter(|own| own.spec.has(key)).or(index.holders.get(&key))).cloned(),
+            rivals: namesakes.filter(|it| it.machine != machine).cloned().collect(),
+            issued: Vec::new(),
+            former_node: None,
+            node: None,
+            filed,
+            strays,
+            proof: None,
+            since: index.since.unwrap_or(now),
+            now,
+            age: None,
+        })
     }
 
-    async fn outcome(&self, awaited: &Awaited) -> Result<Outcome, ApiError> {
-        let Some(client) = &self.shared.client else { return Ok(Outcome::Lost) };
-        outcome(client, awaited).await
+    fn with_doubted(&self, name: &NodeName, filed: &[Filed]) -> Vec<Filed> {
+        let doubted = self.shared.doubted.lock();
+        let doubted = doubted.values().filter(|(own, _)| own == name).map(|(_, it)| it);
+        doubted.chain(filed).filter(|it| it.issued.is_some()).cloned().collect()
     }
-}
-
-/// What has become of an approval. Its certificate may be in use before any watch has shown it.
-pub(super) async fn outcome(client: &Client, awaited: &Awaited) -> Result<Outcome, ApiError> {
-    Ok(match SlimCsr::all(client).get(&awaited.csr).await? {
-        Some(Ok(SlimCsr(csr))) if csr.uid().as_ref() == Some(&awaited.uid) => {
-            Certificate::issued_in(&csr).map_or(Outcome::NotIssued, |it| Outcome::Issued(Box::new(it)))
-        }
-        Some(Err(unreadable)) if unreadable.identity.uid == awaited.uid => Outcome::NotIssued,
-        _ => Outcome::Lost,
-    })
 }
 
 fn noted(read: &Read<NodeIdentity>) -> &Read<NodeIdentity> {

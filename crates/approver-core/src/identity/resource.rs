@@ -1,17 +1,16 @@
 //! The `NodeIdentity` resource. It is stored data, and the chart's `files/nodeidentities.yaml` is its schema.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::{Api, Client, CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-use super::Certificate;
+use super::{Certificate, Fingerprint};
 use crate::Kind;
 use crate::cluster::Objects;
+use crate::text::printable;
 
-/// How many to keep of the serving certificates, of the expired client ones, and of old approvals never seen issued.
+/// How many to keep of the serving certificates, and of the expired client ones.
 const HISTORY: usize = 8;
-/// Kubernetes deletes an issued CSR after this time.
-const CSR_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
 /// The record of one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, CustomResource, Serialize, Deserialize)]
@@ -25,7 +24,7 @@ pub struct NodeIdentitySpec {
     /// How it came to join.
     #[serde(flatten)]
     pub origin: Origin,
-    /// When it was put on record under that name.
+    /// When it was put on record under that name, or took it back from another machine.
     pub joined: Timestamp,
     /// When recording began in this cluster. The earliest in any record counts.
     pub recording_since: Timestamp,
@@ -77,7 +76,7 @@ pub struct Origin {
 pub struct Awaited {
     /// The kind of request.
     pub kind: Kind,
-    /// The CSR's name.
+    /// The CSR's name, escaped and bounded.
     pub csr: String,
     /// Its uid.
     pub uid: String,
@@ -122,18 +121,18 @@ impl NodeIdentitySpec {
         self.certificates.iter().any(Certificate::is_client)
     }
 
-    /// Whether someone may be able to authenticate as it.
-    pub(crate) fn may_be_in_use(&self, now: Timestamp) -> bool {
-        self.live(now).next().is_some() || self.awaited_clients().next().is_some()
+    pub(crate) fn has(&self, certificate: Fingerprint) -> bool {
+        self.certificates.iter().any(|it| it.sha256 == certificate)
+    }
+
+    /// Whether nothing was ever approved for it, as when `adopt` or a violation made it.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.certificates.is_empty() && self.awaited.is_empty()
     }
 
     /// Puts a certificate on record, in place of the wait for the CSR with this uid.
     pub(crate) fn add(&mut self, certificate: Certificate, uid: Option<&str>) {
-        let own = self.awaited.extract_if(.., |it| Some(it.uid.as_str()) == uid).next();
-        if let Some(own) = own.filter(|_| certificate.is_client()) {
-            // The kubelet has moved on from whatever those became.
-            self.awaited.retain(|other| own.approved.duration_since(other.approved) < CSR_LIFETIME);
-        }
+        self.awaited.retain(|it| Some(it.uid.as_str()) != uid);
         match self.certificates.iter_mut().find(|known| known.sha256 == certificate.sha256) {
             Some(known) if known.kind.is_none() => *known = certificate,
             Some(_) => {}
@@ -141,16 +140,25 @@ impl NodeIdentitySpec {
         }
     }
 
-    /// Bounds the history. No live certificate is ever dropped.
+    /// Whether a certificate is too old for the history that is kept, and so may have been on record before.
+    pub(crate) fn has_outgrown(&self, certificate: &Certificate, now: Timestamp) -> bool {
+        let is_later = |it: &&Certificate| it.not_before >= certificate.not_before;
+        !certificate.is_live(now) && self.history(certificate.is_client(), now).filter(is_later).count() >= HISTORY
+    }
+
+    fn history(&self, of_clients: bool, now: Timestamp) -> impl Iterator<Item = &Certificate> {
+        self.certificates.iter().filter(move |it| it.is_client() == of_clients && !it.is_live(now))
+    }
+
+    /// Bounds the history and the text. No live certificate is ever dropped.
     pub(crate) fn tidy(&mut self, now: Timestamp) {
-        keep_newest(&mut self.certificates, |it| !it.is_client());
-        keep_newest(&mut self.certificates, |it| it.is_client() && !it.is_live(now));
-        keep_newest(&mut self.awaited, |it| now.duration_since(it.approved) >= CSR_LIFETIME);
+        for of_clients in [false, true] {
+            let mut history = Vec::from_iter(self.history(of_clients, now).map(|it| (it.not_before, it.sha256)));
+            history.sort_by_key(|(not_before, _)| *not_before);
+            history.truncate(history.len().saturating_sub(HISTORY));
+            self.certificates.retain(|it| !history.contains(&(it.not_before, it.sha256)));
+        }
+        self.awaited.iter_mut().for_each(|it| it.csr = printable(&it.csr, 253));
         self.expires = self.certificates.iter().filter(|it| it.is_client()).filter_map(|it| it.not_after).max();
     }
-}
-
-fn keep_newest<T>(items: &mut Vec<T>, is_history: impl Fn(&T) -> bool) {
-    let surplus = items.iter().filter(|it| is_history(it)).count().saturating_sub(HISTORY);
-    items.extract_if(.., |it| is_history(it)).take(surplus).for_each(drop);
 }

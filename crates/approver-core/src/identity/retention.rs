@@ -58,17 +58,22 @@ impl Records {
     async fn take(&self, step: Step, record: &Record, approver: &Approver) -> Result<(), Unavailable> {
         let now = approver.now();
         match step {
-            Step::Mark(retired) => match self.change(&record.machine, now, |spec| spec.retired = retired).await {
+            Step::Mark(retired) => match self.change(&record.machine, now, |it| it.spec.retired = retired).await {
                 Err(NotRecorded::Failed(error)) => Err(error.into()),
                 Ok(_) | Err(NotRecorded::Changed) => Ok(()),
             },
-            // A machine that is only stopped will come back with its certificate.
-            Step::Delete if record.spec.may_be_in_use(now) && !approver.is_gone(&record.machine).await? => Ok(()),
+            // A machine that is only stopped will come back with its certificate, and must not come back open.
+            Step::Delete
+                if (record.may_be_in_use(now) || record.standing.is_violated())
+                    && !approver.is_gone(&record.machine).await? =>
+            {
+                Ok(())
+            }
             Step::Delete => Ok(self.delete(record).await?),
         }
     }
 
-    async fn delete(&self, Record { machine, version, spec }: &Record) -> Result<(), ApiError> {
+    async fn delete(&self, Record { machine, version, spec, .. }: &Record) -> Result<(), ApiError> {
         let unchanged = Preconditions { uid: None, resource_version: Some(version.clone()) };
         let (api, params) = (Api::<NodeIdentity>::all(self.client()?.clone()), DeleteParams::default());
         match cluster::call("delete a NodeIdentity", api.delete(machine, &params.preconditions(unchanged))).await {

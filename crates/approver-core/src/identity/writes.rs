@@ -7,70 +7,46 @@ use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Awaited, Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin, Records};
+use super::{Awaited, Certificate, NodeIdentity, Origin, Record, Records};
+use crate::Kind;
 use crate::cluster::{self, ApiError};
-use crate::csr::CertificateSigningRequest;
-use crate::rules::identity::{self, Credential};
+use crate::csr::{self, CertificateSigningRequest};
+use crate::rules::identity::recording::{Grant, is_new_violation};
 use crate::text::printable;
-use crate::{Kind, Machine, NodeName, Request};
 
 const ACTION: &str = "write a NodeIdentity";
 /// Only another process can get in between a read and its write.
 const ATTEMPTS: usize = 4;
 
-/// Whose certificate a proven request would be.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Grant {
-    pub(crate) machine: String,
-    pub(crate) origin: Origin,
-    node: NodeName,
-    kind: Kind,
-    /// The version of the machine's record that was judged by.
-    judged: Option<String>,
-    /// The certificate that the request was made with, if it is on no record, and the lost CSR that it is taken for.
-    unrecorded: Option<(Fingerprint, Option<String>)>,
-}
-
-impl Grant {
-    pub(crate) fn new(request: &Request, machine: &Machine, view: Option<&identity::RecordView>) -> Option<Self> {
-        let bounded = |text: &Option<String>| text.as_deref().map(|text| printable(text, 253));
-        let origin = Origin {
-            account: bounded(&machine.account),
-            region: bounded(&machine.region),
-            group: bounded(&machine.group),
-            proof: bounded(&machine.proof),
-            requester: Some(printable(request.requester().username(), 300)),
-            allowed_by: bounded(&machine.allowed_by),
-        };
-        let unrecorded = match view.map(|view| view.credential(request, machine)) {
-            Some(Credential::Adopted(fingerprint, lost)) => Some((fingerprint, lost)),
-            Some(Credential::Unknown(Some(fingerprint))) => Some((fingerprint, None)),
-            _ => None,
-        };
-        let judged = view.and_then(|view| Some(view.own.as_ref()?.version.clone()));
-        let (node, kind) = (request.node().clone(), request.kind());
-        Some(Self { machine: machine.instance.clone()?, origin, node, kind, judged, unrecorded })
-    }
-
-    /// Whether what has happened to the record since it was judged by could not have changed the verdict.
-    fn still_holds(&self, record: &NodeIdentity, now: Timestamp) -> bool {
-        let is_known = |(own, _): &(Fingerprint, _)| record.spec.certificates.iter().any(|it| it.sha256 == *own);
-        record.resource_version() == self.judged
-            || (identity::check_open(&self.machine, &record.spec, now).is_none()
-                && record.spec.node == self.node.as_str()
-                && self.unrecorded.as_ref().is_none_or(is_known))
-    }
-
-    fn apply(&self, record: &mut NodeIdentitySpec, now: Timestamp) {
-        let is_new = record.node.is_empty();
-        if is_new || self.kind == Kind::Bootstrap {
-            (record.origin, record.retired) = (self.origin.clone(), None);
-            if record.node != self.node.as_str() {
-                (record.node, record.joined) = (self.node.to_string(), now);
+impl Record {
+    fn take_in(&mut self, grant: &Grant, now: Timestamp) {
+        if self.spec.is_blank() || grant.kind == Kind::Bootstrap {
+            (self.spec.origin, self.spec.retired) = (grant.origin.clone(), None);
+            if self.spec.node != grant.node.as_str() {
+                (self.spec.node, self.spec.joined) = (grant.node.to_string(), now);
             }
         }
-        if let Some((fingerprint, lost)) = &self.unrecorded {
-            record.add(Certificate::seen_in_use(*fingerprint), lost.as_deref());
+        self.take_name_back(grant, now);
+        if let Some(fingerprint) = grant.unrecorded {
+            self.spec.add(Certificate::seen_in_use(fingerprint), None);
+        }
+        if grant.shows_its_key {
+            (self.standing.open, self.standing.unseen) = (false, None);
+        }
+    }
+
+    /// Makes it the record of whichever machine has a name, for which nobody has asked or proven anything.
+    pub(super) fn take_name(&mut self, holder: &Grant, now: Timestamp) {
+        if self.spec.node.is_empty() {
+            self.spec.origin = Origin { proof: None, requester: None, ..holder.origin.clone() };
+            (self.spec.node, self.spec.joined) = (holder.node.to_string(), now);
+        }
+        self.take_name_back(holder, now);
+    }
+
+    fn take_name_back(&mut self, grant: &Grant, now: Timestamp) {
+        if grant.returns {
+            (self.spec.joined, self.spec.retired) = (now, None);
         }
     }
 }
@@ -95,11 +71,11 @@ impl Records {
         csr: &CertificateSigningRequest,
         now: Timestamp,
     ) -> Result<(), NotRecorded> {
-        let awaited =
-            Awaited { kind: grant.kind, csr: csr.name_any(), uid: csr.uid().unwrap_or_default(), approved: now };
-        let add = |record: &mut NodeIdentitySpec| {
-            if !record.awaited.iter().any(|it| it.uid == awaited.uid) {
-                record.awaited.push(awaited.clone());
+        let (name, uid) = (printable(&csr.name_any(), 253), csr.uid().unwrap_or_default());
+        let awaited = Awaited { kind: grant.kind, csr: name, uid, approved: now };
+        let add = |record: &mut Record| {
+            if !record.spec.awaited.iter().any(|it| it.uid == awaited.uid) {
+                record.spec.awaited.push(awaited.clone());
             }
         };
         self.grant(grant, now, add).await.map(drop)
@@ -110,18 +86,39 @@ impl Records {
         &self,
         grant: &Grant,
         now: Timestamp,
-        change: impl Fn(&mut NodeIdentitySpec),
-    ) -> Result<NodeIdentity, NotRecorded> {
-        let recording_since = self.shared.index.read().since.unwrap_or(now);
-        let new = NodeIdentity::new(&grant.machine, NodeIdentitySpec { recording_since, ..Default::default() });
-        let granted = |stored: Option<NodeIdentity>| {
-            let mut record = stored.or_else(|| grant.judged.is_none().then(|| new.clone()))?;
-            grant.still_holds(&record, now).then_some(())?;
-            grant.apply(&mut record.spec, now);
-            change(&mut record.spec);
-            Some(record)
+        change: impl Fn(&mut Record),
+    ) -> Result<Record, NotRecorded> {
+        let granted = |record: &mut Record| {
+            grant.still_holds(record, now).then_some(())?;
+            record.take_in(grant, now);
+            change(record);
+            Some(())
         };
         self.write(&grant.machine, now, granted).await
+    }
+
+    /// Closes the machine that has the name for which `csr` was approved against the rules.
+    pub(crate) async fn close(
+        &self,
+        holder: &Grant,
+        csr: &CertificateSigningRequest,
+        now: Timestamp,
+    ) -> Result<(), NotRecorded> {
+        let (approved, since) = (csr::approved_at(csr), self.shared.index.read().since.unwrap_or(now));
+        if !is_new_violation(approved, None, since) {
+            return Ok(());
+        }
+        let close = |record: &mut Record| {
+            // A record that is newer than our view may show that the approval was another replica's after all.
+            holder.was_judged_by(record).then_some(())?;
+            if is_new_violation(approved, Some(record), since) {
+                record.take_name(holder, now);
+                let standing = &mut record.standing;
+                (standing.violation, standing.excused, standing.open) = (Some(approved), false, false);
+            }
+            Some(())
+        };
+        self.write(&holder.machine, now, close).await.map(drop)
     }
 
     /// Changes a record that exists.
@@ -129,50 +126,56 @@ impl Records {
         &self,
         machine: &str,
         now: Timestamp,
-        change: impl Fn(&mut NodeIdentitySpec),
-    ) -> Result<NodeIdentity, NotRecorded> {
-        let changed = |mut stored: Option<NodeIdentity>| {
-            change(&mut stored.as_mut()?.spec);
-            stored
-        };
-        self.write(machine, now, changed).await
+        change: impl Fn(&mut Record),
+    ) -> Result<Record, NotRecorded> {
+        self.write(machine, now, |record| (!record.version.is_empty()).then(|| change(record))).await
     }
 
-    async fn write(
+    /// `change` is given the whole record, or an empty one if there is none, and may decline.
+    pub(super) async fn write(
         &self,
         machine: &str,
         now: Timestamp,
-        change: impl Fn(Option<NodeIdentity>) -> Option<NodeIdentity>,
-    ) -> Result<NodeIdentity, NotRecorded> {
+        change: impl Fn(&mut Record) -> Option<()>,
+    ) -> Result<Record, NotRecorded> {
         let client = self.client()?;
         // In this order, so that a machine that floods us takes only one of the writers.
         let _turn = self.turn_of(machine).await;
         let _permit = self.shared.writers.acquire().await;
 
+        let mut empty = NodeIdentity::new(machine, Default::default());
+        empty.spec.recording_since = self.shared.index.read().since.unwrap_or(now);
+        let whole = |stored: &NodeIdentity| Record::with_spec(stored, stored.spec.clone());
         // A machine that is new takes one call.
-        let mut is_stored = self.shared.index.read().machines.contains_key(machine);
-        if !is_stored && change(None).is_none() {
-            is_stored = true;
-        }
-        for _ in 0..ATTEMPTS {
+        let is_known = self.shared.index.read().machines.contains_key(machine);
+        let mut is_stored = is_known || change(&mut whole(&empty)).is_none();
+        let mut attempts = 1..ATTEMPTS;
+        loop {
             let stored = if is_stored { self.read(client, machine).await? } else { None };
-            let before = stored.as_ref().map(|record| record.spec.clone());
-            let mut record = change(stored).ok_or(NotRecorded::Changed)?;
-            if before.as_ref() == Some(&record.spec) {
+            let mut stored = stored.unwrap_or_else(|| empty.clone());
+            let mut record = whole(&stored);
+            change(&mut record).ok_or(NotRecorded::Changed)?;
+            if record.spec == stored.spec && record.standing == stored.standing() {
                 return Ok(record);
             }
             record.spec.tidy(now);
+            stored.spec = record.spec.clone();
+            stored.set_standing(&record.standing);
             // Boxed, as every task that may come to write would carry this large future.
-            match Box::pin(store(client, &record)).await {
+            match Box::pin(store(client, &stored)).await {
                 Ok(written) => {
                     self.shared.index.write().insert((&written).into());
-                    return Ok(written);
+                    return Ok(record);
                 }
-                Err(error) if error.is_conflict() => is_stored = true,
+                Err(error) if error.is_conflict() && attempts.next().is_some() => is_stored = true,
                 Err(error) => return Err(error.into()),
             }
         }
-        Err(NotRecorded::Changed)
+    }
+
+    /// Whether a write to its record would have to wait for another.
+    pub(crate) fn is_busy(&self, machine: &str) -> bool {
+        self.shared.busy.lock().get(machine).is_some_and(|turn| turn.strong_count() > 0)
     }
 
     pub(super) fn client(&self) -> Result<&Client, ApiError> {

@@ -193,7 +193,7 @@ impl OneNode {
             Some(approval) if state == State::Issued && is_a_copy && csr::claims_to_be_ours(approval) => {
                 return Ok(Standing::Done);
             }
-            Some(_) => self.approver.review_as_filed(subject, Look::First).await,
+            Some(_) => self.approver.review_as_filed(subject, &self.client, Look::First).await,
             None => self.approver.review(subject, Some(&self.client)).await,
         };
         let Some(conclusion) = Conclusion::of(&decision).filter(|_| decision.verdict == Verdict::Approve) else {

@@ -93,6 +93,7 @@ pub struct Request {
     annotations: BTreeMap<String, String>,
     sha256: Vec<u8>,
     created: Option<Timestamp>,
+    pub(crate) uid: String,
 }
 
 impl Request {
@@ -106,7 +107,16 @@ impl Request {
             annotations: ours.map(|(key, value)| (key.clone(), value.clone())).collect(),
             sha256: pkcs10::sha256(der),
             created: csr.creation_timestamp().map(|time| time.0),
+            uid: csr.uid().unwrap_or_default(),
         }
+    }
+
+    /// A renewal as `node` itself would file it, to learn which machine has that name and whether it passes.
+    pub(crate) fn by_node(node: &NodeName) -> Self {
+        let mut csr = CertificateSigningRequest::default();
+        csr.spec.username = Some(format!("{NODE_USER_PREFIX}{node}"));
+        csr.spec.groups = Some(vec![NODES_GROUP.to_owned()]);
+        Self::new(&csr, Kind::Renewal, node.clone(), Vec::new(), &[])
     }
 
     /// What is being asked for.

@@ -62,11 +62,17 @@ pub(crate) struct Facts {
     pub(crate) records: Option<Result<RecordView, Unavailable>>,
 }
 
+impl Facts {
+    pub(crate) fn view(&self) -> Option<&RecordView> {
+        self.records.as_ref()?.as_ref().ok()
+    }
+}
+
 /// The rules that hold whatever the verifier says.
 pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, revoked, records }: &Facts) -> Answer {
-    let by_records = records.as_ref().map(|records| match records {
-        Ok(view) => view.check(request, &answer.machine),
-        Err(unavailable) => [Some(unavailable.clone().into()), None, None],
+    let by_records = records.iter().flat_map(|records| match records {
+        Ok(view) => view.check(request, answer).into_iter().flatten().collect(),
+        Err(unavailable) => vec![unavailable.clone().into()],
     });
     let by_list = match revoked {
         Ok(listed) => revocation::check(request, &answer.machine, listed),
@@ -77,7 +83,7 @@ pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, revoked, r
         .chain(answer.objections().iter().cloned())
         .chain(checks.iter().cloned())
         .chain(nodes.check(request, None))
-        .chain(by_records.into_iter().flatten().flatten())
+        .chain(by_records)
         .collect();
     answer.clone().with_objections(objections)
 }

@@ -1,34 +1,31 @@
-//! Gathers what the [`rules`] need to know about one CSR, and has them judge it.
+//! Has the [`rules`] judge one CSR.
+
+mod inquiry;
 
 use std::fmt;
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 
+use self::inquiry::{Checks, Inquiry, in_time};
 use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{Grant, Records, RevocationView};
-use crate::nodes::Without;
-use crate::rules::identity::predecessor;
+use crate::identity::{Records, RevocationView};
+use crate::rules::identity::recording::Grant;
 use crate::rules::scope::{self, Scope};
 use crate::rules::{self, Facts};
-use crate::verdict::Lift;
 use crate::{
-    Answer, ApiError, Check, Context, Decision, Kind, Look, NodeName, NodeView, Nodes, Objection, Pattern, Reason,
-    Request, Signers, Unavailable, Verdict, Verifier,
+    Answer, ApiError, Check, Context, Decision, Kind, Look, NodeName, Nodes, Objection, Pattern, Request, Signers,
+    Unavailable, Verdict, Verifier,
 };
-
-/// A backstop for a verifier or check that has no deadline of its own.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(45);
 
 /// One [`Verifier`], any number of [`Check`]s, and the rules that hold for every kubelet.
 #[derive(Clone)]
 pub struct Approver {
     verifier: Arc<dyn Verifier>,
     checks: Vec<Arc<dyn Check>>,
-    scope: Scope,
+    pub(crate) scope: Scope,
     max_expiration: Duration,
     no_deny: bool,
     records: Option<Records>,
@@ -142,10 +139,10 @@ impl Approver {
     /// and without the Node that it may have led to. The message says where the Node rule was left out.
     pub async fn explain(&self, csr: &CertificateSigningRequest, nodes: Option<&dyn Nodes>) -> Decision {
         let (context, left_out) = match csr::condition(csr, "Approved") {
-            Some(_) => (self.context_of_filing(csr), Some("it is approved already")),
+            Some(_) => (self.context_of_filing(csr, nodes), Some("it is approved already")),
             None => (self.context(nodes, Look::First), nodes.is_none().then_some("the input has no Nodes")),
         };
-        let mut decision = self.soften(self.decide(csr, &context, Checks::All).await);
+        let mut decision = self.soften(self.decide(csr, context, Checks::All).await);
         if let Some(why) = left_out
             && decision.verdict == Verdict::Approve
             && decision.kind != Some(Kind::Serving)
@@ -156,8 +153,18 @@ impl Approver {
     }
 
     /// Judges a CSR at the time of its filing, and without the Node that it may have led to.
-    pub(crate) async fn review_as_filed(&self, csr: &CertificateSigningRequest, look: Look) -> Decision {
-        self.decide(csr, &Context { look, ..self.context_of_filing(csr) }, Checks::UntilDenied).await
+    pub(crate) async fn review_as_filed(
+        &self,
+        csr: &CertificateSigningRequest,
+        nodes: &dyn Nodes,
+        look: Look,
+    ) -> Decision {
+        self.decide(csr, Context { look, ..self.context_of_filing(csr, Some(nodes)) }, Checks::UntilDenied).await
+    }
+
+    /// Judges someone else's approval now, without the Node rule: the node may have registered on that very certificate.
+    pub(crate) async fn audit(&self, csr: &CertificateSigningRequest, nodes: &dyn Nodes, look: Look) -> Decision {
+        self.decide(csr, Context { nodes: None, ..self.context(Some(nodes), look) }, Checks::UntilDenied).await
     }
 
     /// The decision before [`soften`](Self::soften).
@@ -167,7 +174,7 @@ impl Approver {
         nodes: Option<&dyn Nodes>,
         look: Look,
     ) -> Decision {
-        self.decide(csr, &self.context(nodes, look), Checks::UntilDenied).await
+        self.decide(csr, self.context(nodes, look), Checks::UntilDenied).await
     }
 
     /// Applies [`no_deny`](Self::no_deny).
@@ -205,24 +212,19 @@ impl Approver {
     }
 
     fn context<'a>(&'a self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
-        Context { now: self.now(), look, nodes, records: self.records(), wants_fresh_facts: false }
+        Context { now: self.now(), look, nodes, all_nodes: nodes, records: self.records(), wants_fresh_facts: false }
     }
 
-    fn context_of_filing(&self, csr: &CertificateSigningRequest) -> Context<'_> {
+    fn context_of_filing<'a>(&'a self, csr: &CertificateSigningRequest, nodes: Option<&'a dyn Nodes>) -> Context<'a> {
         let now = csr.creation_timestamp().map_or_else(|| self.now(), |time| time.0);
-        Context { now, ..self.context(None, Look::First) }
+        Context { now, nodes: None, ..self.context(nodes, Look::First) }
     }
 
-    async fn decide(&self, csr: &CertificateSigningRequest, context: &Context<'_>, checks: Checks) -> Decision {
+    async fn decide(&self, csr: &CertificateSigningRequest, context: Context<'_>, checks: Checks) -> Decision {
         match rules::admit(csr, &self.scope, self.max_expiration) {
             Ok(request) => {
-                let mut facts = self.gather(&request, context, checks).await;
-                if let Some(records) = self.records() {
-                    // Boxed, so that only a controller that records has room for it in every task.
-                    facts = Box::pin(self.gather_again(&request, facts, records, context, checks)).await;
-                }
-                let view = facts.records.as_ref().and_then(|view| view.as_ref().ok());
-                let grant = facts.answer.is_proven().then(|| Grant::new(&request, &facts.answer.machine, view));
+                let facts = Inquiry::new(self, &request, context, checks).finish().await;
+                let grant = facts.answer.is_proven().then(|| Grant::new(&request, &facts.answer.machine, facts.view()));
                 let decision =
                     Decision::new(rules::judge(&request, &facts), Some(request.kind()), Some(request.node().clone()));
                 Decision { grant: grant.flatten().map(Arc::new), ..decision }
@@ -234,84 +236,13 @@ impl Approver {
         }
     }
 
-    /// A verifier or check that fails or is late objects too.
-    async fn gather(&self, request: &Request, context: &Context<'_>, which: Checks) -> Facts {
-        let verified = in_time("the verifier", self.verifier.verify(request, context)).await;
-        let answer = verified.unwrap_or_else(|error| Objection::from(error).into());
-
-        let mut checks = Vec::new();
-        for check in &self.checks {
-            if which == Checks::UntilDenied && answer.objections().iter().chain(&checks).any(Objection::is_denial) {
-                break;
-            }
-            let checked = in_time("a check", check.check(request, &answer.machine)).await;
-            checks.extend(checked.unwrap_or_else(|error| Some(error.into())));
-        }
-
-        let own_node = async { context.find_nodes(request, slice::from_ref(request.node())).await.0 };
-        let nodes = NodeView(in_time("the Node lookup", own_node).await);
-        let records = match (self.records(), &answer.machine.instance) {
-            (Some(records), Some(machine)) => Some(Box::pin(records.view(request, machine, context)).await),
-            (Some(_), None) if answer.is_proven() => {
-                Some(Err(Unavailable::new("the verifier names no machine to record")))
-            }
-            _ => None,
-        };
-        Facts { answer, checks, nodes, revoked: self.revocations.get(), records }
+    /// Fresh facts about whichever machine has a name, as if that node were renewing.
+    pub(crate) async fn look_up(&self, node: &NodeName, look: Look) -> (Request, Facts) {
+        let (request, context) =
+            (Request::by_node(node), Context { wants_fresh_facts: true, ..self.context(None, look) });
+        let facts = Inquiry::new(self, &request, context, Checks::UntilDenied).finish().await;
+        (request, facts)
     }
-
-    /// What the records say can call for a second look: with no cache before they deny, and without the Node of a
-    /// machine that is gone.
-    async fn gather_again(
-        &self,
-        request: &Request,
-        mut first: Facts,
-        records: &Records,
-        context: &Context<'_>,
-        checks: Checks,
-    ) -> Facts {
-        let answer = rules::judge(request, &first);
-        if answer.objections().iter().any(|it| it.reason() == Reason::CREDENTIAL_MISMATCH) {
-            return self.gather(request, &Context { wants_fresh_facts: true, ..*context }, checks).await;
-        }
-        match (self.vacated(&answer, records).await, context.nodes) {
-            (Ok(names), Some(nodes)) if !names.is_empty() => {
-                let context = Context { nodes: Some(&Without(nodes, names)), ..*context };
-                let second = self.gather(request, &context, checks).await;
-                if second.answer.machine.instance == answer.machine.instance { second } else { first }
-            }
-            (vacated, _) => {
-                first.checks.extend(vacated.err().map(Objection::from));
-                first
-            }
-        }
-    }
-
-    /// The Nodes that block a request, and belong to machines that are gone.
-    async fn vacated(&self, answer: &Answer, records: &Records) -> Result<Vec<NodeName>, Unavailable> {
-        let mut names = Vec::new();
-        for objection in answer.objections() {
-            if let Lift::Node(name, Some(_)) = objection.lift()
-                && let Some(predecessor) = predecessor(&records.named(name), &answer.machine)
-                && self.is_gone(&predecessor.machine).await?
-            {
-                names.push(name.clone());
-            }
-        }
-        Ok(names)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Checks {
-    All,
-    /// A denied request's names are not worth a DNS query.
-    UntilDenied,
-}
-
-async fn in_time<T>(who: &str, answer: impl Future<Output = Result<T, Unavailable>>) -> Result<T, Unavailable> {
-    let late = |_| Unavailable::new(format!("{who} gave no answer in {} s", ANSWER_DEADLINE.as_secs()));
-    tokio::time::timeout(ANSWER_DEADLINE, answer).await.map_err(late)?
 }
 
 #[cfg(test)]

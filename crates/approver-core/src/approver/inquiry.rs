@@ -1,0 +1,138 @@
+//! Gathers what the [`rules`] need to know about one request. They say what that is, and this decides nothing.
+
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Approver;
+use crate::csr::CertificateSigningRequest;
+use crate::identity::{Filed, Records};
+use crate::nodes::Without;
+use crate::rules::identity::{self, RecordView, succession};
+use crate::rules::{self, Facts};
+use crate::{Answer, Context, Kind, NodeName, NodeView, Objection, Request, Unavailable};
+
+/// A backstop for a verifier or check that has no deadline of its own.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Checks {
+    All,
+    /// A denied request's names are not worth a DNS query.
+    UntilDenied,
+}
+
+pub(super) struct Inquiry<'a> {
+    approver: &'a Approver,
+    request: &'a Request,
+    context: Context<'a>,
+    checks: Checks,
+    filed: Option<Arc<Vec<Filed>>>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub(super) fn new(approver: &'a Approver, request: &'a Request, context: Context<'a>, checks: Checks) -> Self {
+        Self { approver, request, context, checks, filed: None }
+    }
+
+    pub(super) async fn finish(self) -> Facts {
+        let facts = self.gather().await;
+        match self.approver.records() {
+            // Boxed, so that only a controller that records has room for it in every task.
+            Some(records) => Box::pin(self.deepen(facts, records)).await,
+            None => facts,
+        }
+    }
+
+    /// A verifier or check that fails or is late objects too.
+    async fn gather(&self) -> Facts {
+        let Self { approver, request, context, .. } = self;
+        let verified = in_time("the verifier", approver.verifier.verify(request, context)).await;
+        let answer = verified.unwrap_or_else(|error| Objection::from(error).into());
+
+        let mut checks = Vec::new();
+        for check in &approver.checks {
+            if self.checks == Checks::UntilDenied && answer.objections().iter().chain(&checks).any(Objection::is_denial)
+            {
+                break;
+            }
+            let checked = in_time("a check", check.check(request, &answer.machine)).await;
+            checks.extend(checked.unwrap_or_else(|error| Some(error.into())));
+        }
+
+        let own_node = async { context.find_nodes(request, slice::from_ref(request.node())).await.0 };
+        let nodes = NodeView(in_time("the Node lookup", own_node).await);
+        let records = match approver.records().zip(identity::machine_of(&answer)) {
+            Some((records, machine)) => Some(Box::pin(self.view(records, machine)).await),
+            None => None,
+        };
+        Facts { answer, checks, nodes, revoked: approver.revocations.get(), records }
+    }
+
+    async fn view(&self, records: &Records, machine: Result<&str, Unavailable>) -> Result<RecordView, Unavailable> {
+        let view = records.view(self.request, machine?, &self.context, self.filed.clone()).await?;
+        let age = |filed| self.approver.now().duration_since(filed).try_into().unwrap_or_default();
+        Ok(RecordView { proof: self.proof_of(self.request), age: self.request.created().map(age), ..view })
+    }
+
+    /// What the records say can call for more: facts from no cache, the name's other requests, and a look without the
+    /// Node of a machine that is gone. All is gathered again after each, so that no fact ages meanwhile.
+    async fn deepen(mut self, mut facts: Facts, records: &Records) -> Facts {
+        let request = self.request;
+        if facts.view().is_some_and(|view| view.needs_fresh_facts(request, &facts.answer.machine))
+            && !std::mem::replace(&mut self.context.wants_fresh_facts, true)
+        {
+            facts = self.gather().await;
+        }
+        let without = match (self.vacated(&rules::judge(request, &facts), records).await, self.context.nodes) {
+            (Ok(names), Some(nodes)) if !names.is_empty() => Without(nodes, names),
+            (Ok(_), _) => return self.with_requests(facts, records).await,
+            (Err(unavailable), _) => return Facts { records: Some(Err(unavailable)), ..facts },
+        };
+        let again = Inquiry { context: Context { nodes: Some(&without), ..self.context }, ..self };
+        let second = again.gather().await;
+        let second = again.with_requests(second, records).await;
+        if succession::is_of_the_same_machine(&facts.answer, &second.answer) { second } else { facts }
+    }
+
+    async fn with_requests(mut self, facts: Facts, records: &Records) -> Facts {
+        if !facts.view().is_some_and(|view| view.needs_requests(self.request, &facts.answer)) {
+            return facts;
+        }
+        match records.filed(self.request.node(), &|csr| self.proof_in(csr)).await {
+            Ok(filed) => self.filed = Some(filed),
+            Err(error) => return Facts { records: Some(Err(error.into())), ..facts },
+        }
+        self.gather().await
+    }
+
+    /// The Nodes that block a request, and belong to machines that are gone.
+    async fn vacated(&self, answer: &Answer, records: &Records) -> Result<Vec<NodeName>, Unavailable> {
+        let mut names = Vec::new();
+        for name in Vec::from_iter(succession::blocking_nodes(answer)) {
+            if let Some(predecessor) = succession::predecessor(&records.named(name), &answer.machine, self.context.now)
+                && self.approver.is_gone(&predecessor.machine).await?
+            {
+                names.push(name.clone());
+            }
+        }
+        Ok(names)
+    }
+
+    fn proof_of(&self, request: &Request) -> Option<String> {
+        (request.kind() == Kind::Bootstrap).then(|| self.approver.verifier.copyable_proof(request))?
+    }
+
+    /// A verifier is shown only what has a kubelet's shape.
+    fn proof_in(&self, csr: &CertificateSigningRequest) -> Option<String> {
+        self.proof_of(&rules::admit(csr, &self.approver.scope, self.approver.max_expiration).ok()?)
+    }
+}
+
+pub(super) async fn in_time<T>(
+    who: &str,
+    answer: impl Future<Output = Result<T, Unavailable>>,
+) -> Result<T, Unavailable> {
+    let late = |_| Unavailable::new(format!("{who} gave no answer in {} s", ANSWER_DEADLINE.as_secs()));
+    tokio::time::timeout(ANSWER_DEADLINE, answer).await.map_err(late)?
+}

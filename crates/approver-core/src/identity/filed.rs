@@ -1,0 +1,107 @@
+//! The client requests that the cluster has for one name, read afresh.
+//!
+//! A watch will not do: that of client requests can lag behind that of serving ones, so a certificate can be in use
+//! before its approval is seen. No selector finds a subject, so this lists them all, once for all who are waiting.
+
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use kube::{Client, ResourceExt};
+use parking_lot::Mutex;
+
+use super::{Certificate, Fingerprint};
+use crate::NodeName;
+use crate::cluster::{ApiError, SlimCsr};
+use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, State};
+use crate::text::printable;
+
+/// What the rules read of another request.
+#[derive(Clone)]
+pub(crate) struct Filed {
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) created: Timestamp,
+    pub(crate) version: Option<u64>,
+    pub(crate) state: State,
+    pub(crate) sha256: Vec<u8>,
+    pub(crate) proof: Option<String>,
+    /// Its certificate, once it has one.
+    pub(crate) issued: Option<Issued>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Issued {
+    pub(crate) sha256: Fingerprint,
+    pub(crate) approved: Timestamp,
+}
+
+impl Filed {
+    pub(crate) fn new(csr: &CertificateSigningRequest, proof: Option<String>) -> Self {
+        Self {
+            name: printable(&csr.name_any(), 253),
+            uid: csr.uid().unwrap_or_default(),
+            created: csr.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            version: csr.resource_version().and_then(|version| version.parse().ok()),
+            state: State::of(csr),
+            sha256: csr::sha256(csr).unwrap_or_default(),
+            proof,
+            issued: Certificate::issued_in(csr).map(|it| Issued { sha256: it.sha256, approved: csr::approved_at(csr) }),
+        }
+    }
+}
+
+/// Gives a request's [copyable proof](crate::Verifier::copyable_proof).
+pub(crate) type ProofOf<'a> = dyn Fn(&CertificateSigningRequest) -> Option<String> + Sync + 'a;
+
+#[derive(Default)]
+pub(super) struct Lister {
+    /// The names that the next list is to look for.
+    wanted: Mutex<HashSet<NodeName>>,
+    /// How many lists have begun.
+    begun: AtomicU64,
+    /// The latest to end, and its number. Whoever is listing holds this.
+    latest: tokio::sync::Mutex<Option<(u64, Result<ByName, ApiError>)>>,
+}
+
+type ByName = HashMap<NodeName, Arc<Vec<Filed>>>;
+
+impl Lister {
+    /// From a list that begins after this call does.
+    pub(super) async fn find(
+        &self,
+        client: &Client,
+        name: &NodeName,
+        proof_of: &ProofOf<'_>,
+    ) -> Result<Arc<Vec<Filed>>, ApiError> {
+        let asked_after = self.begun.load(Ordering::SeqCst);
+        self.wanted.lock().insert(name.clone());
+        let mut latest = self.latest.lock().await;
+        loop {
+            match latest.as_ref().filter(|(number, _)| *number > asked_after).map(|(_, listed)| listed) {
+                Some(Err(error)) => return Err(error.clone()),
+                Some(Ok(found)) if found.contains_key(name) => return Ok(found[name].clone()),
+                _ => {}
+            }
+            let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
+            let wanted = std::mem::take(&mut *self.wanted.lock()).into_iter().chain([name.clone()]);
+            *latest = Some((number, list(client, wanted.collect(), proof_of).await));
+        }
+    }
+}
+
+async fn list(client: &Client, wanted: Vec<NodeName>, proof_of: &ProofOf<'_>) -> Result<ByName, ApiError> {
+    let mut found = ByName::from_iter(wanted.into_iter().map(|name| (name, Arc::default())));
+    let mut listed = pin!(SlimCsr::of_signer(client, CLIENT_SIGNER).list());
+    while let Some(read) = listed.try_next().await? {
+        if let Ok(SlimCsr(csr)) = read
+            && let Some(own) = csr::node_name(&csr).and_then(|name| found.get_mut(&name))
+        {
+            Arc::make_mut(own).push(Filed::new(&csr, proof_of(&csr)));
+        }
+    }
+    Ok(found)
+}

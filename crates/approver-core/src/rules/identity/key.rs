@@ -1,0 +1,109 @@
+//! Whose certificate a request was made with.
+//!
+//! A fingerprint can only allow. Whoever has a certificate can encode it anew, so an unknown one may be anybody's. It
+//! passes only while its machine is open.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use super::RecordView;
+use super::recording::is_new_violation;
+use crate::identity::{Filed, Fingerprint, Record};
+use crate::text::quote;
+use crate::{Invalid, Kind, Machine, Objection, Reason, Request, Unavailable};
+
+/// How long a source that is eventually consistent is given to list a machine again.
+const OMISSION: Duration = Duration::from_mins(1);
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(10);
+
+/// The certificate that a node made its request with, if the API server says.
+pub(crate) fn presented(request: &Request) -> Option<Result<Fingerprint, Invalid>> {
+    let ids = request.requester().extra(Fingerprint::EXTRA).filter(|_| request.kind() != Kind::Bootstrap)?;
+    // Tokens have ids of other forms. Several ids together read as none.
+    ids.iter().any(|id| id.starts_with(Fingerprint::PREFIX)).then(|| ids.join(" ").parse())
+}
+
+impl RecordView {
+    pub(super) fn check_key(&self, request: &Request, machine: &Machine) -> Option<Objection> {
+        let (id, node) = (machine.instance.as_deref().unwrap_or_default(), request.node());
+        if let Some(holder) = self.foreign_holder(machine) {
+            return Some(self.mismatch(request, machine, holder));
+        }
+        if presented(request)?.is_ok() && self.unknown(request).is_none() {
+            return None;
+        }
+        let advice = if !self.would_trust(request, machine) {
+            format!("if that machine did ask, `kubectl certificate approve` or `kube-approver adopt {node}` mends that")
+        } else {
+            let stray = self.strays.iter().find(|it| self.may_have_got_it(it, request))?;
+            format!("it may be the one of {}, which someone else approved", quote(&stray.name))
+        };
+        let message = format!("the request was made with a certificate that is not on record for {id}; {advice}");
+        Some(Objection::hold(Reason::CREDENTIAL_UNKNOWN, message))
+    }
+
+    pub(super) fn foreign_holder(&self, machine: &Machine) -> Option<&Record> {
+        self.holder.as_deref().filter(|holder| Some(&holder.machine) != machine.instance.as_ref())
+    }
+
+    /// The certificate that it was made with, if that is on no record and on its way to none.
+    pub(super) fn unknown(&self, request: &Request) -> Option<Fingerprint> {
+        presented(request)?.ok().filter(|it| self.holder.is_none() && !self.issued.contains(it))
+    }
+
+    /// Whether it was made with an unknown certificate, and its machine is open.
+    pub(super) fn would_trust(&self, request: &Request, machine: &Machine) -> bool {
+        self.unknown(request).is_some()
+            && match self.own.as_deref() {
+                Some(own) if own.standing.is_violated() => false,
+                Some(own) if own.standing.open => {
+                    own.spec.node == request.node().as_str() && !self.is_overtaken(request.node())
+                }
+                Some(own) if own.spec.has_client_certificate() => false,
+                _ => self.issued.is_empty() && self.predates_recording(machine) && self.contender().is_none(),
+            }
+    }
+
+    /// Another machine whose key may still authenticate under the name.
+    pub(super) fn contender(&self) -> Option<&Record> {
+        self.rivals.iter().map(AsRef::as_ref).find(|it| it.may_be_in_use(self.now) || it.standing.is_violated())
+    }
+
+    fn predates_recording(&self, machine: &Machine) -> bool {
+        match (machine.launched.or(machine.started), self.node) {
+            (Some(launched), _) => launched < self.since,
+            (None, Some(node)) => node.and_then(|node| node.created).is_some_and(|created| created < self.since),
+            // Nothing is approved without the Nodes.
+            (None, None) => true,
+        }
+    }
+
+    /// Whether someone else's approval, which is still to be judged, may have given the certificate.
+    fn may_have_got_it(&self, other: &Filed, request: &Request) -> bool {
+        let is_earlier = other.uid != request.uid && request.created().is_none_or(|own| other.created <= own);
+        is_earlier && other.issued.is_some_and(|it| is_new_violation(it.approved, self.own.as_deref(), self.since))
+    }
+
+    fn mismatch(&self, request: &Request, machine: &Machine, holder: &Record) -> Objection {
+        let (earner, id, node) = (&holder.machine, machine.instance.as_deref().unwrap_or_default(), request.node());
+        if may_coexist(machine, holder) && !self.has_taken_over(holder) && self.age.is_some_and(|age| age < OMISSION) {
+            let doubt = format!("the request was made with a certificate of {earner}, which is not listed just now");
+            return Unavailable::new(format!("{doubt}; {id} may also be {node}")).into();
+        }
+        let message = format!(
+            "the request was made with a certificate of {earner}, and {node} is now {id}; someone has that key, so \
+             drain and replace {id}, and then run `kube-approver revoke {earner} --force`"
+        );
+        Objection::deny(Reason::CREDENTIAL_MISMATCH, message)
+    }
+}
+
+/// Whether a machine may have its address in another network than the holder's, and so need not be its successor.
+fn may_coexist(machine: &Machine, Record { spec, .. }: &Record) -> bool {
+    let differ = |one: &Option<String>, other: &Option<String>| one.is_some() && other.is_some() && one != other;
+    let launched = machine.launched.or(machine.started);
+    differ(&machine.account, &spec.origin.account)
+        || differ(&machine.region, &spec.origin.region)
+        || launched.is_some_and(|launched| spec.joined.duration_since(launched) > CLOCK_SKEW)
+}

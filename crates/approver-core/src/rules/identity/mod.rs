@@ -1,0 +1,115 @@
+//! Rule 7: a certificate speaks for the machine that earned it, and a machine has one name.
+//!
+//! | File | Decides |
+//! |---|---|
+//! | this one | which of the conditions apply, and what must be found out for them |
+//! | [`key`] | whose certificate a request was made with, and when an unknown one is taken on trust |
+//! | [`copies`] | whether a request repeats another's proof |
+//! | [`succession`] | when a name, and its Node, have passed to another machine |
+//! | [`recording`] | what may go on a record: our approvals, those of others, and `adopt` |
+
+mod copies;
+mod key;
+pub(crate) mod recording;
+pub(crate) mod succession;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub(crate) use self::key::presented;
+use crate::identity::{Filed, Fingerprint, Record};
+use crate::text::quote;
+use crate::{Answer, Kind, Machine, NodeName, NodeState, Objection, Reason, Request, Unavailable};
+
+/// A record drops no live certificate, so this bounds its size.
+const MOST_CERTIFICATES: usize = 256;
+
+/// What the records say about one request.
+pub(crate) struct RecordView {
+    /// The record of the machine that the verifier named.
+    pub(crate) own: Option<Arc<Record>>,
+    /// The record that has the certificate which the request was made with.
+    pub(crate) holder: Option<Arc<Record>>,
+    /// The other machines' records that have the name asked for.
+    pub(crate) rivals: Vec<Arc<Record>>,
+    /// The client certificates of the machine's awaited approvals. Read only where there is no holder.
+    pub(crate) issued: Vec<Fingerprint>,
+    /// The Node of the name in its own record. Read only for a bootstrap.
+    pub(crate) former_node: Option<NodeState>,
+    /// The Node of the name asked for, or `None` where Nodes are not known.
+    pub(crate) node: Option<Option<NodeState>>,
+    /// The cluster's client requests for the name. Read only if [`needs_requests`](Self::needs_requests).
+    pub(crate) filed: Option<Arc<Vec<Filed>>>,
+    /// Those, and any that were deleted a moment ago, whose certificates no record has or awaits.
+    pub(crate) strays: Vec<Filed>,
+    /// The request's proof, if whoever reads the request could file that again.
+    pub(crate) proof: Option<String>,
+    /// When recording began.
+    pub(crate) since: Timestamp,
+    pub(crate) now: Timestamp,
+    /// How long ago the request was filed, by the real clock, if it says.
+    pub(crate) age: Option<Duration>,
+}
+
+impl RecordView {
+    pub(crate) fn check(&self, request: &Request, answer: &Answer) -> [Option<Objection>; 5] {
+        let (own, machine) = (self.own.as_deref(), &answer.machine);
+        let lacks_requests = self.filed.is_none() && self.needs_requests(request, answer);
+        [
+            own.and_then(|own| check_usable(own, self.now)),
+            self.check_key(request, machine),
+            own.and_then(|own| self.check_one_name(request, own)),
+            self.check_original(request),
+            lacks_requests.then(|| Unavailable::new("the other requests for its name were not read").into()),
+        ]
+    }
+
+    /// Whether the verdict would turn on the other requests for the name. That is rare, and takes a list of them all.
+    pub(crate) fn needs_requests(&self, request: &Request, answer: &Answer) -> bool {
+        answer.is_proven() && (self.would_trust(request, &answer.machine) || self.may_be_a_copy(request))
+    }
+
+    /// Whether too much rests on which machine has the name to take that from a cache.
+    pub(crate) fn needs_fresh_facts(&self, request: &Request, machine: &Machine) -> bool {
+        self.foreign_holder(machine).is_some() || self.is_overtaken(request.node())
+    }
+
+    fn check_one_name(&self, request: &Request, own: &Record) -> Option<Objection> {
+        let Record { machine, spec, .. } = own;
+        let is_another = request.kind() == Kind::Bootstrap && spec.node != request.node().as_str();
+        (is_another && (self.former_node.is_some() || own.may_be_in_use(self.now))).then(|| {
+            let message = format!(
+                "{machine} is on record as {}; to rename it to {} on purpose, delete that Node and \
+                 `kubectl delete nodeidentity {machine}`",
+                quote(&spec.node),
+                request.node()
+            );
+            Objection::hold(Reason::NODE_EXISTS, message)
+        })
+    }
+}
+
+/// The machine whose record to judge by. A request that is not proven need not have one.
+pub(crate) fn machine_of(answer: &Answer) -> Option<Result<&str, Unavailable>> {
+    let refuse = |why: String| Some(Err(Unavailable::new(why)));
+    match answer.machine.instance.as_deref() {
+        Some(id) if id.parse::<NodeName>().is_ok() => Some(Ok(id)),
+        Some(id) => refuse(format!("the machine's id {} is not valid as a record's name", quote(id))),
+        None if answer.is_proven() => refuse("the verifier names no machine to record".to_owned()),
+        None => None,
+    }
+}
+
+/// Holds every request of a machine that is marked as revoked, or whose record is full.
+fn check_usable(Record { machine, spec, .. }: &Record, now: Timestamp) -> Option<Objection> {
+    if let Some(revoked) = spec.revoked {
+        let message = format!("{machine} was revoked at {revoked:.0}; `kube-approver revoke --undo` restores it");
+        return Some(Objection::hold(Reason::REVOKED, message));
+    }
+    (spec.live(now).count() + spec.awaited.len() >= MOST_CERTIFICATES).then(|| {
+        let message = format!("{machine} has {MOST_CERTIFICATES} unexpired certificates, as no kubelet has; revoke it");
+        Objection::hold(Reason::TOO_MANY_CERTIFICATES, message).lasting()
+    })
+}

@@ -1,0 +1,141 @@
+//! What may go on a machine's record.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{RecordView, check_usable, presented};
+use crate::csr::{self, CertificateSigningRequest};
+use crate::identity::{Fingerprint, Origin, Record};
+use crate::rules::Facts;
+use crate::text::{printable, quote};
+use crate::verdict::Lift;
+use crate::{Decision, Kind, Machine, NodeName, Objection, Reason, Request};
+
+/// The reason that `kubectl certificate approve` writes. Only someone who may approve can write one at all.
+const BY_A_PERSON: &str = "KubectlApprove";
+
+/// Whose certificate a proven request would be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Grant {
+    pub(crate) machine: String,
+    pub(crate) origin: Origin,
+    pub(crate) node: NodeName,
+    pub(crate) kind: Kind,
+    /// The version of the machine's record that was judged by.
+    pub(crate) judged: Option<String>,
+    /// The certificate that the request was made with, if it is on no record.
+    pub(crate) unrecorded: Option<Fingerprint>,
+    /// Whether it tells which certificate the machine uses from now on, which closes the machine.
+    pub(crate) shows_its_key: bool,
+    /// Whether the machine takes back a name that another has had since.
+    pub(crate) returns: bool,
+    is_copyable: bool,
+}
+
+impl Grant {
+    pub(crate) fn new(request: &Request, machine: &Machine, view: Option<&RecordView>) -> Option<Self> {
+        let bounded = |text: &Option<String>| text.as_deref().map(|text| printable(text, 253));
+        Some(Self {
+            machine: machine.instance.clone()?,
+            origin: Origin {
+                account: bounded(&machine.account),
+                region: bounded(&machine.region),
+                group: bounded(&machine.group),
+                proof: bounded(&machine.proof),
+                requester: Some(printable(request.requester().username(), 300)),
+                allowed_by: bounded(&machine.allowed_by),
+            },
+            node: request.node().clone(),
+            kind: request.kind(),
+            judged: view.and_then(|view| Some(view.own.as_ref()?.version.clone())),
+            unrecorded: view.and_then(|view| view.unknown(request)),
+            shows_its_key: request.kind() != Kind::Serving || presented(request).is_some(),
+            returns: view.is_some_and(|view| view.is_overtaken(request.node())),
+            is_copyable: view.is_some_and(|view| view.proof.is_some()),
+        })
+    }
+
+    /// Whether a record is the very one that was judged by. One that is not stored yet has no version.
+    pub(crate) fn was_judged_by(&self, record: &Record) -> bool {
+        record.version == self.judged.as_deref().unwrap_or_default()
+    }
+
+    /// Whether what has happened to the record since it was judged by could not have changed the verdict.
+    pub(crate) fn still_holds(&self, record: &Record, now: Timestamp) -> bool {
+        self.was_judged_by(record)
+            || (check_usable(record, now).is_none()
+                && record.spec.node == self.node.as_str()
+                && self.unrecorded.is_none_or(|own| record.spec.has(own))
+                && !self.is_copyable)
+    }
+}
+
+/// What to do with a certificate that no record awaits, as when someone else approved it.
+pub(crate) enum Attribution<'a> {
+    Own(&'a Arc<Grant>),
+    /// It could not be judged.
+    Unavailable(&'a str),
+    /// A new fact could still make it sound.
+    NotYet,
+    Refused(&'a str),
+}
+
+/// `decision` is our own on that request. A person vouches for an unknown certificate, and for nothing else.
+pub(crate) fn attribute<'a>(
+    csr: &CertificateSigningRequest,
+    decision: &'a Decision,
+    is_young: bool,
+) -> Attribution<'a> {
+    let is_by_a_person = csr::condition(csr, "Approved").is_some_and(|it| it.reason.as_deref() == Some(BY_A_PERSON));
+    let stands = |objection: &&Objection| !(is_by_a_person && objection.reason() == Reason::CREDENTIAL_UNKNOWN);
+    match (decision.objections.iter().find(stands), &decision.grant) {
+        (None, Some(grant)) => Attribution::Own(grant),
+        (None, None) => Attribution::Refused(&decision.message),
+        (Some(it), _) if it.reason() == Reason::UNAVAILABLE => Attribution::Unavailable(it.message()),
+        (Some(it), _) if !it.is_denial() && *it.lift() == Lift::Facts && is_young => Attribution::NotYet,
+        (Some(it), _) => Attribution::Refused(it.message()),
+    }
+}
+
+/// The machine that has a name, by the facts about that node's own `request`, whether or not it would pass. The error
+/// says why that cannot be told now.
+pub(crate) fn holder_to_close(request: &Request, facts: &Facts) -> Result<Option<Grant>, String> {
+    match (&facts.records, facts.answer.objection()) {
+        (Some(Ok(view)), _) => Ok(Grant::new(request, &facts.answer.machine, Some(view))),
+        (Some(Err(unavailable)), _) => Err(unavailable.to_string()),
+        (None, Some(it)) if it.reason() == Reason::UNAVAILABLE => Err(it.message().to_owned()),
+        (None, _) => Ok(None),
+    }
+}
+
+/// Whether a client certificate that was approved against the rules at that time closes the machine of its name.
+///
+/// One from before recording began is what an open machine is expected to show. One that is no later than the violation
+/// on record has been dealt with, and must not undo an `adopt --force`.
+pub(crate) fn is_new_violation(approved: Timestamp, own: Option<&Record>, since: Timestamp) -> bool {
+    // The time of an approval is rounded down to a second.
+    approved.duration_since(since) > SignedDuration::from_secs(-1)
+        && own.and_then(|own| own.standing.violation).is_none_or(|known| approved > known)
+}
+
+impl RecordView {
+    /// What keeps `adopt` from opening a machine whose Node passes the rules. A thief can ask at once, and a kubelet may
+    /// not for months, so it takes `force` where a thief's key is known to be about.
+    pub(crate) fn check_adoption(&self, node: &NodeName, force: bool) -> Option<Objection> {
+        let own = self.own.as_deref();
+        if let Some(Record { machine, spec, .. }) = own.filter(|own| own.spec.node != node.as_str()) {
+            let message =
+                format!("{machine} is on record as {}; delete the Node that is not its own", quote(&spec.node));
+            return Some(Objection::hold(Reason::NODE_EXISTS, message));
+        }
+        let doubt = match (own.filter(|own| own.standing.is_violated()), self.contender()) {
+            _ if force => return None,
+            (Some(_), _) => "someone else approved a certificate for this name against the rules".to_owned(),
+            (_, Some(rival)) => format!("{} has had this name, and its certificate has not expired", rival.machine),
+            (None, None) => return None,
+        };
+        let message = format!("{doubt}, so the next unknown key may be a thief's; replace the node, or give --force");
+        Some(Objection::hold(Reason::CREDENTIAL_UNKNOWN, message))
+    }
+}

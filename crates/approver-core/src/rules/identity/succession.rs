@@ -1,0 +1,48 @@
+//! When a name, and its Node, have passed from one machine to another.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::RecordView;
+use crate::identity::Record;
+use crate::verdict::Lift;
+use crate::{Answer, Machine, NodeName};
+
+impl RecordView {
+    /// Whether the machine is on record under a name that another has had since.
+    pub(super) fn is_overtaken(&self, name: &NodeName) -> bool {
+        let own = self.own.as_ref().filter(|own| own.spec.node == name.as_str());
+        own.is_some_and(|own| self.rivals.iter().any(|rival| rival.spec.joined > own.spec.joined))
+    }
+
+    /// Whether the machine was given the name after `former`.
+    pub(super) fn has_taken_over(&self, former: &Record) -> bool {
+        let own = self.own.as_ref().filter(|own| own.spec.node == former.spec.node && !own.spec.is_blank());
+        own.is_some_and(|own| own.spec.joined > former.spec.joined)
+    }
+}
+
+/// The names whose Nodes keep a request from being approved.
+pub(crate) fn blocking_nodes(answer: &Answer) -> impl Iterator<Item = &NodeName> {
+    answer.objections().iter().filter_map(|objection| match objection.lift() {
+        Lift::Node(name, Some(_)) => Some(name),
+        _ => None,
+    })
+}
+
+/// The other machine that a Node belongs to, by the records that have its name. Once that one is gone the Node does
+/// not block `machine`, as a dead machine's key could keep it Ready for good.
+pub(crate) fn predecessor<'a>(namesakes: &'a [Arc<Record>], machine: &Machine, now: Timestamp) -> Option<&'a Record> {
+    let is_own = |record: &Record| Some(&record.machine) == machine.instance.as_ref();
+    // One that comes back to its old name with its old certificate registers without asking us.
+    let may_be_back = namesakes.iter().any(|record| is_own(record) && record.spec.live(now).next().is_some());
+    let may_have_registered = |record: &&Arc<Record>| record.spec.has_client_certificate() || !is_own(record);
+    let latest = namesakes.iter().filter(may_have_registered).max_by_key(|record| record.spec.joined)?;
+    (!machine.has_weak_proof && machine.instance.is_some() && !is_own(latest) && !may_be_back).then_some(latest)
+}
+
+/// Whether a second look, made without a predecessor's Node, may stand for the first.
+pub(crate) fn is_of_the_same_machine(first: &Answer, second: &Answer) -> bool {
+    first.machine.instance == second.machine.instance
+}
