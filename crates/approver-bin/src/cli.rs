@@ -27,6 +27,8 @@ pub(crate) enum Command {
     Identities(commands::identities::Args),
     /// Contain a node: refuse every write by its name, and hold its requests
     Revoke(commands::revoke::Args),
+    /// Take the next certificate that a node shows as its own, as after a restore of etcd
+    Adopt(commands::adopt::Args),
     /// On a node: get the kubelet's first certificate by proving the instance
     Join(commands::join::Args),
     /// Make a kubeconfig for a person
@@ -74,6 +76,7 @@ impl Command {
             Self::Validate(args) => commands::validate::execute(&args),
             Self::Identities(args) => commands::identities::execute(args).await,
             Self::Revoke(args) => commands::revoke::execute(args).await,
+            Self::Adopt(args) => commands::adopt::execute(args).await,
             Self::Join(args) => commands::join::execute(args).await,
             Self::User(args) => commands::user::execute(args).await,
             Self::Trust(args) => commands::trust::execute(args).await,

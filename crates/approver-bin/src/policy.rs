@@ -22,7 +22,7 @@ use crate::exit::bad_input;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyArgs {
-    /// A YAML or JSON config file [default for check, approve and doctor: the one that is deployed]
+    /// A YAML or JSON config file [default for check, approve, doctor and adopt: the one that is deployed]
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
 

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use anyhow::{Result, bail};
 use approver_core::Kind;
-use approver_core::identity::{Certificate, NodeIdentity, NodeIdentitySpec};
+use approver_core::identity::{Certificate, NodeIdentity, NodeIdentitySpec, Standing};
 use approver_core::text::quote;
 use futures::TryStreamExt;
 use kube::{Client, ResourceExt};
@@ -41,6 +41,8 @@ struct Row {
     instance: String,
     #[serde(flatten)]
     record: NodeIdentitySpec,
+    #[serde(flatten)]
+    standing: Standing,
     /// The last four columns, for each certificate.
     #[serde(skip)]
     cells: Vec<[String; 4]>,
@@ -53,7 +55,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
 }
 
 /// The records that answer to `sought`, of which there is at least one; or else all.
-pub(super) async fn search(client: &Client, sought: Option<&str>) -> Result<Vec<NodeIdentity>> {
+async fn search(client: &Client, sought: Option<&str>) -> Result<Vec<NodeIdentity>> {
     let (mut listed, mut found) = (pin!(NodeIdentity::all(client).list()), Vec::new());
     loop {
         match listed.try_next().await {
@@ -87,13 +89,14 @@ impl Row {
         cells.extend(
             record.spec.awaited.iter().map(|it| [it.kind.as_str(), "-", "-", "not seen issued"].map(String::from)),
         );
-        Self { instance: record.name_any(), record: record.spec, cells }
+        Self { instance: record.name_any(), standing: record.standing(), record: record.spec, cells }
     }
 
     /// One for each certificate, so that `grep` finds its instance.
     fn lines(&self) -> Vec<[&str; 9]> {
         let NodeIdentitySpec { node, origin, revoked, retired, .. } = &self.record;
-        let state = revoked.map(|_| "revoked").or(retired.map(|_| "retired")).unwrap_or("current");
+        let present = if self.standing.open { "open" } else { "current" };
+        let state = revoked.map(|_| "revoked").or(retired.map(|_| "retired")).unwrap_or(present);
         let [group, proof] = [&origin.group, &origin.proof].map(|cell| cell.as_deref().unwrap_or("-"));
         let cells = self.cells.iter().map(|cells| cells.each_ref().map(String::as_str));
         (cells.chain(self.cells.is_empty().then_some(["-"; 4])))

@@ -97,7 +97,9 @@ fn check_accounts(own: &str, policy: &approver_aws::Policy) -> Vec<Finding> {
     let mut findings = vec![Finding::ok("account", own)];
     findings.extend(unread.map(|warning| Finding::warning("account", warning, "add it to aws.accounts")));
     if !policy.is_own_account(own) {
-        let message = format!("aws.accounts has a role of {own}, the approver's own, so allow entries must name it");
+        let message = format!(
+            "aws.accounts has a role of {own}, the approver's own, so allow entries must name it to admit what that role reads"
+        );
         findings.push(Finding::warning("account", message, "for another region, give only `region`"));
     }
     findings

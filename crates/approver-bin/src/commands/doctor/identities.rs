@@ -1,20 +1,22 @@
-//! Whether the records can be read, and what they foretell.
+//! Whether the records can be read, and whether they have the keys that nodes will ask with.
 
 use std::collections::HashMap;
 
-use approver_core::ApiError;
 use approver_core::cluster;
-use approver_core::identity::{Fingerprint, NodeIdentity};
+use approver_core::identity::{Certificate, Fingerprint, NodeIdentity};
 use approver_core::text::quote;
+use approver_core::{ApiError, Kind, NodeState};
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use kube::Client;
+use kube::{Client, ResourceExt};
 
 use super::finding::Finding;
 use crate::output::count;
 
 /// The first minor version of Kubernetes that says which certificate a request was made with.
 const FIRST_WITH_FINGERPRINTS: u32 = 32;
+/// A kubelet has renewed by this share of its certificate's life.
+const RENEWED_BY: f64 = 0.9;
 
 /// The certificate that each node is most likely to make its next request with.
 pub(super) struct Credentials(HashMap<String, Fingerprint>);
@@ -60,4 +62,50 @@ pub(super) async fn check(
     let newest = |it: &NodeIdentity| Some((it.spec.node.clone(), it.spec.live(Timestamp::now()).next_back()?.sha256));
     let finding = Finding::ok("identity", format!("{} on record", count(records.len(), "instance")));
     Ok((finding, Some(Credentials(records.iter().filter_map(newest).collect()))))
+}
+
+/// The Nodes that seem to use a certificate which is not on record, and whose next requests would then be held.
+pub(super) async fn check_keys(
+    client: &Client,
+    records: &[NodeIdentity],
+    nodes: &HashMap<String, NodeState>,
+) -> Result<Vec<Finding>, ApiError> {
+    let latest: HashMap<&str, &NodeIdentity> = records.iter().map(|it| (&*it.spec.node, it)).collect();
+    let holders = records.iter().filter(|it| latest[&*it.spec.node].name_any() == it.name_any());
+    let mut findings = Vec::new();
+    for record in holders.filter(|it| nodes.contains_key(&it.spec.node) && it.spec.revoked.is_none()) {
+        let (node, id, standing) = (&record.spec.node, record.name_any(), record.standing());
+        let mut live = record.spec.live(Timestamp::now()).peekable();
+        let (cause, message) = if standing.open {
+            continue;
+        } else if standing.unseen.is_some() || has_lost_one(client, record).await? {
+            (
+                "a certificate was never seen",
+                format!("a request of {id} was approved, and deleted before it was on record"),
+            )
+        } else if live.peek().is_some() && live.all(is_past_renewal) {
+            ("past renewal", format!("every certificate of {id} on record is, so its kubelet may have a later one"))
+        } else {
+            continue;
+        };
+        findings.push(
+            Finding::problem("identity", message, "if its kubelet runs, `kube-approver adopt` it").about(node, cause),
+        );
+    }
+    Ok(findings)
+}
+
+async fn has_lost_one(client: &Client, record: &NodeIdentity) -> Result<bool, ApiError> {
+    let latest = record.spec.awaited.iter().rfind(|it| it.kind != Kind::Serving);
+    let is_recorded = |name: &String| record.spec.certificates.iter().any(|it| it.csr.as_ref() == Some(name));
+    match latest.filter(|it| !is_recorded(&it.csr)) {
+        Some(awaited) => awaited.is_lost(client).await,
+        None => Ok(false),
+    }
+}
+
+fn is_past_renewal(certificate: &Certificate) -> bool {
+    certificate.not_before.zip(certificate.not_after).is_some_and(|(start, end)| {
+        Timestamp::now().duration_since(start).as_secs_f64() > RENEWED_BY * end.duration_since(start).as_secs_f64()
+    })
 }

@@ -8,6 +8,7 @@ mod identities;
 mod installation;
 mod nodes;
 mod prefixes;
+mod record_writes;
 mod requests;
 mod revocations;
 mod rights;
@@ -18,6 +19,7 @@ use approver_aws::SdkInventory;
 use approver_core::ApiError;
 use approver_core::identity::NodeIdentity;
 use approver_core::text::causes;
+use futures::future::OptionFuture;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
 
@@ -95,7 +97,7 @@ impl Doctor<'_> {
             self.add("token", tokens::check(client, &self.policy.config.aws).await);
         }
 
-        let (records, credentials) = self.identities().await.unwrap_or_default();
+        let (records, credentials) = self.identities(&subject).await.unwrap_or_default();
         self.add("revocation", revocations::check(client, &subject, &records).await);
 
         let on_aws = self.policy.config.cloud == Cloud::Aws;
@@ -109,6 +111,9 @@ impl Doctor<'_> {
         let approver = &self.policy.with_records(approver.clone(), client).await.unwrap_or(approver);
         let Some(nodes) = self.value("node", crate::nodes::read(client).await) else { return Ok(()) };
         let states = nodes.iter().map(Node::entry).collect();
+        if credentials.is_some() {
+            self.add("identity", identities::check_keys(client, &records, &states).await);
+        }
         self.add("request", requests::check(client, approver, &states, &self.policy.config.aws, is_shadow).await);
         if self.policy.config.aws.allow.iter().any(|entry| !entry.extra_ip_prefixes.is_empty()) {
             let inventory = SdkInventory::new(&self.policy.sdk().await?, &self.policy.config.aws);
@@ -140,7 +145,7 @@ impl Doctor<'_> {
     }
 
     /// Records that are left from a time with recording on may have marks of revocation, so they are read in any case.
-    async fn identities(&mut self) -> Option<(Vec<NodeIdentity>, Option<Credentials>)> {
+    async fn identities(&mut self, subject: &Subject<'_>) -> Option<(Vec<NodeIdentity>, Option<Credentials>)> {
         let read = identities::read(&self.client).await;
         if !self.policy.config.record_identities {
             return Some((read.ok()?.0, None));
@@ -154,7 +159,11 @@ impl Doctor<'_> {
         self.findings.extend(unreadable);
         let checked = identities::check(&self.client, &records).await;
         let (finding, credentials) = self.value("identity", checked)?;
-        self.findings.push(finding);
+        let writes = OptionFuture::from(
+            (!subject.is_dry_run).then(|| record_writes::check(&self.client, subject, records.last())),
+        );
+        let flaws = writes.await.and_then(|checked| self.value("identity", checked)).unwrap_or_default();
+        self.findings.extend((!flaws.iter().any(Finding::is_problem)).then_some(finding).into_iter().chain(flaws));
         Some((records, credentials))
     }
 

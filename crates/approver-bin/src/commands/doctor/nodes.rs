@@ -106,7 +106,7 @@ impl Forecast<'_> {
             _ if [Reason::CREDENTIAL_UNKNOWN, Reason::CREDENTIAL_MISMATCH].contains(&reason) => Finding::problem(
                 "node",
                 "the instance that has this name has no unexpired certificate on record",
-                "if its kubelet runs, approve its next request by hand, which mends the record; \
+                "if its kubelet runs, `kube-approver adopt` it, or approve its next request by hand; \
                  if not, delete the Node",
             ),
             Verdict::Deny | Verdict::Hold => Finding::problem("node", message, fix(reason)),

@@ -7,6 +7,7 @@ use approver_core::cluster::{self, Objects};
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::identity::RevocationList;
 use approver_core::{ApiError, Invalid, Signers};
+use http::{HeaderMap, HeaderName};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
     SubjectAccessReviewSpec,
@@ -49,7 +50,7 @@ pub(crate) struct Subject<'a> {
     account: Option<Account>,
     lease: &'a str,
     lease_namespace: Option<&'a str>,
-    is_dry_run: bool,
+    pub(super) is_dry_run: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -73,6 +74,18 @@ impl<'a> Subject<'a> {
             is_allowed(client, self.account.as_ref(), right)
         };
         Ok(may("list").await? && may("watch").await?)
+    }
+
+    /// The headers with which the caller can try a write to a record, if it can: as the approver, or else as itself.
+    pub(super) async fn as_record_writer(&self, client: &Client) -> Result<Option<HeaderMap>, ApiError> {
+        if let Some(Account { namespace, name }) = &self.account
+            && let Ok(user) = format!("system:serviceaccount:{namespace}:{name}").parse()
+            && is_allowed(client, None, Right::to("impersonate", CORE, "serviceaccounts").named(name).within(namespace))
+                .await?
+        {
+            return Ok(Some(HeaderMap::from_iter([(HeaderName::from_static("impersonate-user"), user)])));
+        }
+        Ok(is_allowed(client, None, Right::to("create", OURS, "nodeidentities")).await?.then(HeaderMap::new))
     }
 }
 

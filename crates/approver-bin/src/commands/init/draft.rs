@@ -31,7 +31,7 @@ impl Draft<'_> {
         lines.extend(
             match self.cluster_id {
                 Some(_) => [
-                    "# Ties each certificate to its instance, so that it can be revoked. The chart then adds a CRD.",
+                    "# Ties each certificate to its instance, so that a dead node's key gets no new one. It adds a CRD.",
                     "# recordIdentities: true",
                 ],
                 None => ["# On EKS, IAM lets nodes in. They ask only for serving certificates.", "signers: serving"],

@@ -37,8 +37,7 @@ pub(super) async fn readable_by(client: &Client, name: &NodeName) -> Result<BTre
     while let Some(Bound { metadata: PodId { namespace, name: pod, .. }, spec }) = pods.try_next().await? {
         gather(&spec, &namespace, &mut secrets);
         for volume in spec["volumes"].as_array().into_iter().flatten() {
-            let ephemeral =
-                volume.get("ephemeral").and(volume["name"].as_str()).map(|it| format!("{pod}-{it}"));
+            let ephemeral = volume.get("ephemeral").and(volume["name"].as_str()).map(|it| format!("{pod}-{it}"));
             let claim = volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned).or(ephemeral);
             claims.extend(claim.map(|claim| (namespace.clone(), claim)));
         }
