@@ -36,16 +36,27 @@ pub(crate) enum Fault {
 
 #[derive(Default)]
 pub(crate) struct Store {
-    objects: BTreeMap<(&'static str, String), Value>,
+    objects: Backup,
     /// Every change. Its version is its place here, counted from one.
-    history: Vec<(&'static str, &'static str, Value)>,
+    pub(crate) history: Vec<(&'static str, &'static str, Value)>,
     /// When each verdict arrived, and for which CSR, whatever became of it.
     pub(crate) writes: Vec<(Instant, String)>,
     /// Of anything but the revocation list.
     pub(crate) lists: usize,
 }
 
+pub(crate) type Backup = BTreeMap<(&'static str, String), Value>;
+
 impl Store {
+    pub(crate) fn backup(&self) -> Backup {
+        self.objects.clone()
+    }
+
+    /// No watch hears of this, so stop the controllers first.
+    pub(crate) fn restore(&mut self, backup: &Backup) {
+        self.objects = backup.clone();
+    }
+
     pub(crate) fn put(&mut self, resource: &'static str, mut object: Value) -> Value {
         object["metadata"]["resourceVersion"] = (self.history.len() + 1).to_string().into();
         let name = object["metadata"]["name"].as_str().unwrap().to_owned();
@@ -112,7 +123,9 @@ impl ApiServer {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS];
-        let Some(resource) = known.into_iter().find(|it| uri.path().contains(it)) else { return status(404) };
+        let Some(resource) = known.into_iter().find(|it| uri.path().split('/').any(|part| part == *it)) else {
+            return status(404);
+        };
         let name = uri.path().split('/').skip_while(|part| *part != resource).nth(1).unwrap_or_default();
         let verb = match method {
             Method::GET if query.contains_key("watch") => "watch",
@@ -177,6 +190,7 @@ impl ApiServer {
         let name = sent["metadata"]["name"].as_str().unwrap_or(name);
         let object = match store.get(resource, name) {
             None if resource == CSRS => return status(404),
+            None if sent["metadata"]["resourceVersion"].is_string() => return status(404),
             Some(stored) if stored["metadata"]["resourceVersion"] != sent["metadata"]["resourceVersion"] => {
                 return status(409);
             }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use approver_core::csr::State;
-use approver_core::identity::{Fingerprint, NodeIdentitySpec, Records};
+use approver_core::identity::{
+    Fingerprint, NodeIdentity, NodeIdentitySpec, Note, Records, Revocation, RevocationList, Standing,
+};
 use approver_core::testing::Csr;
 use approver_core::{
     Answer, Approver, Context, Controller, Election, Kind, Machine, Objection, Reason, Request, Unavailable, Verifier,
@@ -21,7 +23,8 @@ use crate::scene::{Replica, Scene, not_listed, pass, wall_clock};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
-/// Proves the holder of a name. A bootstrap must come from the machine's own token, or from the shared one.
+const PROOF: &str = "kube-approver.io/proof";
+
 #[derive(Default)]
 pub(crate) struct Machines {
     pub(crate) by_name: Mutex<HashMap<String, Machine>>,
@@ -29,14 +32,27 @@ pub(crate) struct Machines {
     pub(crate) cached: Mutex<HashMap<String, Machine>>,
 }
 
+/// Proves the holder of a name, which also answers to `<name>.alias`. A bootstrap must come from the machine's own
+/// token, or from the shared one.
+pub(crate) struct Source {
+    machines: Arc<Machines>,
+    /// Between reading the facts and answering.
+    pub(crate) latency: Mutex<f64>,
+}
+
 #[async_trait]
-impl Verifier for Machines {
+impl Verifier for Source {
     async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
-        let cached = self.cached.lock().get(request.node().as_str()).filter(|_| !context.wants_fresh_facts()).cloned();
-        let Some(mut machine) = cached.or_else(|| self.by_name.lock().get(request.node().as_str()).cloned()) else {
-            return Ok(not_listed().into());
-        };
-        let (id, user) = (machine.instance.clone().unwrap_or_default(), request.requester().username());
+        let (name, Machines { by_name, cached }) =
+            (request.node().as_str().trim_end_matches(".alias"), &*self.machines);
+        let cached = cached.lock().get(name).filter(|_| !context.wants_fresh_facts()).cloned();
+        let (machine, latency) = (cached.or_else(|| by_name.lock().get(name).cloned()), *self.latency.lock());
+        if latency > 0.0 {
+            pass(latency).await;
+        }
+        let Some(mut machine) = machine else { return Ok(not_listed().into()) };
+        let id = machine.instance.clone().unwrap_or_default();
+        let user = self.copyable_proof(request).unwrap_or(request.requester().username().to_owned());
         machine.has_weak_proof = user == "system:bootstrap:abcdef";
         if request.kind() == Kind::Bootstrap && user != id && !machine.has_weak_proof {
             return Ok(Answer::from(Objection::hold(Reason::REQUESTER_NOT_PROVEN, "").lasting()).about(machine));
@@ -45,7 +61,11 @@ impl Verifier for Machines {
     }
 
     async fn is_gone(&self, id: &str) -> Result<bool, Unavailable> {
-        Ok(!self.by_name.lock().values().any(|machine| machine.instance.as_deref() == Some(id)))
+        Ok(!self.machines.by_name.lock().values().any(|machine| machine.instance.as_deref() == Some(id)))
+    }
+
+    fn copyable_proof(&self, request: &Request) -> Option<String> {
+        request.annotation(PROOF).map(str::to_owned)
     }
 }
 
@@ -65,16 +85,53 @@ impl Fleet {
     }
 
     /// Gives `name` to a machine that starts now, in place of any other.
-    pub(crate) fn launch(&self, id: &str, name: &str) {
+    pub(crate) fn launch(&self, id: &str, name: &str) -> Machine {
         let mut machine = Machine::named(id);
-        machine.started = Some(self.now());
+        (machine.started, machine.account) = (Some(self.now()), Some("own".to_owned()));
+        machine.names = [name.to_owned(), format!("{name}.alias")].map(|name| name.parse().unwrap()).into();
+        self.put(machine.clone(), name);
+        machine
+    }
+
+    pub(crate) fn put(&self, machine: Machine, name: &str) {
         self.machines.by_name.lock().insert(name.to_owned(), machine);
     }
 
-    pub(crate) fn controller(&self, api: &ApiServer, records: Records) -> Controller {
+    pub(crate) fn source(&self) -> Arc<Source> {
+        Arc::new(Source { machines: self.machines.clone(), latency: Mutex::default() })
+    }
+
+    pub(crate) fn approver(&self, source: Arc<Source>) -> Approver {
         let start = self.scene.start;
-        let approver = Approver::new(self.machines.clone()).clock(move || wall_clock(start));
-        Controller::new(api.client(), approver.record_identities(records))
+        Approver::new(source).clock(move || wall_clock(start))
+    }
+
+    pub(crate) fn controller(&self, api: &ApiServer, records: Records) -> Controller {
+        Controller::new(api.client(), self.approver(self.source()).record_identities(records))
+    }
+
+    /// It audits.
+    pub(crate) async fn run_with(&self, api: &ApiServer, source: Arc<Source>) -> Replica {
+        pass(0.01).await;
+        let approver = self.approver(source).record_identities(Records::of(&api.client()));
+        Replica::start(Controller::new(api.client(), approver).audit(true), None).await
+    }
+
+    pub(crate) async fn adopt(&self, name: &str, force: bool) -> Result<String, Objection> {
+        let client = self.scene.api.client();
+        let records = Records::of(&client);
+        records.load().await.unwrap();
+        let approver = self.approver(self.source()).record_identities(records).with_revocations(&client).await.unwrap();
+        approver.adopt(&name.parse().unwrap(), "ana", force).await
+    }
+
+    /// Lists a name, and marks no record.
+    pub(crate) async fn revoke(&self, name: &str, machine: Option<&str>) {
+        let mut note = Note::default();
+        note.machines.extend(machine.map(str::to_owned));
+        let entry = Revocation::new(name.parse().unwrap(), note);
+        RevocationList::of(&self.scene.api.client()).add(&[entry]).await.unwrap();
+        pass(0.1).await;
     }
 
     pub(crate) async fn run(&self) -> Replica {
@@ -113,6 +170,20 @@ impl Fleet {
             .map_or(state.clone(), |it| format!("{state} {}", it["reason"].as_str().unwrap()))
     }
 
+    /// As a [`State`], or `Gone`.
+    pub(crate) fn state(&self, name: &str) -> String {
+        let csr = self.scene.api.store().get(CSRS, name);
+        csr.map_or("Gone".to_owned(), |csr| State::of(&serde_json::from_value(csr).unwrap()).to_string())
+    }
+
+    /// Has the signer refuse an approved CSR.
+    pub(crate) fn fail(&self, name: &str) {
+        let mut store = self.scene.api.store();
+        let mut csr = store.get(CSRS, name).unwrap();
+        csr["status"]["conditions"].as_array_mut().unwrap().push(json!({"type": "Failed", "status": "True"}));
+        store.put(CSRS, csr);
+    }
+
     /// Issues a certificate that lasts a day, if the CSR is approved and has none.
     pub(crate) fn sign(&self, name: &str) -> Option<Fingerprint> {
         static KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate().unwrap());
@@ -122,6 +193,7 @@ impl Fleet {
 
         let mut params = CertificateParams::default();
         params.serial_number = Some(SerialNumber::from_slice(name.as_bytes()));
+        params.not_before = rcgen::date_time_ymd(1970, 1, 1) + self.now().as_duration().unsigned_abs();
         params.not_after = rcgen::date_time_ymd(1970, 1, 1) + (self.now() + DAY).as_duration().unsigned_abs();
         let certificate = params.self_signed(&*KEY).unwrap();
         csr["status"]["certificate"] = json!(ByteString(certificate.pem().into_bytes()));
@@ -141,6 +213,11 @@ impl Fleet {
         Some(serde_json::from_value(self.scene.api.store().get(RECORDS, id)?["spec"].take()).unwrap())
     }
 
+    pub(crate) fn standing(&self, id: &str) -> Standing {
+        let stored = self.scene.api.store().get(RECORDS, id);
+        stored.map(|it| serde_json::from_value::<NodeIdentity>(it).unwrap().standing()).unwrap_or_default()
+    }
+
     pub(crate) fn has(&self, id: &str, certificate: Fingerprint) -> bool {
         self.record(id).is_some_and(|record| record.certificates.iter().any(|it| it.sha256 == certificate))
     }
@@ -148,6 +225,11 @@ impl Fleet {
 
 pub(crate) fn bootstrap(id: &str, name: &str) -> Csr {
     Csr::bootstrap(name).by(id, ["system:bootstrappers"])
+}
+
+/// On the shared token, with a proof that anyone could copy.
+pub(crate) fn attested(id: &str, name: &str) -> Csr {
+    Csr::bootstrap(name).annotation(PROOF, id)
 }
 
 pub(crate) fn renewal(name: &str, key: Fingerprint) -> Csr {

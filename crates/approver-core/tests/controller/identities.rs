@@ -11,14 +11,14 @@ use crate::api_server::{CSRS, Fault, NODES, RECORDS};
 use crate::fleet::{Fleet, bootstrap, renewal, serving};
 use crate::scene::{Replica, pass};
 
-const UNKNOWN: &str = "Pending CredentialUnknown";
+pub(crate) const UNKNOWN: &str = "Pending CredentialUnknown";
 
-fn stranger() -> Fingerprint {
+pub(crate) fn stranger() -> Fingerprint {
     Fingerprint::of(b"stranger")
 }
 
 /// The machine `one` has joined as `a`, after recording began.
-async fn joined() -> (Fleet, Replica, Fingerprint) {
+pub(crate) async fn joined() -> (Fleet, Replica, Fingerprint) {
     let fleet = Fleet::new();
     let replica = fleet.run().await;
     fleet.launch("one", "a");
@@ -110,7 +110,7 @@ async fn no_node_waits_for_a_pile_of_certificates_to_be_put_on_record() {
     let fleet = Fleet::new();
     let _replica = fleet.run().await;
     let ids = Vec::from_iter((0..=600).map(|n| format!("n{n}")));
-    ids.iter().for_each(|id| fleet.launch(id, id));
+    ids.iter().for_each(|id| _ = fleet.launch(id, id));
     let names = Vec::from_iter(ids[..600].iter().map(|id| fleet.file(bootstrap(id, id))));
     pass(1.0).await;
 
@@ -123,21 +123,6 @@ async fn no_node_waits_for_a_pile_of_certificates_to_be_put_on_record() {
 
     pass(31.0).await;
     assert!(ids.iter().zip(keys).all(|(id, key)| fleet.has(id, key)) && fleet.has("n600", key));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_certificate_that_was_never_seen_passes_once() {
-    let (fleet, replica, key) = joined().await;
-    let (name, _) = fleet.ask(renewal("a", key)).await;
-    assert_eq!(fleet.ask(serving("a", stranger())).await.1, UNKNOWN, "nothing has been issued");
-    fleet.scene.api.store().delete(CSRS, "csr-3");
-    drop(replica);
-    let unseen = fleet.sign(&name).unwrap();
-    fleet.scene.api.store().delete(CSRS, &name);
-
-    let _replica = fleet.run().await;
-    assert_eq!(fleet.ask(serving("a", unseen)).await.1, "Approved");
-    assert_eq!(fleet.ask(serving("a", stranger())).await.1, UNKNOWN);
 }
 
 #[tokio::test(start_paused = true)]
@@ -169,7 +154,7 @@ async fn approving_by_hand_mends_an_unknown_credential_and_nothing_else() {
         certificate
     };
     let unproven = by_hand(bootstrap("someone", "b")).await;
-    assert_eq!((fleet.record("two"), fleet.scene.logged("is on no record")), (None, 1));
+    assert_eq!((fleet.record("two").unwrap().certificates.len(), fleet.scene.logged("is on no record")), (0, 1));
 
     let served = by_hand(serving("b", unproven)).await;
     let record = fleet.record("two").unwrap();

@@ -129,9 +129,14 @@ impl Scene {
     }
 
     pub(crate) fn approve_by_hand(&self, name: &str) {
-        let mut store = self.api.store();
+        self.approve_as(name, "KubectlApprove");
+    }
+
+    pub(crate) fn approve_as(&self, name: &str, reason: &str) {
+        let (mut store, now) = (self.api.store(), format!("{:.0}", wall_clock(self.start)));
         let mut csr = store.get(CSRS, name).unwrap();
-        csr["status"] = json!({"conditions": [{"type": "Approved", "status": "True", "message": "by hand"}]});
+        let approval = json!({"type": "Approved", "status": "True", "reason": reason, "message": "by hand", "lastUpdateTime": now});
+        csr["status"] = json!({"conditions": [approval]});
         store.put(CSRS, csr);
     }
 

@@ -1,0 +1,121 @@
+//! What the controller makes of the revocation list, and of not seeing it.
+
+use approver_core::identity::{Note, Revocation, RevocationList};
+use approver_core::testing::Csr;
+use approver_core::{Controller, NodeName};
+use serde_json::json;
+
+use crate::api_server::{Fault, POLICIES};
+use crate::fleet::{Fleet, bootstrap};
+use crate::scene::{Replica, pass};
+
+const REVOKED: &str = "Pending Revoked";
+
+async fn without_records(fleet: &Fleet) -> Replica {
+    Replica::start(Controller::new(fleet.scene.api.client(), fleet.approver(fleet.source())), None).await
+}
+
+fn entry(name: &str, machines: &[&str], reason: &str) -> Revocation {
+    let mut note = Note::default();
+    (note.machines, note.reason) = (machines.iter().map(|it| it.to_string()).collect(), reason.to_owned());
+    Revocation::new(name.parse().unwrap(), note)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listed_name_is_held_and_so_is_its_machine_under_any_other() {
+    // What the entry names; then the fate of another name of that machine, and of that name's next holder.
+    for (machine, expected) in [(Some("one"), [REVOKED, "Approved"]), (None, [REVOKED, REVOKED])] {
+        let fleet = Fleet::new();
+        let replica = without_records(&fleet).await;
+        fleet.launch("one", "a");
+        fleet.launch("other", "b");
+        fleet.revoke("a", machine).await;
+        for csr in [bootstrap("one", "a"), Csr::renewal("a"), Csr::serving("a", ["a"]), bootstrap("thief", "a")] {
+            assert_eq!(fleet.ask(csr).await.1, REVOKED);
+        }
+        let own = fleet.ask(bootstrap("one", "a.alias")).await.1;
+        fleet.launch("two", "a");
+        assert_eq!([own, fleet.ask(bootstrap("two", "a.alias")).await.1], expected);
+        assert_eq!(
+            [fleet.ask(bootstrap("two", "a")).await.1, fleet.ask(bootstrap("other", "b")).await.1],
+            [REVOKED, "Approved"]
+        );
+        assert_eq!(replica.metric("revoked_nodes"), Some(1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_right_or_the_api_it_stands_aside_and_any_other_failure_holds() {
+    for (status, fate) in
+        [(403, "Approved"), (404, "Approved"), (401, "Pending Unavailable"), (500, "Pending Unavailable")]
+    {
+        let fleet = Fleet::new();
+        fleet.scene.api.fail("list", POLICIES, Fault::Status(status));
+        let replica = without_records(&fleet).await;
+        fleet.launch("one", "a");
+        pass(100.0).await;
+        assert_eq!((&*fleet.ask(bootstrap("one", "a")).await.1, replica.is_ready()), (fate, fate == "Approved"));
+        assert_eq!(
+            (replica.metric("revoked_nodes"), fleet.scene.logged("held only if it has")),
+            (None, usize::from(replica.is_ready()))
+        );
+
+        fleet.scene.api.recover();
+        fleet.revoke("a", None).await;
+        pass(6.0).await;
+        assert_eq!((&*fleet.ask(bootstrap("one", "a")).await.1, replica.metric("revoked_nodes")), (REVOKED, Some(1)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_was_seen_outlasts_the_right_and_one_that_is_lifted_is_logged() {
+    let fleet = Fleet::new();
+    let replica = without_records(&fleet).await;
+    fleet.launch("one", "a");
+    fleet.revoke("a", None).await;
+    ["list", "watch"].into_iter().for_each(|verb| fleet.scene.api.fail(verb, POLICIES, Fault::Status(403)));
+    pass(100.0).await;
+    let (name, fate) = fleet.ask(bootstrap("one", "a")).await;
+    assert_eq!(fate, REVOKED);
+
+    fleet.scene.api.recover();
+    fleet.scene.api.store().delete(POLICIES, RevocationList::POLICY);
+    pass(8.0).await;
+    assert_eq!((&*fleet.fate(&name), replica.metric("revoked_nodes")), ("Approved", Some(0)));
+    assert_eq!(
+        [fleet.scene.logged("is revoked node=\"a\""), fleet.scene.logged("no longer revoked node=\"a\"")],
+        [1, 1]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_cannot_be_read_holds_everything() {
+    let fleet = Fleet::new();
+    let _replica = without_records(&fleet).await;
+    fleet.launch("one", "a");
+    fleet.scene.api.store().put(POLICIES, json!({"metadata": {"name": RevocationList::POLICY}, "spec": 1}));
+    pass(40.0).await;
+    assert_eq!(fleet.ask(bootstrap("one", "a")).await.1, "Pending Unavailable");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_stays_while_any_of_its_machines_does_and_a_repeat_only_widens_it() {
+    let fleet = Fleet::new();
+    let (list, name) = (RevocationList::of(&fleet.scene.api.client()), "a".parse::<NodeName>().unwrap());
+    let note = async || list.entries().await.unwrap().pop().map(|entry| entry.note.unwrap());
+    list.add(&[entry("a", &["one"], "first")]).await.unwrap();
+    list.add(&[entry("a", &["two"], "")]).await.unwrap();
+    assert_eq!(
+        note().await.map(|it| (it.machines.join(" "), it.reason, it.or_another)),
+        Some(("one two".into(), "first".into(), false))
+    );
+    list.add(&[entry("a", &[], "second")]).await.unwrap();
+    list.remove(&name, Some("one")).await.unwrap();
+    list.remove(&name, Some("neither")).await.unwrap();
+    assert_eq!(
+        note().await.map(|it| (it.machines.join(" "), it.reason, it.or_another)),
+        Some(("two".into(), "second".into(), true))
+    );
+    list.remove(&name, Some("two")).await.unwrap();
+    assert_eq!(fleet.scene.api.store().backup().len(), 0);
+}
