@@ -19,12 +19,12 @@ const FIRST_WITH_FINGERPRINTS: u32 = 32;
 const RENEWED_BY: f64 = 0.9;
 
 /// The certificate that each node is most likely to make its next request with.
-pub(super) struct Credentials(HashMap<String, Fingerprint>);
+pub(super) struct Credentials(HashMap<String, Option<Fingerprint>>);
 
 impl Credentials {
     /// A node with none on record has one that the records do not know.
     pub(super) fn of(&self, node: &str) -> Fingerprint {
-        self.0.get(node).copied().unwrap_or_default()
+        self.0.get(node).copied().flatten().unwrap_or_default()
     }
 }
 
@@ -59,9 +59,11 @@ pub(super) async fn check(
             None,
         ));
     }
-    let newest = |it: &NodeIdentity| Some((it.spec.node.clone(), it.spec.live(Timestamp::now()).next_back()?.sha256));
+    // A name's latest record comes last, and so counts.
+    let newest =
+        |it: &NodeIdentity| (it.spec.node.clone(), it.spec.live(Timestamp::now()).next_back().map(|it| it.sha256));
     let finding = Finding::ok("identity", format!("{} on record", count(records.len(), "instance")));
-    Ok((finding, Some(Credentials(records.iter().filter_map(newest).collect()))))
+    Ok((finding, Some(Credentials(records.iter().map(newest).collect()))))
 }
 
 /// The Nodes that seem to use a certificate which is not on record, and whose next requests would then be held.
