@@ -28,6 +28,12 @@ impl Ca {
         Self(CertifiedIssuer::self_signed(params, new_key()).unwrap())
     }
 
+    /// A root with an RSA key, as kubeadm makes.
+    pub fn rsa(name: &str) -> Self {
+        let key = KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap();
+        Self(CertifiedIssuer::self_signed(authority(name), key).unwrap())
+    }
+
     /// An authority under this one.
     pub fn intermediate(&self, name: &str) -> Self {
         Self(CertifiedIssuer::signed_by(authority(name), new_key(), &self.0).unwrap())

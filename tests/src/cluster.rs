@@ -8,13 +8,15 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::json;
 
-use crate::{Ca, Output, Process, Scratch, eventually, free_port, new_key, repository, tool};
+use crate::{Ca, Identity, Output, Process, Scratch, eventually, free_port, new_key, repository, tool};
 
 /// How a cluster differs from the usual one.
 #[derive(Clone, Default)]
 pub struct Options {
     /// Leaves kube-controller-manager out, so that approved CSRs are never issued.
     pub no_signer: bool,
+    /// Gives the CA an RSA key, in place of an ECDSA one.
+    pub rsa: bool,
     /// More flags for kube-controller-manager.
     pub signer_flags: Vec<String>,
     /// More flags for kube-apiserver.
@@ -23,7 +25,7 @@ pub struct Options {
 
 /// A control plane with no built-in approver, and with the RBAC that ships in `deploy/`.
 pub struct Cluster {
-    _signer: Option<Process>,
+    signer: Option<Process>,
     apiserver: Option<Process>,
     etcd: Option<Process>,
     /// A client that may do anything.
@@ -54,7 +56,8 @@ impl Cluster {
 
     /// Starts a cluster, and waits until it serves.
     pub async fn with(options: Options) -> Self {
-        let (scratch, ca, port) = (Scratch::default(), Ca::new("lab"), free_port());
+        let (scratch, port) = (Scratch::default(), free_port());
+        let ca = if options.rsa { Ca::rsa("lab") } else { Ca::new("lab") };
         let (own, serving, accounts) = (ca.identity(), ca.loopback_server(), new_key());
         let token = format!("{:032x}", fastrand::u128(..));
         for (name, content) in [
@@ -70,7 +73,7 @@ impl Cluster {
         }
         let admin_kubeconfig = scratch.write("admin.kubeconfig", kubeconfig(port, &own.certificate, &token));
         let mut cluster = Self {
-            _signer: None,
+            signer: None,
             apiserver: None,
             etcd: None,
             admin: Self::client(&admin_kubeconfig).await,
@@ -85,7 +88,7 @@ impl Cluster {
         cluster.start_apiserver().await;
         if !options.no_signer {
             let mut signer = cluster.controller_manager("csrsigning");
-            cluster._signer = Some(Process::spawn(signer.args(options.signer_flags)));
+            cluster.signer = Some(Process::spawn(signer.args(options.signer_flags)));
         }
         let grant = "--clusterrole system:node-bootstrapper --group system:bootstrappers";
         cluster.kubectl_ok(&format!("create clusterrolebinding bootstrappers {grant}")).await;
@@ -110,7 +113,12 @@ impl Cluster {
 
     /// Whether requests say which certificate they were made with.
     pub async fn has_fingerprints(&self) -> bool {
-        self.admin.apiserver_version().await.unwrap().minor.parse::<u32>().unwrap() >= 32
+        self.minor().await >= 32
+    }
+
+    /// The minor version of Kubernetes.
+    pub async fn minor(&self) -> u32 {
+        self.admin.apiserver_version().await.unwrap().minor.parse().unwrap()
     }
 
     fn start_etcd(&mut self) {
@@ -157,6 +165,11 @@ impl Cluster {
         .await;
     }
 
+    /// The API server's process.
+    pub fn apiserver(&self) -> &Process {
+        self.apiserver.as_ref().unwrap()
+    }
+
     /// Kills the API server.
     pub fn kill_apiserver(&mut self) {
         self.apiserver = None;
@@ -171,6 +184,40 @@ impl Cluster {
         Process::run(Command::new("sh").args(["-ec", script, "rewind"]).args(folders)).await.expect(0, "");
         self.start_etcd();
         self.start_apiserver().await;
+    }
+
+    /// Takes a snapshot of etcd.
+    pub async fn back_up(&self) {
+        let mut save = tool("etcdctl");
+        save.arg(format!("--endpoints=http://127.0.0.1:{}", self.etcd_ports[0]));
+        Process::run(save.args(["snapshot", "save", &self.scratch.path("snapshot")])).await.expect(0, "");
+    }
+
+    /// Stops the control plane, and starts it again on that snapshot.
+    pub async fn restore(&mut self) {
+        (self.signer, self.apiserver, self.etcd) = (None, None, None);
+        let (data, peer) = (self.scratch.path("etcd"), format!("http://127.0.0.1:{}", self.etcd_ports[1]));
+        std::fs::remove_dir_all(&data).unwrap();
+        let mut restore = tool("etcdctl");
+        restore.args(["snapshot", "restore", &self.scratch.path("snapshot"), "--data-dir", &data]);
+        restore.args(["--initial-cluster", &format!("default={peer}"), "--initial-advertise-peer-urls", &peer]);
+        Process::run(&mut restore).await.expect(0, "");
+        self.start_etcd();
+        self.restart().await;
+    }
+
+    /// Makes `ca` the only authority that signs, and that clients' certificates are trusted by.
+    pub async fn replace_ca(&mut self, ca: &Ca) {
+        let Identity { certificate, key } = ca.identity();
+        self.scratch.write("ca.crt", certificate);
+        self.scratch.write("ca.key", key);
+        self.restart().await;
+    }
+
+    async fn restart(&mut self) {
+        self.signer = None;
+        self.start_apiserver().await;
+        self.signer = Some(Process::spawn(&mut self.controller_manager("csrsigning")));
     }
 
     /// A kube-controller-manager that runs only these controllers.

@@ -6,10 +6,11 @@ use approver_core::testing::Csr;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::{Api, Client, ResourceExt};
+use pem::Pem;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
-use crate::{Cluster, new_key};
+use crate::{Ca, Cluster, Output, encodings, new_key};
 
 /// A client request whose key we have.
 pub struct Asked {
@@ -19,46 +20,79 @@ pub struct Asked {
     key: KeyPair,
 }
 
-/// A client that authenticates with a node's certificate.
+/// A node's certificate and its key.
+#[derive(Clone)]
 pub struct NodeKey {
     /// The certificate's fingerprint.
     pub fingerprint: Fingerprint,
     /// The path of a kubeconfig with it.
     pub kubeconfig: String,
-    node: String,
-    client: Client,
+    /// The name that it is for.
+    pub node: String,
+    certificate: Vec<u8>,
+    key: String,
+}
+
+fn subject(node: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+    params
 }
 
 impl Asked {
     async fn by(csr: Csr, file: impl AsyncFnOnce(Csr) -> String) -> Self {
         let (node, key) = (csr::node_name(&csr.clone().build()).unwrap().to_string(), new_key());
-        let mut params = CertificateParams::default();
-        params.distinguished_name = DistinguishedName::new();
-        params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
-        params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
-        let name = file(csr.request(params.serialize_request(&key).unwrap().pem().unwrap())).await;
+        let name = file(csr.request(subject(&node).serialize_request(&key).unwrap().pem().unwrap())).await;
         Self { name, node, key }
     }
 
     /// Waits for its certificate.
     pub async fn collect(self, cluster: &Cluster) -> NodeKey {
-        let issued = cluster.issued(&self.name).await;
-        let certificate = csr::certificate(&issued).unwrap();
-        let mut config: Value = std::fs::read_to_string(&cluster.admin_kubeconfig).unwrap().parse().unwrap();
-        config["users"][0]["user"] = json!({
-            "client-certificate-data": BASE64_STANDARD.encode(certificate),
-            "client-key-data": BASE64_STANDARD.encode(self.key.serialize_pem()),
-        });
-        let kubeconfig = cluster.scratch.write(&format!("{}.kubeconfig", self.name), config.to_string());
-        let fingerprint = Fingerprint::of(pem::parse(certificate).unwrap().contents());
-        NodeKey { fingerprint, client: Cluster::client(&kubeconfig).await, kubeconfig, node: self.node }
+        let certificate = pem::parse(csr::certificate(&cluster.issued(&self.name).await).unwrap()).unwrap();
+        NodeKey::new(cluster, &self.node, certificate.into_contents(), self.key.serialize_pem())
     }
 }
 
 impl NodeKey {
+    fn new(cluster: &Cluster, node: &str, certificate: Vec<u8>, key: String) -> Self {
+        let mut config: Value = std::fs::read_to_string(&cluster.admin_kubeconfig).unwrap().parse().unwrap();
+        config["users"][0]["user"] = json!({
+            "client-certificate-data": BASE64_STANDARD.encode(Pem::new("CERTIFICATE", &*certificate).to_string()),
+            "client-key-data": BASE64_STANDARD.encode(&key),
+        });
+        let fingerprint = Fingerprint::of(&certificate);
+        let kubeconfig = cluster.scratch.write(&format!("{fingerprint}.kubeconfig"), config.to_string());
+        Self { fingerprint, kubeconfig, node: node.to_owned(), certificate, key }
+    }
+
+    /// One that `ca` signs outside the CSR API.
+    pub fn signed_by_hand(cluster: &Cluster, ca: &Ca, node: &str) -> Self {
+        let key = new_key();
+        let certificate = pem::parse(ca.sign(&subject(node), &key)).unwrap();
+        Self::new(cluster, node, certificate.into_contents(), key.serialize_pem())
+    }
+
+    /// The same certificate in each other encoding that the API server takes. Only kubectl will send them all.
+    pub fn encoded_anew(&self, cluster: &Cluster) -> Vec<Self> {
+        let each = encodings::others(&self.certificate).into_iter();
+        each.map(|certificate| Self::new(cluster, &self.node, certificate, self.key.clone())).collect()
+    }
+
+    /// Runs kubectl with it.
+    pub async fn kubectl(&self, cluster: &Cluster, arguments: &str) -> Output {
+        cluster.kubectl(&format!("{arguments} --kubeconfig {}", self.kubeconfig)).await
+    }
+
+    /// A client that authenticates with it.
+    pub async fn client(&self) -> Client {
+        Cluster::client(&self.kubeconfig).await
+    }
+
     /// Files a CSR, whose requester the API server replaces with this certificate's, and returns its name.
     pub async fn file(&self, csr: Csr) -> String {
-        let csrs = Api::<CertificateSigningRequest>::all(self.client.clone());
+        let csrs = Api::<CertificateSigningRequest>::all(self.client().await);
         csrs.create(&Default::default(), &csr.build()).await.unwrap().name_any()
     }
 

@@ -16,6 +16,9 @@ use tempfile::TempDir;
 /// Generous, as it only bounds a test that is failing anyway.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// Linux's `USER_HZ`.
+const TICKS_IN_A_SECOND: f64 = 100.0;
+
 /// Polls until `probe` gives something.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(20));
@@ -176,6 +179,13 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()).unwrap();
         kib.parse::<f64>().unwrap() / 1024.0
+    }
+
+    /// The processor time that it has had, in seconds. Linux only.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_IN_A_SECOND
     }
 
     fn read(&self, name: &str) -> String {

@@ -1,6 +1,7 @@
 //! A loopback TCP proxy that can stop passing bytes, as a partition does.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -21,6 +22,11 @@ pub struct Proxy {
 impl Proxy {
     /// Starts forwarding to `target`.
     pub async fn to(target: u16) -> Self {
+        Self::with_delay(target, Duration::ZERO).await
+    }
+
+    /// The same, with this delay in each direction.
+    pub async fn with_delay(target: u16, delay: Duration) -> Self {
         let (listener, cut) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(false));
         let (port, is_cut) = (listener.local_addr().unwrap().port(), cut.subscribe());
         let pumps = Arc::new(Mutex::new(JoinSet::new()));
@@ -31,8 +37,8 @@ impl Proxy {
                 let Ok(far) = TcpStream::connect(("127.0.0.1", target)).await else { continue };
                 let ((near_in, near_out), (far_in, far_out)) = (near.into_split(), far.into_split());
                 let mut pumps = shared.lock().unwrap();
-                pumps.spawn(pump(near_in, far_out, is_cut.clone(), silence.subscribe()));
-                pumps.spawn(pump(far_in, near_out, is_cut.clone(), silence.subscribe()));
+                pumps.spawn(pump(near_in, far_out, delay, is_cut.clone(), silence.subscribe()));
+                pumps.spawn(pump(far_in, near_out, delay, is_cut.clone(), silence.subscribe()));
             }
         };
         Self { port, cut, silenced, pumps, _task: background(accept) }
@@ -57,12 +63,16 @@ impl Proxy {
 async fn pump(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
+    delay: Duration,
     mut cut: watch::Receiver<bool>,
     silenced: watch::Receiver<()>,
 ) {
     let mut buffer = vec![0; 16 << 10];
     loop {
         let read = from.read(&mut buffer).await.unwrap_or(0);
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         if silenced.has_changed().unwrap_or_default() {
             std::future::pending::<()>().await;
         }

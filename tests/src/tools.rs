@@ -11,6 +11,14 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
+/// The first block of shell commands under a heading of a page of the manual.
+pub fn from_docs(page: &str, heading: &str) -> String {
+    let text = std::fs::read_to_string(repository("docs").join(page)).unwrap();
+    let section = text.split("\n##").find(|section| section.trim_start_matches(['#', ' ']).starts_with(heading));
+    let block = section.and_then(|section| section.split_once("```sh\n")?.1.split_once("```"));
+    block.unwrap_or_else(|| panic!("{page} has no commands under {heading}")).0.to_owned()
+}
+
 /// A command for one of the programs that `scripts/tools` installs.
 pub fn tool(name: &str) -> Command {
     static FOLDERS: LazyLock<String> = LazyLock::new(|| {

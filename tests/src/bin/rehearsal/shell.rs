@@ -4,18 +4,10 @@ use std::process::Command;
 use std::{env, fs};
 
 use lab::aws::Aws;
-use lab::{Output, Process, eventually, repository};
+use lab::{Output, Process, eventually, from_docs};
 
 /// The folder that the guide's commands run in. The released binary is unpacked there.
 pub(crate) const DESK: &str = "/var/tmp/desk";
-
-/// The first block of shell commands under a heading of a page.
-pub(crate) fn from_docs(page: &str, heading: &str) -> String {
-    let text = fs::read_to_string(repository("docs").join(page)).unwrap();
-    let section = text.split("\n## ").find(|section| section.starts_with(heading));
-    let block = section.and_then(|section| section.split_once("```sh\n")?.1.split_once("```"));
-    block.unwrap_or_else(|| panic!("{page} has no commands under {heading}")).0.to_owned()
-}
 
 /// `PATH`, with the released binary first.
 pub(crate) fn path() -> String {
