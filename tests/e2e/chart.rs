@@ -11,13 +11,20 @@ use serde_json::Value;
 use crate::ISSUED;
 use crate::doctor::doctor;
 
+pub(crate) const CHART: &str = "deploy/helm/kube-approver";
 pub(crate) const WORKERS: &str = "config.aws.allow[0].asg=workers";
 
 /// Runs helm on the chart. The release's name differs from the account that every cluster has.
 async fn helm(verb: &[&str], values: &[&str]) -> Output {
     let mut helm = tool("helm");
-    helm.args(verb).args(["lab", "--namespace=kube-system"]).arg(repository("deploy/helm/kube-approver"));
+    helm.args(verb).args(["lab", "--namespace=kube-system"]).arg(repository(CHART));
     Process::run(helm.args(values.iter().map(|value| format!("--set={value}")))).await
+}
+
+pub(crate) async fn upgrade(cluster: &Cluster, chart: &str, flags: &[&str]) {
+    let mut helm = tool("helm");
+    helm.args(["upgrade", "--install", "--kubeconfig", &cluster.admin_kubeconfig, "--set", WORKERS, "lab"]);
+    Process::run(helm.arg(repository(chart)).args(flags)).await.expect(0, "deployed");
 }
 
 pub(crate) async fn render(values: &[&str]) -> Output {

@@ -1,0 +1,47 @@
+{{- define "approver.clusterRules" -}}
+{{- $config := include "approver.config" . | fromYaml }}
+{{- $signers := $config.signers | default "both" }}
+{{- $clients := and (ne ($config.cloud | default "aws") "none") (ne $signers "serving") }}
+{{- $granted := list (ne $signers "client" | ternary "kubernetes.io/kubelet-serving" "") ($clients | ternary "kubernetes.io/kube-apiserver-client-kubelet" "") | compact }}
+{{- if not $granted }}{{ fail "config.cloud none cannot verify client certificates, so config.signers cannot be client" }}{{ end }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [{{ if $config.recordIdentities }}get, {{ end }}list, watch]
+{{- if $config.recordIdentities }}
+{{- if not $clients }}{{ fail "config.recordIdentities must see client certificates, which this profile, cloud or signers leaves out" }}{{ end }}
+- apiGroups: [kube-approver.io]
+  resources: [nodeidentities]
+  verbs: [get, list, watch{{ if not .Values.dryRun }}, create, update, delete{{ end }}]
+{{- end }}
+{{- if $clients }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- end }}
+{{- if not .Values.dryRun }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval]
+  verbs: [patch]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames: [{{ join ", " $granted }}]
+  verbs: [approve]
+{{- end }}
+{{- end -}}
+
+{{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.name" .) }}{{ end -}}
+
+{{- $name := include "approver.name" . }}
+{{- $account := include "approver.account" . }}
+{{- $grant := dict "root" . "component" "approver" "account" $account }}
+{{- if dig "create" true .Values.serviceAccount }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "approver.metadata" (merge (dict "name" $account "annotations" .Values.serviceAccount.annotations) $grant) }}
+{{- end }}
+{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.clusterRules" "clusterWide" true) $grant) }}
+{{- if not .Values.dryRun }}
+{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.ownLeaseRules") $grant) }}
+{{- /* Events about objects that have no namespace live in `default`. */}}
+{{- include "approver.grant" (merge (dict "name" (print $name "-events") "rules" "approver.eventRules" "namespace" "default") $grant) }}
+{{- end }}
