@@ -53,5 +53,8 @@ async fn the_asset_register_gets_records_and_revocation_by_naming_its_machines()
     assert_eq!(cluster.ask(bootstrap()).await, ISSUED, "the Ready Node is the earlier machine's");
 
     let mut revoke = binary(NO_AWS);
-    Process::run(revoke.args(["revoke", "sn-1", "--kubeconfig", &cluster.admin_kubeconfig])).await.expect(0, "refuses");
+    revoke.args(["revoke", "sn-1", "--kubeconfig", &cluster.admin_kubeconfig]);
+    Process::run(&mut revoke).await.expect(1, "sn-4711 has taken the name rack-1");
+    Process::run(revoke.arg("--force")).await.expect(0, "refuses");
+    assert_eq!(cluster.ask(bootstrap()).await, "Pending Revoked");
 }

@@ -2,81 +2,14 @@
 
 use approver_aws::testing::bootstrap_by;
 use approver_core::csr::{CLIENT_SIGNER, State};
-use approver_core::identity::{NodeIdentity, NodeIdentitySpec};
+use approver_core::identity::NodeIdentitySpec;
 use jiff::{SignedDuration, Timestamp};
-use kube::Api;
 use lab::aws::{ACCOUNT, Aws, Instance};
-use lab::{Cluster, Kubelet, NodeKey, Options, Output, Process, Replica, binary, eventually, repository, skip};
+use lab::{Cluster, Kubelet, Options, Process, Replica, eventually, repository};
 use serde_json::{Value, json};
 
 use crate::ISSUED;
-use crate::chart::{WORKERS, install, pod_command};
-
-const MISMATCH: &str = "Denied CredentialMismatch";
-const UNKNOWN: &str = "Pending CredentialUnknown";
-
-pub(crate) struct Setting {
-    pub(crate) cluster: Cluster,
-    pub(crate) aws: Aws,
-}
-
-impl Setting {
-    pub(crate) async fn new(options: Options, values: &[&str]) -> Self {
-        let (cluster, aws) = tokio::join!(Cluster::with(options), Aws::start(0));
-        install(&cluster, &[&[WORKERS, "config.recordIdentities=true"], values].concat()).await;
-        Self { cluster, aws }
-    }
-
-    /// For a test that needs requests to say which certificate they were made with.
-    pub(crate) async fn with_fingerprints() -> Option<Self> {
-        let it = Self::new(Options::default(), &[]).await;
-        it.cluster.has_fingerprints().await.then_some(it).or_else(|| {
-            skip("fingerprints need Kubernetes 1.32");
-            None
-        })
-    }
-
-    /// Starts a pod of the chart. The Lease of one that was killed is deleted, only to save the wait.
-    pub(crate) async fn approver(&self) -> Replica {
-        self.cluster.kubectl_ok("delete lease lab-kube-approver --ignore-not-found").await;
-        self.replica().await
-    }
-
-    async fn replica(&self) -> Replica {
-        Replica::spawn(&mut pod_command(&self.cluster, &self.aws.url, "approver").await).ready().await
-    }
-
-    pub(crate) fn launch(&self, n: u32) -> Instance {
-        let instance = Instance::worker(n).successor();
-        self.aws.put(instance.clone());
-        instance
-    }
-
-    /// Runs a command as the admin, on the deployed config.
-    pub(crate) async fn command(&self, arguments: &str) -> Output {
-        let mut command = binary(&self.aws.url);
-        Process::run(command.args(arguments.split(' ')).env("KUBECONFIG", &self.cluster.admin_kubeconfig)).await
-    }
-
-    async fn record(&self, id: &str) -> Option<NodeIdentitySpec> {
-        Some(Api::<NodeIdentity>::all(self.cluster.admin.clone()).get_opt(id).await.unwrap()?.spec)
-    }
-
-    pub(crate) async fn recorded(&self, instance: &Instance, key: &NodeKey) -> NodeIdentitySpec {
-        let has_it = |record: &NodeIdentitySpec| record.certificates.iter().any(|it| it.sha256 == key.fingerprint);
-        eventually("the record", async || self.record(&instance.id).await.filter(has_it)).await
-    }
-
-    /// Its fates for a renewal and for a serving request.
-    async fn fates(&self, key: &NodeKey, instance: &Instance) -> [String; 2] {
-        let (renewal, serving) = (key.renew().await.name, key.file(instance.serving()).await);
-        [self.cluster.fate(&renewal).await.0, self.cluster.fate(&serving).await.0]
-    }
-
-    async fn approve_by_hand(&self, name: &str) {
-        self.cluster.kubectl_ok(&format!("certificate approve {name}")).await;
-    }
-}
+use crate::setting::{MISMATCH, Setting, UNKNOWN};
 
 #[tokio::test]
 async fn a_dead_nodes_key_gets_nothing_and_its_successor_joins_at_once() {
@@ -232,7 +165,7 @@ async fn a_real_kubelet_rotates_through_two_replicas_and_a_failover_and_is_rebui
 }
 
 #[tokio::test]
-async fn no_kill_between_a_request_and_its_record_strands_a_node() {
+async fn a_kill_between_a_request_and_its_record_strands_no_node_unless_doctor_names_it() {
     let it = Setting::new(Options { no_signer: true, ..Default::default() }, &[]).await;
     let (cluster, approver) = (&it.cluster, it.approver().await);
     let nodes = [0, 1, 2].map(|n| it.launch(n));
@@ -262,8 +195,14 @@ async fn no_kill_between_a_request_and_its_record_strands_a_node() {
     cluster.kubectl_ok(&format!("delete csr {deleted}")).await;
     let approver = it.approver().await;
     keys.push(third.collect(cluster).await);
-    for (node, key) in nodes.iter().zip(&keys) {
+    for node in &nodes {
         cluster.add_node(&node.name, Cluster::readiness(true)).await;
+    }
+    if cluster.has_fingerprints().await {
+        it.command("doctor").await.expect(1, &format!("{}: a certificate was never seen", nodes[0].name));
+        it.command(&format!("adopt {}", nodes[0].name)).await.expect(0, "adopted");
+    }
+    for (node, key) in nodes.iter().zip(&keys) {
         assert_eq!(it.fates(key, node).await, [ISSUED; 2]);
     }
     assert!(!approver.stderr().contains("CredentialUnknown"));

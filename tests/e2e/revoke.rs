@@ -1,83 +1,284 @@
-//! `revoke`, and what `doctor` says of its list. The rehearsal tries it on a real kubelet.
+//! What `revoke` stops, whatever the node has done before. The rehearsal tries it on a real kubelet.
 
-use approver_core::identity::RevocationList;
-use lab::{NodeKey, Output, eventually};
+use std::time::Duration;
+
+use approver_aws::testing::bootstrap_by;
+use approver_core::csr::CertificateSigningRequest;
+use approver_core::testing::Csr;
+use futures::{StreamExt, TryStreamExt};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use kube::api::{WatchEvent, WatchParams};
+use lab::aws::Instance;
+use lab::{Cluster, NodeKey, Options, Process, Proxy, Replica, eventually};
+use serde_json::{Value, json};
 
 use crate::ISSUED;
-use crate::identities::Setting;
+use crate::setting::{MISMATCH, NO_RECORDS, REVOKED, STOPPED, Setting};
 
-const LIST: &str = "configmap kube-approver-revoked";
-
-async fn as_node(it: &Setting, key: &NodeKey, arguments: &str) -> Output {
-    it.cluster.kubectl(&format!("{arguments} --kubeconfig {}", key.kubeconfig)).await
+async fn is_cordoned(cluster: &Cluster, node: &str) -> bool {
+    cluster.kubectl_ok(&format!("get node {node} -o jsonpath={{.spec.unschedulable}}")).await == "true"
 }
 
-async fn may_write(it: &Setting, key: &NodeKey, node: &str) -> bool {
-    let output = as_node(it, key, &format!("annotate node {node} tried={} --overwrite", fastrand::u64(..))).await;
-    assert!(output.code == Some(0) || output.stderr.contains("certificate is revoked"), "{output:?}");
-    output.code == Some(0)
+/// kubectl would read the object first, and a node may not read a status.
+async fn patch(key: &NodeKey, path: &str, change: Value) -> kube::Result<String> {
+    let request = http::Request::patch(path).header("Content-Type", "application/merge-patch+json");
+    key.client().await.request_text(request.body(change.to_string().into_bytes()).unwrap()).await
 }
 
 #[tokio::test]
-async fn it_stops_one_instances_writes_and_requests_until_it_is_undone() {
-    let Some(it) = Setting::with_fingerprints().await else { return };
-    let (cluster, _approver, [node, other]) = (&it.cluster, it.approver().await, [0, 1].map(|n| it.launch(n)));
-    let (first, others) = (cluster.join(node.bootstrap()).await, cluster.join(other.bootstrap()).await);
-    let second = first.renew().await.collect(cluster).await;
-    it.recorded(&node, &second).await;
-    let mut old = lab::tool("kubectl");
-    old.args(["--kubeconfig", &cluster.admin_kubeconfig, "patch", "configmap", RevocationList::NAME, "-p"]);
-    old.arg(serde_json::json!({"data": {"0".repeat(64): "i-0 2020-01-01T00:00:00Z"}}).to_string());
-    lab::Process::run(&mut old).await.expect(0, "patched");
+async fn no_certificate_of_a_revoked_name_writes_however_it_is_encoded_until_that_is_undone() {
+    for (rsa, values) in [(false, &[][..]), (true, &[]), (false, &[NO_RECORDS]), (true, &[NO_RECORDS])] {
+        let Some(it) = Setting::with_policies(Options { rsa, ..Default::default() }, values).await else { return };
+        let (cluster, approver, [node, other]) = (&it.cluster, it.approver().await, [0, 1].map(|n| it.launch(n)));
+        let (first, others) = (cluster.join(node.bootstrap()).await, cluster.join(other.bootstrap()).await);
+        let keys = [first.encoded_anew(cluster), vec![first.renew().await.collect(cluster).await, first]].concat();
+        assert_eq!(keys.len(), if rsa { 4 } else { 5 });
+        let writes = async || futures::future::join_all(keys.iter().map(|key| it.may_write(key))).await;
 
-    it.command(&format!("revoke {} --dry-run", node.name)).await.expect(0, "with 2 certificates; nothing was written");
-    assert!(may_write(&it, &first, &node.name).await);
-    it.command(&format!("revoke {}", first.fingerprint)).await.expect(0, "refuses their writes");
-    assert!(!may_write(&it, &first, &node.name).await && !may_write(&it, &second, &node.name).await);
-    assert!(may_write(&it, &others, &other.name).await);
-    as_node(&it, &first, &format!("get node {}", node.name)).await.expect(0, "Ready");
-    assert_eq!(RevocationList::of(&cluster.admin).read().await.unwrap().unwrap().len(), 2, "the expired one is gone");
-    it.command("doctor").await.expect(0, "1 instance revoked, and 2 certificates listed");
+        it.command(&format!("revoke {} --evict --dry-run", node.name)).await.expect(0, "nothing was written");
+        assert!(!writes().await.contains(&false) && !is_cordoned(cluster, &node.name).await);
+        it.command(&format!("revoke {}", node.name)).await.expect(0, STOPPED);
+        assert!(!writes().await.contains(&true) && it.may_write(&others).await);
+        let (own, path) = (keys.last().unwrap(), format!("/api/v1/nodes/{}", node.name));
+        for (path, change) in [
+            (format!("{path}/status"), json!({"status": {"phase": "Running"}})),
+            (path, json!({"spec": {"unschedulable": false}})),
+        ] {
+            let refusal = patch(own, &path, change).await.unwrap_err().to_string();
+            assert!(refusal.contains("this node is revoked"), "{refusal}");
+        }
+        assert!(is_cordoned(cluster, &node.name).await && !is_cordoned(cluster, &other.name).await);
 
-    for change in [format!("delete nodeidentity {}", node.id), format!("delete {LIST}"), format!("label {LIST} a=b")] {
-        as_node(&it, &others, &change).await.expect(1, "orbidden");
+        approver.metric_reaches("revoked_nodes", 1).await;
+        cluster.patch_node(&node.name, Cluster::readiness(false)).await;
+        let again = cluster.file(node.bootstrap()).await;
+        assert_eq!([cluster.fate(&again).await.0, cluster.ask(bootstrap_by(&node.id, &node.id)).await], [REVOKED; 2]);
+        it.command(&format!("check {again}")).await.expect(1, "Revoked");
+        it.command(&format!("approve --node {} --timeout 1s", node.id)).await.expect(3, "Revoked");
+        cluster.kubectl_ok("delete csr --all").await;
+
+        it.command(&format!("revoke --undo {}", node.name))
+            .await
+            .expect(0, "is restored")
+            .expect(0, "needs a new name");
+        assert!(!writes().await.contains(&false) && !is_cordoned(cluster, &node.name).await);
+        approver.metric_reaches("revoked_nodes", 0).await;
+        assert_eq!(it.fates(keys.last().unwrap(), &node).await, [ISSUED; 2]);
+        let left = cluster.kubectl_ok("get validatingadmissionpolicy,validatingadmissionpolicybinding -o name").await;
+        assert_eq!(left, "", "no policy stands while nobody is revoked");
     }
-    let account = cluster.account_kubeconfig("lab-kube-approver").await;
-    cluster.kubectl(&format!("delete {LIST} --kubeconfig {account}")).await.expect(1, "orbidden");
-
-    cluster.patch_node(&node.name, lab::Cluster::readiness(false)).await;
-    let again = cluster.file(node.bootstrap()).await;
-    assert_eq!(cluster.fate(&again).await.0, "Pending Revoked");
-    it.command(&format!("revoke {} --undo", node.id)).await.expect(0, "is restored");
-    assert!(may_write(&it, &second, &node.name).await);
-    cluster.issued(&again).await;
-    assert_eq!(cluster.fate(&second.renew().await.name).await.0, ISSUED);
 }
 
 #[tokio::test]
-async fn a_missing_or_damaged_list_locks_nobody_out_and_doctor_says_so() {
-    let Some(it) = Setting::with_fingerprints().await else { return };
-    let (cluster, _approver, [node, other]) = (&it.cluster, it.approver().await, [0, 1].map(|n| it.launch(n)));
-    let (key, others) = (cluster.join(node.bootstrap()).await, cluster.join(other.bootstrap()).await);
-    let revoke = format!("revoke {}", node.id);
-    it.command(&revoke).await.expect(0, "refuses their writes");
+async fn a_node_needs_no_sound_record_and_an_instance_or_a_fingerprint_needs_one() {
+    let Some(it) = Setting::with_policies(Options::default(), &[]).await else { return };
+    let (cluster, launched) = (&it.cluster, Timestamp::now() - SignedDuration::from_hours(1));
+    let old = Instance { launched, ..Instance::worker(0) };
+    it.aws.put(old.clone());
+    let earlier = Replica::start(cluster, &it.aws.url, &[]).await;
+    let mut keys = vec![cluster.join(old.bootstrap()).await];
+    drop(earlier);
+    cluster.kubectl_ok("delete csr --all").await;
+    let claim = json!({"spec": {"providerID": format!("aws:///us-east-1a/{}", old.id)}});
+    cluster.kubectl_ok(&format!("patch node {} -p {claim}", old.name)).await;
+    let (_approver, [damaged, by_id, by_key]) = (it.approver().await, [1, 2, 3].map(|n| it.launch(n)));
+    for node in [&damaged, &by_id, &by_key] {
+        keys.push(it.join(node).await);
+    }
+    let damage = json!({"spec": {"joined": "9999-12-31T23:59:59Z"}});
+    cluster.kubectl_ok(&format!("patch nodeidentity {} --type merge -p {damage}", damaged.id)).await;
+    it.command("doctor").await.expect(1, "mend or delete it");
 
-    cluster.kubectl_ok(&format!("delete {LIST}")).await;
-    eventually("the deletion to tell", async || may_write(&it, &key, &node.name).await.then_some(())).await;
+    it.command(&format!("revoke {} --force", old.id)).await.expect(1, &format!("the Node {} claims to be", old.name));
+    it.command(&format!("revoke {} --force", keys[0].fingerprint)).await.expect(1, "revoke the node by its name");
+    it.command(&format!("revoke {} {} {} {}", old.name, damaged.name, by_id.id, keys[3].fingerprint))
+        .await
+        .expect(0, "");
+    for key in &keys {
+        assert!(!it.may_write(key).await, "{}", key.node);
+    }
+    it.command("revoke --list").await.expect(0, &damaged.id).expect(0, &by_key.id);
+}
+
+#[tokio::test]
+async fn nothing_that_the_node_files_keeps_it_from_being_revoked() {
+    let Some(it) = Setting::with_policies(Options { no_signer: true, ..Default::default() }, &[]).await else { return };
+    let (cluster, approver, node) = (&it.cluster, it.approver().await, it.launch(0));
+    let signer = Process::spawn(&mut cluster.controller_manager("csrsigning"));
+    let key = it.join(&node).await;
+    drop(signer);
+    let awaits =
+        async |n| eventually("its record", async || it.record(&node.id).await.filter(|it| it.awaited.len() >= n)).await;
+    key.file(Csr::renewal(&node.name).named(&"x".repeat(70_000))).await;
+    assert!(json!(awaits(1).await).to_string().len() < 2000);
+    let approved = key.renew().await;
+    approver.logged(&approved.name, "AutoApproved").await;
+
+    let csrs = Api::<CertificateSigningRequest>::all(key.client().await);
+    let renew = async {
+        loop {
+            if let Err(error) = csrs.create(&Default::default(), &Csr::renewal(&node.name).build()).await {
+                return error.to_string();
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let far = Proxy::with_delay(cluster.port, Duration::from_millis(20)).await;
+    let kubeconfig = std::fs::read_to_string(&cluster.admin_kubeconfig).unwrap();
+    let kubeconfig = kubeconfig.replace(&format!(":{}", cluster.port), &format!(":{}", far.port));
+    let revoke = async {
+        awaits(10).await;
+        it.command(&format!("revoke {} --kubeconfig {}", node.id, cluster.scratch.write("far", kubeconfig))).await
+    };
+    let (refusal, output) = tokio::join!(renew, revoke);
+    output.expect(0, STOPPED);
+    assert!(refusal.contains("this node is revoked") && it.record(&node.id).await.unwrap().revoked.is_some());
+
+    let _signer = Process::spawn(&mut cluster.controller_manager("csrsigning"));
+    assert!(!it.may_write(&approved.collect(cluster).await).await, "it was issued after the revocation");
+}
+
+fn pod(name: &str, node: &str) -> Value {
+    let reference = |kind: &str| json!({"name": format!("{name}-{kind}")});
+    let container = json!({"name": "c", "image": "i", "envFrom": [{"secretRef": reference("env")}]});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name},
+        "spec": {
+            "nodeName": node,
+            "serviceAccountName": "lab-kube-approver",
+            "containers": [container],
+            "imagePullSecrets": [reference("pull")],
+            "volumes": [{"name": "v", "secret": {"secretName": name}}],
+        },
+    })
+}
+
+#[tokio::test]
+async fn evicting_ends_new_reads_despite_finalizers_and_a_restart_ends_an_open_watch() {
+    let Some(mut it) = Setting::with_policies(Options::default(), &[]).await else { return };
+    let (cluster, _approver, [node, other]) = (&it.cluster, it.approver().await, [0, 1].map(|n| it.launch(n)));
+    let (key, others) = (it.join(&node).await, it.join(&other).await);
+    for (name, on) in [("pay", &key), ("shop", &others)] {
+        cluster.apply(&pod(name, &on.node).to_string()).await;
+        cluster.kubectl_ok(&format!("create secret generic {name} --from-literal=key=first")).await;
+        eventually("the right", async || {
+            on.kubectl(cluster, &format!("get secret {name}")).await.code.filter(|it| *it == 0)
+        })
+        .await;
+    }
+    let hold = json!({"metadata": {"finalizers": ["example.com/stay"]}});
+    for path in [&format!("/api/v1/nodes/{}", node.name), "/api/v1/namespaces/kube-system/pods/pay/status"] {
+        assert!(patch(&key, path, hold.clone()).await.unwrap().contains("example.com/stay"));
+    }
+    let secrets = Api::<Secret>::namespaced(key.client().await, "kube-system");
+    let one = WatchParams::default().fields("metadata.name=pay").disable_bookmarks();
+    let mut open = secrets.watch(&one, "0").await.unwrap().boxed();
+    open.try_next().await.unwrap();
+
+    let output = it.command(&format!("revoke {} --reason drill", node.name)).await;
+    output.expect(0, "its Node is cordoned").expect(0, &format!("revoke --evict {}", node.name));
+    let [event] = &cluster.events(&node.name).await[..] else { panic!("there is not one Event") };
+    assert_eq!(
+        [&event.reason, &event.message].map(|it| it.as_deref().unwrap()),
+        ["Revoked", "revoked by admin: drill"]
+    );
+    cluster.kubectl_ok("delete pod pay --force --grace-period 0 --wait=false").await;
+    key.kubectl(cluster, "get secret pay").await.expect(0, "pay");
+
+    let output = it.follow("compromised.md", "1. ", &format!("node={}", node.name)).await;
+    let steps = output.expect(0, "deleted with 1 pod").stdout.split_once("Restart each API server").unwrap().1;
+    let listed = Vec::from_iter(steps.split_once("rotate").unwrap().1.lines().skip(1).map(str::trim));
+    assert_eq!(listed, ["kube-system/pay", "kube-system/pay-env", "kube-system/pay-pull"]);
+    assert_eq!(cluster.kubectl_ok("get nodes,pods -o name").await, format!("node/{}\npod/shop\n", other.name));
+    eventually("the end of its reads", async || {
+        key.kubectl(cluster, "get secret pay").await.code.filter(|it| *it == 1)
+    })
+    .await;
+    others.kubectl(cluster, "get secret shop").await.expect(0, "shop");
+
+    cluster.kubectl_ok("annotate secret pay rotated=early").await;
+    let event = open.try_next().await;
+    assert!(matches!(event, Ok(Some(WatchEvent::Modified(_)))), "this is why the restart comes first: {event:?}");
+    it.cluster.start_apiserver().await;
+    assert!(!matches!(open.try_next().await, Ok(Some(_))));
+    key.kubectl(&it.cluster, "get secret pay --watch").await.expect(1, "Forbidden");
+    assert!(!it.may_write(&key).await);
+}
+
+#[tokio::test]
+async fn a_successor_is_stopped_only_by_force_and_the_next_one_is_told_to_take_another_name() {
+    let Some(it) = Setting::with_fingerprints().await else { return };
+    let (cluster, approver, dead) = (&it.cluster, it.approver().await, it.launch(0));
+    let stolen = it.join(&dead).await;
+    let successor = it.replace(&dead);
+    drop(approver);
+    let _approver = it.approver().await;
+    let own = it.join(&successor).await;
+    assert_eq!(it.fates(&stolen, &dead).await, [MISMATCH; 2]);
+
+    for sought in [dead.id.clone(), stolen.fingerprint.to_string(), format!("{} --evict", dead.id)] {
+        let output = it.command(&format!("revoke {sought}")).await;
+        output.expect(1, &format!("{} has taken the name", successor.id)).expect(1, "kubectl drain");
+    }
+    it.command(&format!("revoke {}", dead.name)).await.expect(2, "has been several instances");
+    assert!(it.may_write(&own).await && !is_cordoned(cluster, &dead.name).await);
+
+    let variables = format!("node={} earlier={}", dead.name, dead.id);
+    it.follow("compromised.md", "When a dead node's key", &variables).await.expect(0, "drained").expect(0, STOPPED);
+    assert!(!it.may_write(&stolen).await && !it.may_write(&own).await);
+
+    let next = it.replace(&successor);
+    let (fate, message) = cluster.fate(&cluster.file(next.bootstrap()).await).await;
+    assert!(fate == REVOKED && message.contains(&format!("replace {}", next.id)), "{fate}: {message}");
+    assert_eq!(cluster.ask(bootstrap_by(&next.id, &next.id)).await, ISSUED, "it is not the revoked machine");
+}
+
+#[tokio::test]
+async fn a_slip_or_a_control_plane_node_takes_force_and_a_gap_in_the_gate_is_warned_of() {
+    let Some(it) = Setting::with_policies(Options::default(), &[NO_RECORDS]).await else { return };
+    let (cluster, _approver, node) = (&it.cluster, it.approver().await, it.launch(0));
+    let key = cluster.join(node.bootstrap()).await;
+    cluster.add_node("head", json!({})).await;
+    let role = "node-role.kubernetes.io/control-plane=";
+    cluster.kubectl_ok(&format!("label node head {role}")).await;
+    cluster.kubectl_ok("cordon head").await;
+    key.kubectl(cluster, &format!("label node {} {role}", node.name)).await.expect(1, "not allowed to modify labels");
+
+    for (name, why) in [("head", "holds the CA's key"), ("haed", "may be a slip")] {
+        it.command(&format!("revoke {} {name}", node.name)).await.expect(1, "needs --force").expect(1, why);
+        assert!(it.may_write(&key).await, "it revokes all or none");
+        let forced = it.command(&format!("revoke {name} --force")).await;
+        assert!(!forced.expect(0, STOPPED).stderr.contains("another name"), "{forced:?}");
+    }
+    it.command("revoke --undo head haed").await.expect(0, "head is restored; its Node stays cordoned");
+
+    cluster.let_built_in_approve("open").await;
+    let role = cluster.kubectl_ok("get clusterrole lab-kube-approver -o json").await;
+    cluster.apply(&role.replace("kube-approver-revoked-nodes", "another")).await;
+    it.command(&format!("revoke {}", node.name))
+        .await
+        .expect(0, "the gate is open")
+        .expect(0, "cannot see this revocation");
+}
+
+#[tokio::test]
+async fn it_fails_unless_it_has_seen_a_write_refused() {
+    let flags = vec!["--disable-admission-plugins=ValidatingAdmissionPolicy".to_owned()];
+    let it = Setting::new(Options { apiserver_flags: flags, ..Default::default() }, &[]).await;
+    let (cluster, _approver, node) = (&it.cluster, it.approver().await, it.launch(0));
+    let key = it.join(&node).await;
+    let has_policies = cluster.minor().await >= 30;
+    let cause = if has_policies { "the API server does not follow it" } else { "needs Kubernetes 1.30" };
+
+    let output = it.command(&format!("revoke {}", node.name)).await;
+    output.expect(1, cause).expect(1, "is NOT stopped").expect(1, "What is left to do");
+    assert!(it.may_write(&key).await);
+    assert_eq!(it.fates(&key, &node).await, [REVOKED; 2]);
     it.command("doctor")
         .await
-        .expect(1, "kube-approver-revoked is missing")
-        .expect(1, &format!("kube-approver {revoke}"));
-    cluster.kubectl_ok(&format!("create {LIST} --from-literal=not-one={{")).await;
-    it.command("doctor").await.expect(1, "keys that are no fingerprints");
-    assert!(may_write(&it, &others, &other.name).await);
-
-    cluster.kubectl_ok(&format!("delete {LIST}")).await;
-    it.command(&revoke).await.expect(0, "refuses their writes");
-    it.command("doctor").await.expect(0, "0 problems");
-
-    cluster.kubectl_ok("delete validatingadmissionpolicybinding kube-approver-revoked").await;
-    eventually("the deletion to tell", async || may_write(&it, &key, &node.name).await.then_some(())).await;
-    it.command(&revoke).await.expect(1, "the API server does not follow it");
-    it.command("doctor").await.expect(1, "or its binding is missing");
+        .expect(1, if has_policies { "is on the list, and can write" } else { "stops no writes" });
 }

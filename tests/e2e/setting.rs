@@ -1,0 +1,139 @@
+//! A cluster with NodeRestriction, the chart and its own RBAC, for tests of what a node's real certificate can do.
+
+use std::path::Path;
+use std::process::Command;
+
+use approver_core::identity::{NodeIdentity, NodeIdentitySpec};
+use kube::Api;
+use lab::aws::{Aws, Instance};
+use lab::{Cluster, NodeKey, Options, Output, Process, Replica, binary, eventually, from_docs, skip, tool};
+
+use crate::chart::{WORKERS, install, pod_command};
+
+pub(crate) const MISMATCH: &str = "Denied CredentialMismatch";
+pub(crate) const UNKNOWN: &str = "Pending CredentialUnknown";
+pub(crate) const REVOKED: &str = "Pending Revoked";
+/// What `revoke` says once it has seen a write refused.
+pub(crate) const STOPPED: &str = "the API server refuses every write by that name";
+pub(crate) const NO_RECORDS: &str = "config.recordIdentities=false";
+
+pub(crate) struct Setting {
+    pub(crate) cluster: Cluster,
+    pub(crate) aws: Aws,
+}
+
+impl Setting {
+    /// With no chart yet.
+    pub(crate) async fn bare(mut options: Options) -> Self {
+        options.apiserver_flags.push("--enable-admission-plugins=NodeRestriction".to_owned());
+        let (cluster, aws) = tokio::join!(Cluster::with(options), Aws::start(0));
+        Self { cluster, aws }
+    }
+
+    /// It keeps records, unless `values` say otherwise.
+    pub(crate) async fn new(options: Options, values: &[&str]) -> Self {
+        let it = Self::bare(options).await;
+        install(&it.cluster, &[&[WORKERS, "config.recordIdentities=true"], values].concat()).await;
+        it
+    }
+
+    /// For a test that needs requests to say which certificate they were made with.
+    pub(crate) async fn with_fingerprints() -> Option<Self> {
+        Self::new(Options::default(), &[]).await.since(32).await
+    }
+
+    /// For a test that needs admission policies.
+    pub(crate) async fn with_policies(options: Options, values: &[&str]) -> Option<Self> {
+        Self::new(options, values).await.since(30).await
+    }
+
+    pub(crate) async fn since(self, minor: u32) -> Option<Self> {
+        (self.cluster.minor().await >= minor).then_some(self).or_else(|| {
+            skip(&format!("it needs Kubernetes 1.{minor}"));
+            None
+        })
+    }
+
+    /// Starts a pod of the chart. The Lease of one that was killed is deleted, only to save the wait.
+    pub(crate) async fn approver(&self) -> Replica {
+        self.cluster.kubectl_ok("delete lease lab-kube-approver --ignore-not-found").await;
+        self.replica().await
+    }
+
+    pub(crate) async fn replica(&self) -> Replica {
+        Replica::spawn(&mut pod_command(&self.cluster, &self.aws.url, "approver").await).ready().await
+    }
+
+    pub(crate) fn launch(&self, n: u32) -> Instance {
+        let instance = Instance::worker(n).successor();
+        self.aws.put(instance.clone());
+        instance
+    }
+
+    /// Terminates an instance, and gives its name to a new one.
+    pub(crate) fn replace(&self, dead: &Instance) -> Instance {
+        let successor = dead.successor();
+        self.aws.put(Instance { state: "terminated", ..dead.clone() });
+        self.aws.put(successor.clone());
+        successor
+    }
+
+    /// The binary as the admin, on the deployed config.
+    pub(crate) fn admin(&self) -> Command {
+        let mut command = binary(&self.aws.url);
+        command.env("KUBECONFIG", &self.cluster.admin_kubeconfig);
+        command
+    }
+
+    pub(crate) async fn command(&self, arguments: &str) -> Output {
+        Process::run(self.admin().args(arguments.split(' '))).await
+    }
+
+    /// Runs the commands under a heading of the manual, after setting the variables that they use.
+    pub(crate) async fn follow(&self, page: &str, heading: &str, variables: &str) -> Output {
+        let (own, mut bash) = (self.admin(), Command::new("bash"));
+        let folder = |program: &Command| Path::new(program.get_program()).parent().unwrap().display().to_string();
+        bash.env_clear().envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        bash.env("PATH", format!("{}:{}:/usr/bin:/bin", folder(&own), folder(&tool("kubectl"))));
+        bash.env("HOME", self.cluster.scratch.path(""))
+            .current_dir(self.cluster.scratch.path(""))
+            .args(["-euo", "pipefail", "-c"]);
+        Process::run(bash.arg(format!("{variables}\n{}", from_docs(page, heading)))).await
+    }
+
+    pub(crate) async fn record(&self, id: &str) -> Option<NodeIdentitySpec> {
+        Some(Api::<NodeIdentity>::all(self.cluster.admin.clone()).get_opt(id).await.unwrap()?.spec)
+    }
+
+    pub(crate) async fn recorded(&self, instance: &Instance, key: &NodeKey) -> NodeIdentitySpec {
+        let has_it = |record: &NodeIdentitySpec| record.certificates.iter().any(|it| it.sha256 == key.fingerprint);
+        eventually("the record", async || self.record(&instance.id).await.filter(has_it)).await
+    }
+
+    /// Sees it join, and its certificate go on record.
+    pub(crate) async fn join(&self, instance: &Instance) -> NodeKey {
+        let key = self.cluster.join(instance.bootstrap()).await;
+        self.recorded(instance, &key).await;
+        key
+    }
+
+    /// Its fates for a renewal and for a serving request.
+    pub(crate) async fn fates(&self, key: &NodeKey, instance: &Instance) -> [String; 2] {
+        let (renewal, serving) = (key.renew().await.name, key.file(instance.serving()).await);
+        [self.cluster.fate(&renewal).await.0, self.cluster.fate(&serving).await.0]
+    }
+
+    pub(crate) async fn approve_by_hand(&self, name: &str) {
+        self.cluster.kubectl_ok(&format!("certificate approve {name}")).await;
+    }
+
+    /// Whether it can write an Event, which takes no Node. Nothing but a revocation may be what refuses that.
+    pub(crate) async fn may_write(&self, key: &NodeKey) -> bool {
+        let event = r#"{"metadata": {"generateName": "trial-"}, "involvedObject": {"kind": "Node"}}"#;
+        let path = self.cluster.scratch.write(&format!("{}.json", fastrand::u64(..)), event);
+        let output =
+            key.kubectl(&self.cluster, &format!("create --raw /api/v1/namespaces/default/events -f {path}")).await;
+        assert!(output.code == Some(0) || output.stderr.contains(" is revoked"), "{output:?}");
+        output.code == Some(0)
+    }
+}
