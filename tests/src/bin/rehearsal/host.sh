@@ -38,8 +38,10 @@ while sleep 0.5; do
   read -ra flags <<<"$(cut -d '"' -f 2 /var/lib/kubelet/kubeadm-flags.env)"
   kubelet --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf \
     --bootstrap-kubeconfig /etc/kubernetes/bootstrap-kubelet.conf "${flags[@]}" &
-  # `kubeadm reset` would ask systemd to stop it.
-  while kill -0 $! && [ -e /var/lib/kubelet/config.yaml ]; do sleep 0.2; done
+  # `kubeadm reset` would ask systemd to stop it. The rehearsal asks for a restart by a file beside the log.
+  while kill -0 $! && [ -e /var/lib/kubelet/config.yaml ] && ! rm "${KUBELET_LOG:-/run/kubelet}.restart" 2>/dev/null; do
+    sleep 0.2
+  done
   kill -KILL $! || true
 done >"${KUBELET_LOG:-/var/log/kubelet.log}" 2>&1 &
 

@@ -94,6 +94,10 @@ impl Worker {
         format!("{DESK}/{}.log", instance.name)
     }
 
+    pub(crate) fn restart_kubelet(instance: &Instance) {
+        std::fs::write(format!("{}.restart", Self::kubelet_log(instance)), "").unwrap();
+    }
+
     /// Waits for the end of its user data.
     pub(crate) async fn booted(self) -> Self {
         self.host.says("user data has run").await;

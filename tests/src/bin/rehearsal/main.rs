@@ -4,6 +4,7 @@
 mod authenticator;
 mod hosts;
 mod images;
+mod revoking;
 mod shell;
 
 use std::net::TcpListener;
@@ -11,12 +12,12 @@ use std::time::Instant;
 
 use clap::Parser;
 use lab::aws::{Aws, Instance, Metadata, Sts};
-use lab::repository;
+use lab::{from_docs, repository};
 use serde_json::{Value, json};
 
 use self::hosts::Worker;
 use self::images::REGISTRY;
-use self::shell::{Admin, DESK, from_docs};
+use self::shell::{Admin, DESK};
 
 const KUBEADM_JOIN: &str = "kubeadm join --discovery-file /etc/kubernetes/join.conf";
 const PODS: &str = "kubectl -n kube-system get pods -l app.kubernetes.io/name=kube-approver";
@@ -72,7 +73,7 @@ async fn main() {
     step("a worker joins from a JoinConfiguration, and `init`'s output passes `doctor`");
     let _configured = it.join_from_a_configuration(&configured).await;
     it.draft_again().await;
-    step("a worker is revoked, and restored");
+    step("a worker is revoked and evicted, and let back in");
     it.revoke(&attested, &batch).await;
     step("an impostor stays out");
     it.keep_out(&impostor, &victim).await;
@@ -245,35 +246,6 @@ impl Rehearsal {
         let worker = worker.booted().await;
         self.serves_logs(node).await;
         worker
-    }
-
-    /// A real kubelet renews its Lease every 10 s, and asks for a token when it is given a pod.
-    async fn revoke(&self, node: &Instance, other: &Instance) {
-        let renewed =
-            |it: &Instance| format!("kubectl -n kube-node-lease get lease {} -o jsonpath={{.spec.renewTime}}", it.name);
-        let renews = async |it: &Instance| {
-            let last = self.admin.run(&renewed(it)).await;
-            self.admin.sees(&format!("[ $({}) != {last} ] && echo renewed", renewed(it)), "renewed").await;
-        };
-        let variable = format!("instance={}", node.id);
-        self.admin
-            .follow_page("identities.md", "When a node is compromised", &variable)
-            .await
-            .expect(0, "refuses their writes");
-
-        let last = self.admin.run(&renewed(node)).await;
-        self.run_pod("after-revoking", node).await;
-        self.admin
-            .sees(&format!("grep 'failed to fetch token' {}", Worker::kubelet_log(node)), "certificate is revoked")
-            .await;
-        renews(other).await;
-        renews(other).await;
-        assert_eq!(self.admin.run(&renewed(node)).await, last);
-        self.admin.run("kube-approver doctor").await;
-
-        self.admin.run(&format!("kube-approver revoke {} --undo", node.id)).await;
-        renews(node).await;
-        self.admin.sees("kubectl logs after-revoking", "kube-approver").await;
     }
 
     /// It has the shared token and an instance's credentials. It leaves a request on hold.
