@@ -65,6 +65,17 @@ async fn a_known_certificate_or_a_bootstrap_closes_an_adopted_machine_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bootstrap_closes_an_old_machine_even_if_its_certificate_is_never_seen() {
+    let (fleet, _replica) = with_an_old_machine().await;
+    fleet.scene.node("a", false);
+    let (name, _) = fleet.ask(bootstrap("old", "a")).await;
+    assert_eq!(fleet.ask(serving("a", stranger())).await.1, UNKNOWN);
+    fleet.scene.api.store().delete(CSRS, &name);
+    pass(5.0).await;
+    assert_eq!(fleet.ask(serving("a", stranger())).await.1, UNKNOWN);
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_a_person_can_vouch_for_an_unknown_key() {
     for (reason, is_recorded) in
         [("AutoApproved", false), ("", false), ("kubectlapprove", false), ("KubectlApprove", true)]

@@ -61,7 +61,9 @@ impl RecordView {
                     own.spec.node == request.node().as_str() && !self.is_overtaken(request.node())
                 }
                 Some(own) if own.spec.has_client_certificate() => false,
-                _ => self.issued.is_empty() && self.predates_recording(machine) && self.contender().is_none(),
+                // It has bootstrapped since recording began, so whatever key it had before is not its own any more.
+                Some(own) if own.spec.awaited_clients().next().is_some() || own.standing.unseen.is_some() => false,
+                _ => self.predates_recording(machine) && self.contender().is_none(),
             }
     }
 

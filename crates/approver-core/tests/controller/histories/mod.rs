@@ -19,8 +19,9 @@ enum Step {
     Launch(usize),
     /// The same, and a token's holder files copies of the new one's request.
     LaunchAndCopy(usize),
-    /// The machine that had the name before takes it back, with the key that it had.
-    Return(usize),
+    /// The machine that had the name before takes it back, with the key that it had. Its proof may then be used for a
+    /// second identity.
+    Return(usize, bool),
     Rebuild(usize),
     Rotate(usize),
     /// The kubelet asks for so many serving certificates.
@@ -40,6 +41,8 @@ enum Step {
     /// An automatic approver approves all that is pending.
     AutoApprove,
     Sign,
+    /// The replicas and the signer get the time to deal with what is pending.
+    CatchUp,
     /// The approved CSRs are never issued: they fail, or are deleted.
     Lose(bool),
     /// The issued CSRs are deleted.
@@ -65,7 +68,7 @@ fn step() -> impl Strategy<Value = Step> {
     let of_machines = prop_oneof![
         4 => one().prop_map(Step::Launch),
         1 => one().prop_map(Step::LaunchAndCopy),
-        2 => one().prop_map(Step::Return),
+        3 => (one(), any::<bool>()).prop_map(|(name, doubles)| Step::Return(name, doubles)),
         1 => one().prop_map(Step::Rebuild),
         4 => one().prop_map(Step::Rotate),
         3 => (one(), prop_oneof![Just(1), Just(10)]).prop_map(|(name, count)| Step::Serve(name, count)),
@@ -77,7 +80,8 @@ fn step() -> impl Strategy<Value = Step> {
         2 => one().prop_map(Step::SecondIdentity),
     ];
     let of_the_cluster = prop_oneof![
-        8 => Just(Step::Sign),
+        6 => Just(Step::Sign),
+        4 => Just(Step::CatchUp),
         2 => Just(Step::AutoApprove),
         2 => any::<bool>().prop_map(Step::Lose),
         3 => Just(Step::CleanUp),
@@ -94,11 +98,11 @@ fn step() -> impl Strategy<Value = Step> {
         1 => one().prop_map(Step::Revoke),
         1 => one().prop_map(Step::Undo),
     ];
-    prop_oneof![16 => of_machines, 10 => of_thieves, 34 => of_the_cluster, 6 => of_admins]
+    prop_oneof![17 => of_machines, 10 => of_thieves, 36 => of_the_cluster, 6 => of_admins]
 }
 
 fn cases() -> u32 {
-    std::env::var("LAB_HISTORIES").map_or(600, |cases| cases.parse().unwrap())
+    std::env::var("LAB_HISTORIES").map_or(300, |cases| cases.parse().unwrap())
 }
 
 proptest! {

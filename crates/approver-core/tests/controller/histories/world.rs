@@ -90,7 +90,12 @@ impl World {
                 self.rotate(name);
             }
             Step::LaunchAndCopy(name) => self.launch_and_copy(name),
-            Step::Return(name) => self.bring_back(name),
+            Step::Return(name, doubles) => {
+                self.bring_back(name);
+                if doubles {
+                    self.second_identity(name).await;
+                }
+            }
             Step::Rebuild(name) => {
                 let kubelet = &mut self.slots[name].kubelet;
                 (kubelet.key, kubelet.waits_for, kubelet.serving_requests) = Default::default();
@@ -118,6 +123,11 @@ impl World {
             }
             Step::AutoApprove => self.in_state("Pending").iter().for_each(|csr| self.auto_approve(csr)),
             Step::Sign => self.sign(),
+            Step::CatchUp => {
+                pass(1.0).await;
+                self.sign();
+                pass(1.0).await;
+            }
             Step::Lose(fails) => self.lose(fails),
             Step::CleanUp => self.clean_up(),
             Step::Kill(host) => self.kill(host),
@@ -149,11 +159,17 @@ impl World {
             let ours = conditions.filter(|all| matches!(&all[..], [only] if only["message"] != "by hand"));
             assert!(ours.count() <= 2, "copies were approved: {copies:?}");
         }
-        for kubelet in self.slots.iter().map(|slot| &slot.kubelet) {
+        for kubelet in self.slots.iter().map(|slot| &slot.kubelet).filter(|it| !self.is_misfiled(it)) {
             for csr in kubelet.waits_for.iter().chain(&kubelet.serving_requests) {
                 assert_ne!(self.fleet.state(csr), "Denied", "{}'s own request", kubelet.id);
             }
         }
+    }
+
+    /// Whether an open machine has taken its key for its own, as the truth allows. It must then join again.
+    fn is_misfiled(&self, Kubelet { id, key, .. }: &Kubelet) -> bool {
+        let has_it = |other: &String| key.as_ref().is_some_and(|key| self.fleet.has(other, key.fingerprint));
+        self.truth.taken.iter().any(|other| other != id && has_it(other))
     }
 
     fn in_state(&self, state: &str) -> Vec<String> {
@@ -321,7 +337,7 @@ impl World {
         }
     }
 
-    /// What is in neither a CSR nor a record is lost when no replica has it in memory.
+    /// What is in neither a CSR nor a record is only in the memory of the replicas that saw it.
     fn forget_what_is_deleted(&mut self) {
         for csr in self.in_state("Gone") {
             let asked = self.truth.requests.get_mut(&csr).unwrap();
@@ -339,7 +355,8 @@ impl World {
     }
 
     async fn start(&mut self, host: usize) {
-        self.kill(host);
+        self.hosts[host].replica = None;
+        self.forget_what_is_deleted();
         self.has_had_two_replicas |= self.hosts[1 - host].replica.is_some();
         let Host { link, source, replica } = &mut self.hosts[host];
         *replica = Some(self.fleet.run_with(link, source.clone()).await);
@@ -457,6 +474,9 @@ impl World {
 
     /// The admin deletes what thieves have pending, and adopts a node only where the manual says to.
     async fn mend(&mut self, name: usize) {
+        if self.is_misfiled(&self.slots[name].kubelet) {
+            (self.slots[name].kubelet.key, self.slots[name].may_need_adopting) = (None, true);
+        }
         let Slot { kubelet, may_need_adopting, .. } = &mut self.slots[name];
         if !*may_need_adopting && !self.truth.taken.contains(&kubelet.id) {
             return;
