@@ -41,7 +41,7 @@ async fn demo(keep: bool) -> ExitCode {
     eprintln!("Starting etcd, kube-apiserver, kube-controller-manager and moto on loopback...");
     let (cluster, aws, sts) = tokio::join!(Cluster::start(), Moto::start(), Sts::start());
     eprintln!("Launching the Auto Scaling groups `workers` and `batch`...");
-    let (workers, batch) = (aws.launch_group("workers", 4).await, aws.launch_group("batch", 1).await);
+    let (workers, batch) = (aws.launch_group("workers", 5).await, aws.launch_group("batch", 1).await);
     eprintln!("Starting kube-approver run --allowed-asgs workers --record-identities...");
     cluster.keep_records().await;
     let _approver = Replica::attesting(&cluster, &aws.url, &sts.url, &["--record-identities"]).await;
@@ -50,8 +50,13 @@ async fn demo(keep: bool) -> ExitCode {
     if cluster.has_fingerprints().await {
         rows.extend(reuse_an_address(&cluster, &aws, &workers[3]).await);
     }
+    if cluster.minor().await >= 30 {
+        rows.push(revoke(&cluster, &aws, &workers[4]).await);
+    }
     print(&rows);
-    if let Some(row) = rows.iter().find(|row| row.is_honest != row.fate.starts_with("Issued")) {
+    if let Some(row) =
+        rows.iter().find(|row| row.is_honest != (row.fate.starts_with("Issued") || row.fate == "Allowed"))
+    {
         eprintln!("That is wrong: {} asked for {}, and it is {}.", row.who, row.wants, row.fate);
         return ExitCode::FAILURE;
     }
@@ -113,6 +118,19 @@ async fn reuse_an_address(cluster: &Cluster, aws: &Moto, dead: &Instance) -> [Ro
     let joins = Row { who: "a dead worker's successor", wants: "to join, on the same IP", fate, why, is_honest: true };
     let (fate, why) = cluster.fate(&stolen.renew().await.name).await;
     [joins, Row { who: "the dead worker's key", wants: "to renew as that one", fate, why, is_honest: false }]
+}
+
+/// A worker joins, and is revoked. Its thief changes the certificate's fingerprint, and tries to lift the cordon.
+async fn revoke(cluster: &Cluster, aws: &Moto, node: &Instance) -> Row {
+    let stolen = cluster.join(node.bootstrap()).await.encoded_anew(cluster).remove(0);
+    eprintln!("Running kube-approver revoke {}...", node.name);
+    let mut command = binary(&aws.url);
+    Process::run(command.args(["revoke", &node.name, "--kubeconfig", &cluster.admin_kubeconfig])).await.expect(0, "");
+    let tried = stolen.kubectl(cluster, &format!("uncordon {}", node.name)).await;
+    let refusal = tried.stderr.lines().find_map(|line| line.split_once("denied request: "));
+    let (fate, why) = refusal.map_or(("Allowed", &*tried.stdout), |(_, why)| ("Refused Revoked", why));
+    let why = format!("the API server says that {why}");
+    Row { who: "a revoked worker's key", wants: "to write, encoded anew", fate: fate.to_owned(), why, is_honest: false }
 }
 
 /// Runs `kube-approver join` as if on `node`, with a real shared token, and returns its CSR.
