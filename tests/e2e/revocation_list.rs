@@ -27,6 +27,10 @@ async fn a_revocation_outlasts_the_charts_objects_and_the_records() {
     assert_eq!(row["expires"], json!(it.record(&node.id).await.unwrap().expires.unwrap()));
     assert_eq!([&row["node"], &row["instances"][0], &row["by"]], [&node.name, &node.id, "admin"]);
 
+    let expired = json!([{"op": "replace", "path": "/spec/certificates/0/notAfter", "value": "2020-01-01T00:00:00Z"}]);
+    cluster.kubectl_ok(&format!("patch nodeidentity {} --type json -p {expired}", node.id)).await;
+    it.command("doctor").await.expect(0, "its last certificate on record expired at 2020");
+
     let account = cluster.account_kubeconfig("lab-kube-approver").await;
     for change in [format!("delete {POLICY}"), format!("label {POLICY} a=b"), format!("delete {BINDING}")] {
         others.kubectl(cluster, &change).await.expect(1, "orbidden");

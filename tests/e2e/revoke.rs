@@ -152,9 +152,22 @@ fn pod(name: &str, node: &str) -> Value {
             "serviceAccountName": "lab-kube-approver",
             "containers": [container],
             "imagePullSecrets": [reference("pull")],
-            "volumes": [{"name": "v", "secret": {"secretName": name}}],
+            "volumes": [
+                {"name": "v", "secret": {"secretName": name}},
+                {"name": "w", "persistentVolumeClaim": {"claimName": name}},
+            ],
         },
     })
+}
+
+fn volume(claim: &str) -> Value {
+    let spec = json!({
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "claimRef": {"namespace": "kube-system", "name": claim},
+        "csi": {"driver": "d", "volumeHandle": claim, "nodeStageSecretRef": {"namespace": "disks", "name": claim}},
+    });
+    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": claim}, "spec": spec})
 }
 
 #[tokio::test]
@@ -163,7 +176,7 @@ async fn evicting_ends_new_reads_despite_finalizers_and_a_restart_ends_an_open_w
     let (cluster, _approver, [node, other]) = (&it.cluster, it.approver().await, [0, 1].map(|n| it.launch(n)));
     let (key, others) = (it.join(&node).await, it.join(&other).await);
     for (name, on) in [("pay", &key), ("shop", &others)] {
-        cluster.apply(&pod(name, &on.node).to_string()).await;
+        cluster.apply(&format!("{}{}", pod(name, &on.node), volume(name))).await;
         cluster.kubectl_ok(&format!("create secret generic {name} --from-literal=key=first")).await;
         eventually("the right", async || {
             on.kubectl(cluster, &format!("get secret {name}")).await.code.filter(|it| *it == 0)
@@ -192,7 +205,7 @@ async fn evicting_ends_new_reads_despite_finalizers_and_a_restart_ends_an_open_w
     let output = it.follow("compromised.md", "1. ", &format!("node={}", node.name)).await;
     let steps = output.expect(0, "deleted with 1 pod").stdout.split_once("Restart each API server").unwrap().1;
     let listed = Vec::from_iter(steps.split_once("rotate").unwrap().1.lines().skip(1).map(str::trim));
-    assert_eq!(listed, ["kube-system/pay", "kube-system/pay-env", "kube-system/pay-pull"]);
+    assert_eq!(listed, ["disks/pay", "kube-system/pay", "kube-system/pay-env", "kube-system/pay-pull"]);
     assert_eq!(cluster.kubectl_ok("get nodes,pods -o name").await, format!("node/{}\npod/shop\n", other.name));
     eventually("the end of its reads", async || {
         key.kubectl(cluster, "get secret pay").await.code.filter(|it| *it == 1)
@@ -230,6 +243,9 @@ async fn a_successor_is_stopped_only_by_force_and_the_next_one_is_told_to_take_a
     let variables = format!("node={} earlier={}", dead.name, dead.id);
     it.follow("compromised.md", "When a dead node's key", &variables).await.expect(0, "drained").expect(0, STOPPED);
     assert!(!it.may_write(&stolen).await && !it.may_write(&own).await);
+    it.command(&format!("revoke {}", successor.id)).await.expect(0, STOPPED);
+    it.command(&format!("revoke --undo {}", successor.id)).await.expect(1, "stays revoked");
+    assert!(!it.may_write(&stolen).await);
 
     let next = it.replace(&successor);
     let (fate, message) = cluster.fate(&cluster.file(next.bootstrap()).await).await;

@@ -389,14 +389,13 @@ impl World {
 
     async fn restore(&mut self) {
         self.hosts.iter_mut().for_each(|host| host.replica = None);
-        let mut store = self.fleet.scene.api.store();
-        store.restore(&self.backup.0);
-        (self.truth.stored, self.truth.judged) = (self.backup.1.clone(), store.history.len());
-        drop(store);
+        self.fleet.scene.api.store().restore(&self.backup.0);
+        (self.truth.stored, self.truth.judged) = (self.backup.1.clone(), self.fleet.scene.api.store().history.len());
         self.truth.requests.values_mut().for_each(|asked| (asked.is_forgotten, asked.barred) = (true, None));
         (self.copies, self.served) = Default::default();
+        let listed = RevocationList::of(&self.fleet.scene.api.client()).entries().await.unwrap();
         for (slot, name) in self.slots.iter_mut().zip(NAMES) {
-            (slot.is_revoked, slot.may_need_adopting) = (false, true);
+            (slot.is_revoked, slot.may_need_adopting) = (listed.iter().any(|it| it.node.as_str() == name), true);
             self.fleet.scene.node(name, slot.kubelet.key.is_some());
         }
         self.ask_again();
