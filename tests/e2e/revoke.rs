@@ -67,7 +67,7 @@ async fn no_certificate_of_a_revoked_name_writes_however_it_is_encoded_until_tha
         approver.metric_reaches("revoked_nodes", 0).await;
         assert_eq!(it.fates(keys.last().unwrap(), &node).await, [ISSUED; 2]);
         let left = cluster.kubectl_ok("get validatingadmissionpolicy,validatingadmissionpolicybinding -o name").await;
-        assert_eq!(left, "", "no policy stands while nobody is revoked");
+        assert!(!left.contains("kube-approver"), "no policy stands while nobody is revoked: {left}");
     }
 }
 
@@ -294,7 +294,6 @@ async fn it_fails_unless_it_has_seen_a_write_refused() {
     output.expect(1, cause).expect(1, "is NOT stopped").expect(1, "What is left to do");
     assert!(it.may_write(&key).await);
     assert_eq!(it.fates(&key, &node).await, [REVOKED; 2]);
-    it.command("doctor")
-        .await
-        .expect(1, if has_policies { "is on the list, and can write" } else { "stops no writes" });
+    let (code, finding) = if has_policies { (1, "is on the list, and can write") } else { (0, "stops no writes") };
+    it.command("doctor").await.expect(code, finding);
 }

@@ -30,7 +30,7 @@ pub(super) struct ListBody {
     /// How much of `buffer` has been parsed.
     parsed: usize,
     place: Place,
-    has_items: bool,
+    is_a_list: bool,
     /// Known once `next` has returned `None`.
     pub(super) meta: ListMeta,
 }
@@ -44,7 +44,7 @@ enum Place {
 
 impl ListBody {
     pub(super) fn new(body: Body) -> Self {
-        Self { body, buffer: Vec::new(), parsed: 0, place: Place::Start, has_items: false, meta: ListMeta::default() }
+        Self { body, buffer: Vec::new(), parsed: 0, place: Place::Start, is_a_list: false, meta: ListMeta::default() }
     }
 
     /// The next object, or `None` at the list's closing brace. An answer that ends before it is an error.
@@ -55,7 +55,7 @@ impl ListBody {
                 (place @ (Place::Fields | Place::Items), b',') => self.step_to(place),
                 (Place::Fields, b'"') => self.field().await?,
                 (Place::Items, _) => return self.item().await.map(Some),
-                (Place::Fields, b'}') if self.has_items => return self.drain().await.map(|()| None),
+                (Place::Fields, b'}') if self.is_a_list => return self.drain().await.map(|()| None),
                 _ => return Err(not_a_list()),
             }
         }
@@ -67,10 +67,12 @@ impl ListBody {
             return Err(not_a_list());
         }
         self.step_to(Place::Fields);
-        self.has_items |= key == "items";
+        self.is_a_list |= key == "items";
         match (key.as_str(), self.peek().await?) {
             ("items", b'[') => self.step_to(Place::Items),
             ("items", _) => self.value::<()>().await??,
+            // Kubernetes 1.30 leaves `items` out of an empty list of admission policies.
+            ("kind", _) => self.is_a_list |= self.value::<String>().await??.ends_with("List"),
             ("metadata", _) => self.meta = self.value().await??,
             _ => _ = self.value::<IgnoredAny>().await??,
         }
@@ -209,7 +211,7 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_list_can_be_empty() {
-        for empty in [r#"{"items": null}"#, r#"{"items": []}"#] {
+        for empty in [r#"{"items": null}"#, r#"{"items": []}"#, r#"{"kind": "PolicyList", "metadata": {}}"#] {
             assert_eq!(read(empty, 3).await.unwrap().0, [""; 0]);
         }
         for other in ["{}", "[]", "<html>", r#"{"kind": "Status"}"#, r#"{"items": "none"}"#, r#"{"items" []}"#] {
