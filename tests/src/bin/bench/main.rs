@@ -6,6 +6,7 @@ mod contender;
 mod plot;
 mod recording;
 mod report;
+mod revoking;
 
 use std::time::{Duration, Instant};
 
@@ -72,6 +73,8 @@ enum Part {
     RecordedBacklog,
     /// 10,000 records
     Records,
+    /// A node's writes with 500 names revoked, and with one
+    Revoked,
 }
 
 #[tokio::main]
@@ -102,6 +105,7 @@ async fn main() {
             Part::RecordedScaleUp => bench.recorded_scale_up().await,
             Part::RecordedBacklog => bench.recorded_backlog().await,
             Part::Records => bench.records().await,
+            Part::Revoked => bench.revoked().await,
         }
         assert_eq!(bench.aws.cloud().abuses, [""; 0]);
     }

@@ -31,7 +31,9 @@ impl Bench<'_> {
         const SIZE: u32 = 3000;
         self.cluster.keep_records().await;
         self.cluster.file_all((0..SIZE).map(|n| Instance::worker(n).bootstrap())).await;
-        for (until, how) in [(State::Approved, "approved, with no signer"), (State::Issued, "approved and issued")] {
+        let ends =
+            [(State::Approved, "approved, with no signer", None), (State::Issued, "approved and issued", Some(1.5))];
+        for (until, how, target) in ends {
             let mut runs = [Vec::new(), Vec::new()];
             for _ in 0..self.rounds {
                 for (contender, runs) in [Contender::Ours, Contender::Recording].into_iter().zip(&mut runs) {
@@ -43,7 +45,7 @@ impl Bench<'_> {
             }
             let [without, with] = runs.map(|runs| median(runs, Run::seconds));
             let what = format!("Recording, {SIZE} CSRs {how}: time over the {:.2} s without", without.seconds());
-            self.report.add(&what, with.seconds() / without.seconds(), ALONE, 1.5);
+            self.report.add(&what, with.seconds() / without.seconds(), ALONE, target);
             if let Some(seconds) = with.recorded {
                 self.report.add(
                     &format!("Recording, {SIZE} CSRs: last certificate on record, s"),
