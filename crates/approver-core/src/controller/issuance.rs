@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kube::ResourceExt;
@@ -22,6 +23,10 @@ use crate::{Kind, NodeName};
 
 /// The signer is seldom further behind.
 const RECENT_GRANTS: usize = 1024;
+/// When so many certificates are issued during the recording of one, the signer is working through a backlog. Nodes wait
+/// for that and not for their records, so the next write leaves it the API server for a while.
+const SIGNER_IS_BUSY: usize = 3;
+const GIVE_WAY: Duration = Duration::from_millis(150);
 
 /// Whom our latest approvals were for, by the CSR's uid. With no records, only this can name a certificate's machine.
 #[derive(Default)]
@@ -76,6 +81,7 @@ impl Running {
         if let Some(name) = name.filter(|_| certificate.is_client() && !is_awaited) {
             records.doubt(name, Filed::new(csr, None));
         }
+        self.issued.fetch_add(1, Relaxed);
         let entry = Entry::about(csr, Task::Record(csr.clone()), signer, Duration::ZERO);
         self.change_backlog(|backlog| backlog.put(record_key(&uid), entry));
     }
@@ -84,7 +90,7 @@ impl Running {
         let (Some(records), Some(certificate)) = (self.recording(), Certificate::issued_in(csr)) else {
             return Next::Forget;
         };
-        let uid = csr.uid().unwrap_or_default();
+        let (uid, issued_before) = (csr.uid().unwrap_or_default(), self.issued.load(Relaxed));
         let next = match self.put_on_record(turn, records, csr, &certificate).await {
             Ok(next) => next,
             Err(NotRecorded::Changed) => Next::At(Instant::now()),
@@ -92,6 +98,9 @@ impl Running {
         };
         if matches!(next, Next::Forget) {
             records.end_doubt(&uid);
+        }
+        if turn.lane == Lane::Issued && self.issued.load(Relaxed).wrapping_sub(issued_before) >= SIGNER_IS_BUSY {
+            sleep(GIVE_WAY).await;
         }
         next
     }

@@ -18,6 +18,7 @@ mod worker;
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use kube::Client;
@@ -103,6 +104,8 @@ struct Running {
     nodes: NodeCache,
     outbox: Outbox,
     recent_grants: RecentGrants,
+    /// How many certificates have been queued for the records.
+    issued: AtomicUsize,
     ended: Ended,
     writers: Semaphore,
 }
@@ -180,6 +183,7 @@ impl Controller {
             nodes: NodeCache::new(self.nodes.clone().unwrap_or_default()),
             outbox: Outbox::default(),
             recent_grants: RecentGrants::default(),
+            issued: AtomicUsize::new(0),
             ended: Ended::default(),
             writers: Semaphore::new(WRITERS),
             setup: self,
