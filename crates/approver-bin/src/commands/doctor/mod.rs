@@ -19,7 +19,6 @@ use approver_aws::SdkInventory;
 use approver_core::ApiError;
 use approver_core::identity::NodeIdentity;
 use approver_core::text::causes;
-use futures::future::OptionFuture;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
 
@@ -159,11 +158,15 @@ impl Doctor<'_> {
         self.findings.extend(unreadable);
         let checked = identities::check(&self.client, &records).await;
         let (finding, credentials) = self.value("identity", checked)?;
-        let writes = OptionFuture::from(
-            (!subject.is_dry_run).then(|| record_writes::check(&self.client, subject, records.last())),
-        );
-        let flaws = writes.await.and_then(|checked| self.value("identity", checked)).unwrap_or_default();
-        self.findings.extend((!flaws.iter().any(Finding::is_problem)).then_some(finding).into_iter().chain(flaws));
+        let mut flaws = Vec::new();
+        if !subject.is_dry_run {
+            let tried = record_writes::check(&self.client, subject, records.last()).await;
+            flaws = self.value("identity", tried).unwrap_or_default();
+        }
+        if !flaws.iter().any(Finding::is_problem) {
+            self.findings.push(finding);
+        }
+        self.findings.extend(flaws);
         Some((records, credentials))
     }
 
