@@ -258,10 +258,7 @@ async fn the_eks_profile_approves_never_denies_and_audits() {
     assert_eq!(cluster.fate(&names[1]).await.0, "Pending SanNotOwned");
 
     cluster.kubectl_ok(&format!("certificate approve {}", names.join(" "))).await;
-    let violation = async || {
-        cluster.events(&names[1]).await.into_iter().find(|event| event.reason.as_deref() == Some("AuditViolation"))
-    };
-    assert_eq!(lab::eventually("the violation", violation).await.type_.unwrap(), "Warning");
+    assert_eq!(cluster.violation(&names[1]).await.type_.unwrap(), "Warning");
     assert_eq!(
         (approver.metric("audit_violations_total").await, approver.metric("approved_by_others_total").await),
         (1.0, 1.0)

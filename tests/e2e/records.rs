@@ -14,12 +14,6 @@ use crate::ISSUED;
 use crate::accounts::{THEIRS, reader};
 use crate::setting::{Setting, UNKNOWN};
 
-async fn is_flagged(cluster: &Cluster, name: &str) {
-    let violation =
-        async || cluster.events(name).await.into_iter().find(|it| it.reason.as_deref() == Some("AuditViolation"));
-    eventually("the violation", violation).await;
-}
-
 #[tokio::test]
 async fn no_automatic_approval_gets_a_thiefs_key_onto_a_record() {
     let Some(mut it) = Setting::with_fingerprints().await else { return };
@@ -41,7 +35,7 @@ async fn no_automatic_approval_gets_a_thiefs_key_onto_a_record() {
     let unknown = NodeKey::signed_by_hand(cluster, &ca, &new.name);
     let mut thieves = Vec::new();
     for asked in [unknown.renew().await, cluster.ask_to_join(Csr::bootstrap(&old.name)).await] {
-        is_flagged(cluster, &asked.name).await;
+        cluster.violation(&asked.name).await;
         thieves.push(asked.collect(cluster).await);
     }
     drop(built_in);

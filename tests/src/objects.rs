@@ -85,6 +85,12 @@ impl Cluster {
         Api::all(self.admin.clone()).list(&about).await.unwrap().items
     }
 
+    /// Waits for the Event that says that a CSR was approved against the rules.
+    pub async fn violation(&self, name: &str) -> Event {
+        let is_it = |event: &Event| event.reason.as_deref() == Some("AuditViolation");
+        eventually("the violation", async || self.events(name).await.into_iter().find(is_it)).await
+    }
+
     /// Waits for a CSR to be issued, denied or held, and returns that with its reason, as in
     /// `Denied SanNotOwned`, and the message.
     pub async fn fate(&self, name: &str) -> (String, String) {
