@@ -5,7 +5,7 @@ use approver_core::csr::State;
 use approver_core::testing::Csr;
 use kube::ResourceExt;
 use lab::aws::{Aws, Fault, Instance};
-use lab::{Cluster, Options, Proxy, Replica, eventually};
+use lab::{Cluster, Front, Options, Proxy, Replica, eventually};
 
 /// A cluster with no signer, and the requests filed so far with the state that each must reach.
 pub(crate) struct Scene {
@@ -191,21 +191,19 @@ async fn two_replicas_run_without_election() {
 }
 
 #[tokio::test]
-async fn a_request_is_swapped_for_another_of_its_name_while_aws_is_answering() {
+async fn a_request_is_swapped_for_another_of_its_name_while_its_approval_is_on_the_way() {
     let (scene, node) = (Scene::new(&[]).await, Instance::worker(0));
     scene.aws.put(node.clone());
-    let (approver, proxy) = scene.approver_behind_proxy(&["--log-level=debug"]).await;
-    scene.aws.set_fault(Some(Fault::Hang));
+    let front = Front::to(&scene.cluster).await;
+    let approver = scene.approver_at(&front.kubeconfig, &["--log-level=debug"]).await;
+    front.delay("PATCH", "/approval");
     scene.cluster.file(node.bootstrap().named("swapped")).await;
-    eventually("the call to AWS", async || (scene.aws.calls() > 0).then_some(())).await;
+    front.has_delayed().await;
 
-    // The approver cannot see the swap before it sends its verdict, so only the write can save it.
-    proxy.cut(true);
+    // The verdict is sent, so only the conditions of its write can save it.
     scene.cluster.csrs().delete("swapped", &Default::default()).await.unwrap();
     scene.cluster.file(Csr::bootstrap(&node.name).named("swapped")).await;
-    scene.aws.set_fault(None);
-    approver.metric_reaches(r#"aws_requests_total{operation="DescribeAutoScalingInstances""#, 1).await;
-    proxy.cut(false);
+    front.recover();
 
     approver.says("changed while it was being judged").await;
     assert_eq!(scene.cluster.fate("swapped").await.0, "Pending RequesterNotProven");

@@ -71,7 +71,10 @@ async fn connections_that_go_silent_are_noticed_and_replaced() {
     scene.aws.put(joined.clone());
     scene.cluster.add_node(&joined.name, Cluster::readiness(true)).await;
     approver.says("could not watch nodes").await;
-    assert_eq!(scene.cluster.ask(joined.bootstrap()).await, "Pending NodeExists");
+    // Each watch comes back in its own time, and until the last has, a request may be held as `Unavailable`.
+    let name = scene.cluster.file(joined.bootstrap()).await;
+    approver.logged(&name, "NodeExists").await;
+    scene.assert_pending(&[name]).await;
     scene.wave(20).await;
     scene.settles().await;
 }

@@ -1,6 +1,6 @@
-//! A loopback HTTP server in front of the API server, which can refuse some calls and pass the rest.
+//! A loopback HTTP server in front of the API server, which can refuse or delay some calls and pass the rest.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
@@ -9,22 +9,25 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use kube::Client;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use crate::Cluster;
 use crate::aws::serve;
 
-struct Refusal {
+#[derive(Clone, Copy)]
+struct Fault {
     method: &'static str,
     path_end: &'static str,
-    status: StatusCode,
+    /// With none, the call waits until the fault is lifted.
+    refusal: Option<StatusCode>,
 }
 
 struct Shared {
     /// With the approver's own rights.
     client: Client,
-    refusal: Mutex<Option<Refusal>>,
+    fault: watch::Sender<Option<Fault>>,
+    delayed: Notify,
     ended: watch::Sender<()>,
 }
 
@@ -44,7 +47,8 @@ impl Front {
     pub async fn to(cluster: &Cluster) -> Self {
         let own = cluster.account_kubeconfig("kube-approver").await;
         let client = Cluster::client(&own).await;
-        let shared = Arc::new(Shared { client, refusal: Mutex::default(), ended: watch::Sender::new(()) });
+        let shared =
+            Arc::new(Shared { client, fault: Default::default(), delayed: Notify::new(), ended: Default::default() });
         let (url, server) = serve(Router::new().fallback(pass_on).with_state(shared.clone())).await;
         let through =
             std::fs::read_to_string(own).unwrap().replace(&format!("https://127.0.0.1:{}", cluster.port), &url);
@@ -53,12 +57,22 @@ impl Front {
 
     /// From now on, refuses the calls of one method whose path ends like this.
     pub fn refuse(&self, method: &'static str, path_end: &'static str, status: u16) {
-        *self.shared.refusal.lock().unwrap() = Some(Refusal { method, path_end, status: status.try_into().unwrap() });
+        self.shared.fault.send_replace(Some(Fault { method, path_end, refusal: Some(status.try_into().unwrap()) }));
+    }
+
+    /// From now on, keeps such calls from the API server until it [recovers](Self::recover).
+    pub fn delay(&self, method: &'static str, path_end: &'static str) {
+        self.shared.fault.send_replace(Some(Fault { method, path_end, refusal: None }));
+    }
+
+    /// Waits until a call has been delayed.
+    pub async fn has_delayed(&self) {
+        self.shared.delayed.notified().await;
     }
 
     /// Passes everything on again.
     pub fn recover(&self) {
-        *self.shared.refusal.lock().unwrap() = None;
+        self.shared.fault.send_replace(None);
     }
 
     /// Ends the answers that are under way, such as those of watches.
@@ -69,11 +83,13 @@ impl Front {
 
 async fn pass_on(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
-    if let Some(Refusal { method, path_end, status }) = *shared.refusal.lock().unwrap()
-        && head.method == method
-        && head.uri.path().ends_with(path_end)
-    {
-        return (status, [(header::RETRY_AFTER, Front::RETRY_AFTER)], "as requested").into_response();
+    let fault = shared.fault.borrow().filter(|it| head.method == it.method && head.uri.path().ends_with(it.path_end));
+    if let Some(Fault { refusal, .. }) = fault {
+        if let Some(status) = refusal {
+            return (status, [(header::RETRY_AFTER, Front::RETRY_AFTER)], "as requested").into_response();
+        }
+        shared.delayed.notify_one();
+        shared.fault.subscribe().wait_for(Option::is_none).await.unwrap();
     }
     head.headers.remove(header::HOST);
     let body = to_bytes(body, usize::MAX).await.unwrap();
