@@ -9,14 +9,26 @@ use crate::ISSUED;
 use crate::usage::NO_AWS;
 
 #[tokio::test]
-async fn the_operator_approves_and_shares_its_registry_and_shutdown() {
-    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
-    let operator = Process::spawn(program("example-operator", &aws.url).env("KUBECONFIG", &cluster.admin_kubeconfig));
+async fn the_operators_replicas_take_turns_and_share_its_registry_and_shutdown() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(3));
+    let start = |pod: &str| {
+        let variables = [("KUBECONFIG", &*cluster.admin_kubeconfig), ("HOSTNAME", pod)];
+        Process::spawn(program("example-operator", &aws.url).envs(variables))
+    };
+    let leader = async || cluster.kubectl_ok("get lease example-operator -o jsonpath={.spec.holderIdentity}").await;
+    let first = start("first");
     assert_eq!(cluster.ask(Instance::worker(0).bootstrap()).await, ISSUED);
-    let output = operator.terminate().await;
-    for metric in ["operator_namespaces 4", "reason=\"AutoApproved\"} 1", "kube_approver_aws_requests_total{"] {
+    let second = start("second");
+    assert_eq!(cluster.ask(Instance::worker(1).bootstrap()).await, ISSUED);
+    assert!(leader().await.starts_with("first"));
+    let output = first.terminate().await;
+    for metric in ["operator_namespaces 4", "reason=\"AutoApproved\"} 2", "kube_approver_aws_requests_total{"] {
         output.expect(0, metric);
     }
+
+    assert_eq!(cluster.ask(Instance::worker(2).bootstrap()).await, ISSUED);
+    assert!(leader().await.starts_with("second"));
+    second.terminate().await.expect(0, "reason=\"AutoApproved\"} 1");
 }
 
 #[tokio::test]

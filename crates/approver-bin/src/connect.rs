@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use approver_aws::Region;
-use approver_core::cluster::SILENCE_LIMIT;
+use approver_core::cluster;
 use approver_core::text::causes;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
@@ -60,17 +60,23 @@ pub(crate) fn unusable(name: impl Display, error: &KubeconfigError) -> anyhow::E
     bad_input(format!("{name}: {}", error.to_string().lines().next().unwrap_or_default()))
 }
 
-/// A client that repeats no call by itself. A verdict that was throttled must be judged again before it
-/// is sent again.
-pub(crate) fn deciding_client(mut config: Config) -> Result<Client> {
-    config.default_retry = false;
-    client(config)
+pub(crate) fn deciding_client(config: Config) -> Result<Client> {
+    cluster::deciding_client(config).map_err(|error| refused(&error))
 }
 
-pub(crate) fn client(mut config: Config) -> Result<Client> {
-    // Or each idle connection that has died in silence would cost a call its deadline.
-    (config.read_timeout, config.reset_reader_on_write) = (Some(SILENCE_LIMIT), true);
-    Client::try_from(config).map_err(|error| bad_input(format!("the kubeconfig cannot be used: {}", causes(&error))))
+pub(crate) fn client(config: Config) -> Result<Client> {
+    cluster::client(config).map_err(|error| refused(&error))
+}
+
+fn refused(error: &kube::Error) -> anyhow::Error {
+    let cause = causes(error);
+    if cause.contains("UnsupportedCertVersion") {
+        return bad_input(
+            "the kubeconfig's client certificate is X.509 version 1, which kubectl takes and this program cannot; \
+             issue it again with any extension, such as extendedKeyUsage=clientAuth",
+        );
+    }
+    bad_input(format!("the kubeconfig cannot be used: {cause}"))
 }
 
 pub(crate) async fn aws(region: Option<&Region>) -> Result<(SdkConfig, Region)> {

@@ -1,13 +1,13 @@
 //! The approver inside someone else's operator, sharing its client, its metrics and its shutdown.
 //!
-//! This operator's own job is to count namespaces. It prints its metrics when it stops, where a
-//! real one would serve them.
+//! This operator's own job is to count namespaces. Its replicas take turns to approve, by a Lease. It prints its metrics
+//! when it stops, where a real one would serve them.
 
 use std::error::Error;
 use std::time::Duration;
 
 use approver_aws::{Allow, AwsVerifier, Policy, SdkInventory};
-use approver_core::{Approver, Controller};
+use approver_core::{Approver, Controller, Election, cluster};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::{Api, Client, Config};
@@ -19,11 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let mut config = Config::infer().await?;
-    // As the controller's documentation advises.
-    (config.default_retry, config.read_timeout) = (false, Some(Duration::from_secs(35)));
-    config.reset_reader_on_write = true;
-    let client = Client::try_from(config)?;
+    let client = cluster::deciding_client(Config::infer().await?)?;
     let (mut registry, shutdown) = (Registry::default(), CancellationToken::new());
     let namespaces = Gauge::default();
     registry.register("operator_namespaces", "Namespaces in the cluster", namespaces.clone());
@@ -32,7 +28,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let aws = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
     let inventory = SdkInventory::new(&aws, &policy).metrics(&mut registry);
     let approver = Approver::new(AwsVerifier::new(policy, inventory)?);
-    let controller = Controller::new(client.clone(), approver).metrics(&mut registry);
+    let pod = std::env::var("HOSTNAME").unwrap_or_default();
+    let election = Election::new(client.clone(), client.default_namespace(), "example-operator", &pod);
+    let controller = Controller::new(client.clone(), approver).leadership(election.leadership()).metrics(&mut registry);
 
     let mut terminate = signal(SignalKind::terminate())?;
     let own_work = async {
@@ -42,7 +40,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         }
         Ok(())
     };
-    tokio::try_join!(controller.run(shutdown.cancelled()), own_work)?;
+    tokio::try_join!(election.during(controller.run(shutdown.cancelled())), own_work)?;
 
     let mut metrics = String::new();
     encode(&mut metrics, &registry)?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
+use http::response::Parts;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
 use kube::client::Body;
@@ -30,6 +31,8 @@ pub struct ApiError {
     status: Option<u16>,
     cause: String,
     retry_after: Duration,
+    /// With which a list whose own token has expired can go on, from a later version.
+    pub(super) fresh_token: Option<String>,
 }
 
 impl ApiError {
@@ -38,12 +41,31 @@ impl ApiError {
             Some(429) => &format!("the API server is throttling us: {cause}"),
             _ => cause,
         };
-        Self { action: action.to_owned(), status, cause: printable(cause, 600), retry_after: Duration::ZERO }
+        let (action, cause) = (action.to_owned(), printable(cause, 600));
+        Self { action, status, cause, retry_after: Duration::ZERO, fresh_token: None }
+    }
+
+    pub(super) fn from_status(action: &str, status: Status) -> Self {
+        Self {
+            retry_after: bounded(status.details.map(|details| details.retry_after_seconds)),
+            fresh_token: status.metadata.and_then(|meta| meta.continue_).filter(|token| !token.is_empty()),
+            ..Self::new(action, Some(status.code), &status.message)
+        }
+    }
+
+    /// For an answer that is no success. Its body need not be a `Status`.
+    pub(super) fn from_answer(action: &str, head: &Parts, body: &[u8]) -> Self {
+        let status = serde_json::from_slice::<Status>(body)
+            .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(body).trim(), ""));
+        let error = Self::from_status(action, status.with_code(head.status.as_u16()));
+        let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Self { retry_after: bounded(seconds).max(error.retry_after), ..error }
     }
 
     fn from_kube(action: &str, error: &kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::new(action, Some(status.code), &status.message),
+            kube::Error::Service(cause) => Self::new(action, None, &causes(&**cause)),
             other => Self::new(action, None, &causes(other)),
         }
     }
@@ -63,6 +85,20 @@ impl ApiError {
         matches!(self.status, Some(400 | 401 | 403 | 413 | 422))
     }
 
+    /// The server does not know the client's credential.
+    pub fn is_unauthorized(&self) -> bool {
+        self.status == Some(401)
+    }
+
+    pub(super) fn is_throttling(&self) -> bool {
+        self.status == Some(429)
+    }
+
+    /// The version that was asked for is too old to be kept.
+    pub(super) fn is_expired(&self) -> bool {
+        self.status == Some(410)
+    }
+
     pub(crate) fn is_forbidden(&self) -> bool {
         self.status == Some(403)
     }
@@ -76,6 +112,10 @@ impl ApiError {
     pub(crate) fn retry_after(&self) -> Duration {
         self.retry_after
     }
+}
+
+fn bounded(seconds: Option<u32>) -> Duration {
+    Duration::from_secs(seconds.unwrap_or(0).into()).min(MAX_RETRY_AFTER)
 }
 
 impl From<ApiError> for Unavailable {
@@ -113,16 +153,7 @@ pub(crate) async fn send(
     };
     // Boxed, or each of the hundreds of tasks that may come to write would carry this large future.
     let (head, body) = call_within(deadline, action, Box::pin(exchange)).await?;
-    if head.status.is_success() {
-        return Ok(());
-    }
-    let cause = serde_json::from_slice::<Status>(&body)
-        .map_or_else(|_| String::from_utf8_lossy(&body).trim().to_owned(), |status| status.message);
-    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    Err(ApiError {
-        retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(MAX_RETRY_AFTER),
-        ..ApiError::new(action, Some(head.status.as_u16()), &cause)
-    })
+    if head.status.is_success() { Ok(()) } else { Err(ApiError::from_answer(action, &head, &body)) }
 }
 
 /// The user that `client` acts as, in printable ASCII, unless the API server will not say.

@@ -2,6 +2,7 @@
 //!
 //! | For | Use |
 //! |---|---|
+//! | A client with the right settings | [`deciding_client`], [`client`] |
 //! | One call, with a deadline and an error that a person can read | [`call`] |
 //! | Lists and watches that parse each object alone | [`Objects`], [`Watch`] |
 //! | CSRs and Nodes, read only as far as judging needs | [`SlimCsr`], [`SlimNode`] |
@@ -11,6 +12,7 @@
 //! | Stopping | [`with_grace`] |
 
 mod call;
+mod connect;
 mod election;
 mod list_body;
 mod notice;
@@ -22,6 +24,7 @@ mod watch;
 
 pub use self::call::{ApiError, SILENCE_LIMIT, call, own_username};
 pub(crate) use self::call::{CALL_DEADLINE, send, too_slow};
+pub use self::connect::{client, deciding_client};
 pub use self::election::{Election, Leadership};
 pub use self::notice::Notice;
 pub use self::objects::{Identity, Objects, Read, Unreadable};

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::io;
 use std::marker::PhantomData;
+use std::time::Duration;
 
-use futures::{Stream, stream};
+use futures::{Stream, TryStreamExt, stream};
+use http_body_util::BodyExt;
 use kube::api::{GetParams, ListParams, WatchParams};
 use kube::core::Request;
 use kube::{Api, Client, Resource};
@@ -76,7 +78,7 @@ impl<T: DeserializeOwned> Objects<T> {
             request: Request::new(api.resource_url()),
             client: api.into_client(),
             plural: K::plural(&()).into_owned(),
-            selection: ListParams::default().limit(PAGE_SIZE),
+            selection: ListParams::default(),
             read_as: PhantomData,
         }
     }
@@ -104,10 +106,16 @@ impl<T: DeserializeOwned> Objects<T> {
         }
     }
 
-    /// Every one, as it arrives. An error ends the stream.
+    /// Every one, as it arrives. An error ends the stream. If the list takes so long that its version expires, the rest
+    /// is of a later one.
     pub fn list(self) -> impl Stream<Item = Result<Read<T>, ApiError>> {
         stream::try_unfold((self, Pages::default()), async |(objects, mut pages)| {
-            Ok(pages.next(&objects).await?.map(|object| (object, (objects, pages))))
+            loop {
+                match pages.next(&objects).await {
+                    Err(ApiError { fresh_token: Some(token), .. }) if token != pages.token => pages.token = token,
+                    next => return Ok(next?.map(|object| (object, (objects, pages)))),
+                }
+            }
         })
     }
 
@@ -118,17 +126,28 @@ impl<T: DeserializeOwned> Objects<T> {
     pub(super) async fn open_watch(&self, version: &str) -> Result<Body, ApiError> {
         let ListParams { field_selector, label_selector, .. } = self.selection.clone();
         let params = WatchParams { field_selector, label_selector, ..Default::default() }.timeout(WATCH_SECONDS);
-        call_within(CALL_DEADLINE, &self.action("watch"), self.open(self.request.watch(&params, version))).await
+        self.open(CALL_DEADLINE, "watch", self.request.watch(&params, version)).await
     }
 
-    async fn open_page(&self, token: &str) -> Result<ListBody, ApiError> {
-        let mut params = self.selection.clone();
-        params.continue_token = Some(token.to_owned()).filter(|token| !token.is_empty());
-        call_within(SILENCE_LIMIT, &self.action("list"), self.open(self.request.list(&params))).await.map(ListBody::new)
+    async fn open_page(&self, token: &str, is_only: bool) -> Result<ListBody, ApiError> {
+        let continue_token = Some(token.to_owned()).filter(|token| !token.is_empty());
+        let params = ListParams { limit: (!is_only).then_some(PAGE_SIZE), continue_token, ..self.selection.clone() };
+        self.open(SILENCE_LIMIT, "list", self.request.list(&params)).await.map(ListBody::new)
     }
 
-    async fn open(&self, request: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> kube::Result<Body> {
-        Ok(Box::pin(self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?))
+    async fn open(
+        &self,
+        deadline: Duration,
+        verb: &str,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Body, ApiError> {
+        let action = self.action(verb);
+        let answer = async { self.client.send(request.map_err(kube::Error::BuildRequest)?.map(Into::into)).await };
+        let (head, body) = call_within(deadline, &action, answer).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(Box::pin(body.into_data_stream().map_err(io::Error::other).into_async_read()));
+        }
+        Err(ApiError::from_answer(&action, &head, &call(&action, body.collect_bytes()).await?))
     }
 }
 
@@ -137,16 +156,22 @@ impl<T: DeserializeOwned> Objects<T> {
 pub(super) struct Pages {
     page: Option<ListBody>,
     token: String,
+    is_one_page: bool,
     /// The version to watch from, once the list has ended.
     pub(super) version: String,
 }
 
 impl Pages {
+    /// A list that has no token to expire.
+    pub(super) fn one() -> Self {
+        Self { is_one_page: true, ..Self::default() }
+    }
+
     pub(super) async fn next<T: DeserializeOwned>(&mut self, of: &Objects<T>) -> Result<Option<Read<T>>, ApiError> {
         loop {
             let page = match &mut self.page {
                 Some(page) => page,
-                None => self.page.insert(of.open_page(&self.token).await?),
+                None => self.page.insert(of.open_page(&self.token, self.is_one_page).await?),
             };
             if let Some(object) = page.next().await.map_err(|error| failed(&of.action("list"), &error))? {
                 return Ok(Some(object));

@@ -8,11 +8,10 @@ use std::io;
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, AsyncReadExt};
-use kube::core::Status;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::call::{ApiError, SILENCE_LIMIT};
 use super::list_body::{Body, MAX_OBJECT_BYTES, ended_early, too_large, went_silent};
@@ -21,6 +20,8 @@ use crate::pace::Backoff;
 
 /// A watch that ends sooner did not work, and resuming it would spin.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// A watch that resumes has caught up when it pauses this long, or at the latest after ten times as long.
+const CAUGHT_UP: Duration = Duration::from_millis(500);
 const RELIST: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 
 /// What a [`Watch`] has learned.
@@ -40,17 +41,22 @@ pub enum Event<T> {
     Deleted(Identity),
 }
 
-/// Follows some [`Objects`], and starts over with a list after every error.
+/// Follows some [`Objects`]. It goes on where it was after being throttled, and starts over with a list after any other
+/// error.
 pub struct Watch<T> {
     objects: Objects<T>,
     stage: Stage,
     /// That of the last thing seen.
     version: String,
     failures: u32,
+    /// What to wait before the next call.
+    pause: Duration,
+    /// Whether events have piled up since the last one that was seen.
+    is_behind: bool,
 }
 
 enum Stage {
-    Start,
+    Start(Box<Pages>),
     Listing(Box<Pages>),
     Opening,
     Watching { body: Body, opened: Instant },
@@ -72,39 +78,45 @@ impl<T> fmt::Debug for Watch<T> {
 impl<T: DeserializeOwned> Watch<T> {
     /// Nothing is asked of the server before the first [`next`](Self::next).
     pub fn new(objects: Objects<T>) -> Self {
-        Self { objects, stage: Stage::Start, version: String::new(), failures: 0 }
+        let stage = Stage::Start(Box::default());
+        Self { objects, stage, version: String::new(), failures: 0, pause: Duration::ZERO, is_behind: false }
     }
 
     /// The next event. After an error, call it again: it backs off by itself.
     ///
     /// A watch whose `next` was cancelled may have lost an event, and must be dropped.
     pub async fn next(&mut self) -> Result<Event<T>, ApiError> {
-        let event = self.advance().await;
-        if event.is_err() {
-            self.start_over();
+        if !self.pause.is_zero() {
+            sleep(std::mem::take(&mut self.pause)).await;
         }
-        event
+        let event = self.advance().await;
+        event.inspect_err(|error| self.recover_from(error))
     }
 
     /// Makes an error of an event that leaves the whole view in doubt.
     pub(crate) fn give_up(&mut self, cause: &str) -> ApiError {
-        self.start_over();
-        ApiError::new(&self.objects.action("watch"), None, cause)
+        let error = ApiError::new(&self.objects.action("watch"), None, cause);
+        self.recover_from(&error);
+        error
     }
 
-    fn start_over(&mut self) {
-        self.stage = Stage::Start;
+    fn recover_from(&mut self, error: &ApiError) {
+        self.pause = RELIST.delay(self.failures).max(error.retry_after());
         self.failures = self.failures.saturating_add(1);
+        match self.stage {
+            Stage::Listing(_) if error.is_throttling() => {}
+            _ if error.is_throttling() => (self.stage, self.is_behind) = (Stage::Opening, true),
+            // Pages would expire again. Those of a later version would hide what has changed on the earlier ones.
+            Stage::Listing(_) if error.is_expired() => self.stage = Stage::Start(Box::new(Pages::one())),
+            _ => self.stage = Stage::Start(Box::default()),
+        }
     }
 
     async fn advance(&mut self) -> Result<Event<T>, ApiError> {
         loop {
             match &mut self.stage {
-                Stage::Start => {
-                    if let Some(earlier) = self.failures.checked_sub(1) {
-                        sleep(RELIST.delay(earlier)).await;
-                    }
-                    self.stage = Stage::Listing(Box::default());
+                Stage::Start(pages) => {
+                    (self.stage, self.is_behind) = (Stage::Listing(std::mem::take(pages)), false);
                     return Ok(Event::Listing);
                 }
                 Stage::Listing(pages) => {
@@ -118,9 +130,17 @@ impl<T: DeserializeOwned> Watch<T> {
                 Stage::Opening => {
                     let opened = Instant::now();
                     self.stage = Stage::Watching { body: self.objects.open_watch(&self.version).await?, opened };
-                    return Ok(Event::CurrentUntil(opened + SILENCE_LIMIT));
+                    if !self.is_behind {
+                        return Ok(Event::CurrentUntil(opened + SILENCE_LIMIT));
+                    }
                 }
                 Stage::Watching { body, opened } => {
+                    if self.is_behind
+                        && (opened.elapsed() > 10 * CAUGHT_UP || timeout(CAUGHT_UP, body.fill_buf()).await.is_err())
+                    {
+                        self.is_behind = false;
+                        return Ok(Event::CurrentUntil(*opened + SILENCE_LIMIT));
+                    }
                     let line = timeout_at(*opened + SILENCE_LIMIT, read_line(body)).await;
                     let lasted = opened.elapsed();
                     // A list that works, followed by a watch that does not, must still back off.
@@ -147,8 +167,7 @@ impl<T: DeserializeOwned> Watch<T> {
         let garbled = |error: serde_json::Error| failed(&action(), &error.into());
         let Line { r#type, object } = serde_json::from_slice(line).map_err(garbled)?;
         if r#type == "ERROR" {
-            let status: Status = serde_json::from_str(object.get()).map_err(garbled)?;
-            return Err(ApiError::new(&action(), Some(status.code), &status.message));
+            return Err(ApiError::from_status(&action(), serde_json::from_str(object.get()).map_err(garbled)?));
         }
         let (identity, object) = read(object.get()).map_err(garbled)?;
         let version = identity.resource_version.clone();

@@ -33,6 +33,7 @@ pub(super) async fn follow(client: Client, signer: &str, node: NodeName, seen: w
             Ok(Event::Listing) => csrs.clear(),
             Ok(Event::Listed(Ok(SlimCsr(csr)))) => _ = csrs.insert(csr.name_any(), csr),
             Ok(Event::ListEnded) => show(&csrs),
+            Ok(Event::CurrentUntil(_)) if matches!(*seen.borrow(), Seen::Fault(_)) => show(&csrs),
             Ok(Event::CurrentUntil(_)) => {}
             Ok(Event::Changed(Ok(SlimCsr(csr)))) => {
                 csrs.insert(csr.name_any(), csr);

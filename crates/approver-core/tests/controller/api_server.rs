@@ -23,6 +23,8 @@ pub(crate) const RECORDS: &str = "nodeidentities";
 pub(crate) const POLICIES: &str = "validatingadmissionpolicies";
 const BINDINGS: &str = "validatingadmissionpolicybindings";
 pub(crate) const LEASES: &str = "leases";
+/// The version of a list that went on after its own had expired.
+const FRESH: &str = "fresh";
 
 /// What goes wrong with the calls of one verb on one resource.
 #[derive(Clone, Copy)]
@@ -32,6 +34,8 @@ pub(crate) enum Fault {
     Slow(Duration),
     /// The answer stops halfway through, and says that that was all.
     EndsEarly,
+    /// Each page after a list's first gets this status. With 410 it has a token to go on with.
+    LaterPages(u16),
 }
 
 #[derive(Default)]
@@ -143,7 +147,15 @@ impl ApiServer {
             Some(Fault::Status(code)) => return status(code),
             Some(Fault::RetryAfter(seconds)) => return ([("Retry-After", seconds)], status(429)).into_response(),
             Some(Fault::Slow(delay)) => sleep(delay).await,
-            Some(Fault::EndsEarly) | None => {}
+            Some(Fault::LaterPages(code))
+                if let Some((version, after)) = query.get("continue").and_then(|token| token.split_once('/'))
+                    && version != FRESH =>
+            {
+                let fresh = (code == 410).then(|| format!("{FRESH}/{after}"));
+                let status = json!({"code": code, "message": "as arranged", "metadata": {"continue": fresh}});
+                return (StatusCode::from_u16(code).unwrap(), status.to_string()).into_response();
+            }
+            Some(Fault::EndsEarly | Fault::LaterPages(_)) | None => {}
         }
         let ends_early = matches!(fault, Some(Fault::EndsEarly));
         match verb {
@@ -163,7 +175,7 @@ impl ApiServer {
         let now = store.history.len().to_string();
         store.lists += usize::from(!query.contains_key("continue") && resource != POLICIES);
         let (version, after) = query.get("continue").map_or((&*now, ""), |token| token.split_once('/').unwrap());
-        let limit = query["limit"].parse().unwrap();
+        let limit = query.get("limit").map_or(usize::MAX, |limit| limit.parse().unwrap());
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
         let rest = store.all(resource).filter(|object| *name(object) > *after && is_selected(object, query));
         let items: Vec<&Value> = rest.take(limit).collect();

@@ -1,6 +1,8 @@
 //! The API server cuts its answers short or goes silent.
 
+use approver_core::cluster::SlimNode;
 use approver_core::testing::Csr;
+use futures::TryStreamExt;
 
 use crate::api_server::{CSRS, Fault, NODES};
 use crate::scene::{Scene, not_listed, pass};
@@ -112,4 +114,38 @@ async fn a_replica_that_cannot_see_leaves_a_free_lease_alone() {
     scene.api.recover();
     pass(7.0).await;
     assert_eq!(replica.metric("leader"), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_throttled_waits_as_told_and_catches_up_before_anything_is_decided() {
+    let scene = Scene::new();
+    let replica = scene.run().await;
+    scene.api.fail("watch", NODES, Fault::RetryAfter(20));
+    pass(31.0).await;
+    scene.api.recover();
+    scene.node("a", true);
+    ["a", "b"].into_iter().for_each(|node| scene.join(node));
+    pass(18.0).await;
+    assert!(!replica.is_ready() && scene.logged("throttling") == 1);
+    pass(3.0).await;
+    assert_eq!((&*scene.state("a"), &*scene.state("b"), scene.api.store().lists), ("Pending", "Approved", 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_goes_on_after_a_page_is_throttled_and_is_read_whole_once_its_token_has_expired() {
+    for (code, lists) in [(429, 3), (410, 4)] {
+        let scene = Scene::new();
+        (0..600).for_each(|n| scene.node(&format!("n{n:03}"), true));
+        ["n599", "other"].into_iter().for_each(|node| scene.join(node));
+        scene.api.fail("list", NODES, Fault::LaterPages(code));
+        let _replica = scene.run().await;
+        pass(10.0).await;
+        if code == 429 {
+            scene.api.recover();
+        }
+        pass(10.0).await;
+        assert_eq!([scene.state("n599"), scene.state("other")], ["Pending", "Approved"]);
+        assert_eq!(scene.api.store().lists, lists);
+        assert_eq!(SlimNode::all(&scene.api.client()).list().try_collect::<Vec<_>>().await.unwrap().len(), 600);
+    }
 }
