@@ -3,12 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use globset::{Glob, GlobMatcher};
+use globset::{ErrorKind, Glob, GlobMatcher, GlobSet};
 use serde::Deserialize;
 
 use crate::Invalid;
 
-/// A pattern over a whole name: `*` is any text, `?` one character, `[a-c]` one of a set.
+const MAX_BYTES: usize = 16 << 10;
+
+/// A pattern over a whole name, of up to 16 KiB: `*` is any text, `?` one character, `[a-c]` one of a set.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pattern(GlobMatcher);
@@ -30,9 +32,16 @@ impl FromStr for Pattern {
     type Err = Invalid;
 
     fn from_str(pattern: &str) -> Result<Self, Invalid> {
-        match Glob::new(pattern) {
+        if pattern.len() > MAX_BYTES {
+            return Err(Invalid::new(pattern, "a pattern of at most 16 KiB"));
+        }
+        // A set fails on a pattern that is too complex, where a matcher would panic.
+        match Glob::new(pattern).and_then(|glob| GlobSet::new([&glob]).map(|_| glob)) {
             Ok(_) if pattern.is_empty() => Err(Invalid::new(pattern, "a pattern such as gpu-*")),
             Ok(glob) => Ok(Self(glob.compile_matcher())),
+            Err(error) if matches!(error.kind(), ErrorKind::Regex(_)) => {
+                Err(Invalid::new(pattern, "a pattern that is simple enough to compile"))
+            }
             Err(error) => Err(Invalid::new(pattern, format!("a pattern: {}", error.kind()))),
         }
     }
