@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use approver_aws::{Allow, AwsVerifier, ClusterId, Inventory, PolicyError, Region, Role, SdkInventory, VpcId};
-use approver_core::checks::{IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, SystemResolver};
+use approver_core::checks::{
+    IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ReservedIpPrefixes, ResolveDns, SystemResolver,
+};
 use approver_core::identity::Records;
 use approver_core::text::parse_duration;
 use approver_core::{ApiError, Approver, DnsName, NoCloud, Pattern, Signers};
@@ -89,6 +91,10 @@ pub(crate) struct PolicyArgs {
     #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
     ip_prefixes: Vec<IpPrefix>,
 
+    /// CIDR prefixes, such as the API server's, in which a node gets only the addresses that its cloud lists for it
+    #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
+    reserved_ip_prefixes: Vec<IpPrefix>,
+
     /// Require DNS SANs to resolve to the request's addresses
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -128,6 +134,7 @@ impl PolicyArgs {
         config.signers = self.signers.unwrap_or(config.signers);
         config.node_name_pattern = self.node_name_pattern.clone().or(config.node_name_pattern);
         override_list(&mut config.ip_prefixes, &self.ip_prefixes);
+        override_list(&mut config.reserved_ip_prefixes, &self.reserved_ip_prefixes);
         config.resolve_dns = self.resolve_dns.unwrap_or(config.resolve_dns);
         config.primary_addresses_only = self.primary_addresses_only.unwrap_or(config.primary_addresses_only);
         config.record_identities = self.record_identities.unwrap_or(config.record_identities);
@@ -250,6 +257,9 @@ impl Policy {
         }
         if let Some(prefixes) = &prefixes {
             approver = approver.check(prefixes.clone());
+        }
+        if !config.reserved_ip_prefixes.is_empty() {
+            approver = approver.check(ReservedIpPrefixes::new(config.reserved_ip_prefixes.clone()));
         }
         if config.primary_addresses_only {
             approver = approver.check(PrimaryAddressesOnly);

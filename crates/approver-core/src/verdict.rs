@@ -1,6 +1,7 @@
 //! What verifiers and checks may answer, and the decision that their answers add up to.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -245,6 +246,8 @@ pub struct Machine {
     pub started: Option<Timestamp>,
     /// Its main names and addresses, as opposed to those that it holds for pods.
     pub primary_sans: Vec<San>,
+    /// The addresses that the source itself lists for it, as opposed to those that only lie in an allowed range.
+    pub listed_addresses: Vec<IpAddr>,
     /// Every node name that it may take. Without these, a revoked machine that has no record is held only under the
     /// name that was revoked.
     pub names: Vec<NodeName>,

@@ -76,6 +76,7 @@ fn machine(instance: &Instance, claims: &Claims, policy: &Policy, names: &Names<
     machine.launched = instance.first_launch_time;
     machine.names = names.all().to_vec();
     machine.primary_sans = primary;
+    machine.listed_addresses = sans::listed_addresses(instance);
     machine.account = Some(instance.account.clone());
     machine.region = instance.region.as_ref().or(policy.region.as_ref()).map(ToString::to_string);
     machine.allowed_by = allow::entries_for(instance, policy).next().map(ToString::to_string);

@@ -26,6 +26,12 @@ pub(crate) fn primary(request: &Request, instance: &Instance, names: &Names<'_>,
         .collect()
 }
 
+/// The addresses that EC2 itself gives for it.
+pub(crate) fn listed_addresses(instance: &Instance) -> Vec<IpAddr> {
+    let sans = instance.primary_sans.iter().chain(&instance.interface_sans);
+    sans.filter_map(|san| if let San::Ip(ip) = san { Some(*ip) } else { None }).chain(instance.private_ip).collect()
+}
+
 pub(crate) fn check(
     request: &Request,
     instance: &Instance,
