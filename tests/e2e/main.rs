@@ -18,6 +18,7 @@ mod identities;
 mod init;
 mod join;
 mod kubelet;
+mod many_accounts;
 mod metrics;
 mod odd_objects;
 mod pki;

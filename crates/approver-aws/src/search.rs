@@ -45,6 +45,10 @@ impl<'a> Search<'a> {
         Self { accounts: self.accounts.iter().copied().filter(is_within).collect(), ..*self }
     }
 
+    pub(crate) fn is_nowhere(&self) -> bool {
+        self.accounts.is_empty()
+    }
+
     /// Only in the region whose internal domain `name` has, if it has one.
     pub(crate) fn for_name(&self, name: &NodeName) -> Self {
         let domain = name.as_str().split_once('.').map_or("", |(_, domain)| domain);

@@ -32,6 +32,11 @@ pub trait Verifier: Send + Sync {
         Ok(true)
     }
 
+    /// The same for a source that has many places to look in. `origin` has the account and region on record.
+    async fn is_gone_from(&self, machine: &str, _origin: &Origin) -> Result<bool, Unavailable> {
+        self.is_gone(machine).await
+    }
+
     /// What identifies a bootstrap's proof, if anyone who can read the request could file that again. It must be the same
     /// however such a copy spells the proof. With [records](crate::identity), copies are then held.
     fn copyable_proof(&self, _request: &Request) -> Option<String> {
@@ -51,6 +56,10 @@ impl<V: Verifier + ?Sized> Verifier for Arc<V> {
 
     async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
         (**self).is_gone(machine).await
+    }
+
+    async fn is_gone_from(&self, machine: &str, origin: &Origin) -> Result<bool, Unavailable> {
+        (**self).is_gone_from(machine, origin).await
     }
 
     fn copyable_proof(&self, request: &Request) -> Option<String> {

@@ -56,6 +56,9 @@ impl Cloud {
         if let Some(filter) = filters.iter().find(|filter| !is_known(filter.name) || filter.exact.is_empty()) {
             return Err(self.abuse("InvalidParameterValue", filter.name));
         }
+        if self.predates_managed_resources && form.get("IncludeManagedResources").is_some() {
+            return Err(Refusal(StatusCode::BAD_REQUEST, "UnknownParameter", "IncludeManagedResources".to_owned()));
+        }
         if !ids.is_empty() && form.get("MaxResults").is_some() {
             return Err(self.abuse("InvalidParameterCombination", "instancesSet cannot be used with maxResults"));
         }

@@ -19,6 +19,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use jiff::fmt::rfc2822::DateTimePrinter;
 use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -74,6 +75,8 @@ pub struct Cloud {
     pub loosely_trusting: Vec<String>,
     /// Makes the sessions of its role last only this long.
     pub session_length: Option<SignedDuration>,
+    /// Makes EC2 refuse the parameter `IncludeManagedResources` as unknown.
+    pub predates_managed_resources: bool,
     /// Its account and region, unless they are the approver's own.
     place: Option<Place>,
     /// Tokens spent and when, for each service. Both get EC2's bucket: 100, refilled at 20 a second.
@@ -192,6 +195,15 @@ impl Aws {
         Self { url: self.url.clone(), shared, _server: JoinSet::new() }
     }
 
+    /// Adds so many accounts, and returns them with a config that admits the group `workers` of each.
+    pub fn with_other_accounts(&self, count: u64) -> (Vec<Self>, Value) {
+        let ids = Vec::from_iter((0..count).map(|n| (210_000_000_000 + n).to_string()));
+        let reader = |id| json!({"roleArn": format!("arn:aws:iam::{id}:role/reader"), "externalId": Self::EXTERNAL_ID});
+        let allow = Vec::from_iter(ids.iter().map(|id| json!({"asg": "workers", "account": id})));
+        let config = json!({"aws": {"accounts": Vec::from_iter(ids.iter().map(reader)), "allow": allow}});
+        (ids.iter().map(|id| self.elsewhere(id, "us-east-1")).collect(), config)
+    }
+
     /// Starts an STS that grants these accounts' roles too.
     pub async fn sts(&self) -> Sts {
         Sts::start_with(post(handle).with_state(self.shared.clone())).await
@@ -230,7 +242,8 @@ async fn handle(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Str
     let scope = headers["authorization"].to_str().unwrap().split_once("Credential=").unwrap().1;
     let [key, _, region, service, ..] = Vec::from_iter(scope.split('/'))[..] else { panic!("no scope: {scope}") };
     let is_it = |(account, own): &Place| match form.get("RoleArn") {
-        Some(role) => role.contains(account),
+        // As if the account had opted into no other region.
+        Some(role) => role.contains(account) && region == own,
         None => key.strip_prefix(iam::ROLE_KEY).unwrap_or(ACCOUNT) == account && (region == own || service == "iam"),
     };
     let other = shared.elsewhere.lock().unwrap().iter().find(|(place, _)| is_it(place)).map(|(_, it)| it.clone());

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use approver_core::Unavailable;
 use aws_config::SdkConfig;
@@ -34,10 +34,12 @@ type Listed = BTreeMap<InstanceId, Instance>;
 
 pub(super) struct Ec2 {
     client: aws_sdk_ec2::Client,
-    service: Service,
+    pub(super) service: Service,
     wanted_tags: BTreeSet<String>,
     /// How many instances to ask for at once, going by the size of the last ones.
     max_keys: AtomicUsize,
+    /// Whether to ask for instances that a service manages too. Not every partition may know that parameter.
+    includes_managed: AtomicBool,
 }
 
 impl Ec2 {
@@ -48,6 +50,7 @@ impl Ec2 {
             service: Service::new(&Budget::DESCRIBE, metrics),
             wanted_tags,
             max_keys: AtomicUsize::new(FIRST_KEYS),
+            includes_managed: AtomicBool::new(true),
         }
     }
 
@@ -76,14 +79,31 @@ impl Ec2 {
         Ok(Listed::new())
     }
 
-    /// By id, so that an instance that shows on two pages counts once.
     async fn describe(
         &self,
         turn: &mut Turn,
         request: DescribeInstancesFluentBuilder,
         queries: &[Query],
     ) -> Result<Listed, Failure> {
-        let (request, mut listed) = (request.include_managed_resources(true), Listed::new());
+        if self.includes_managed.load(Ordering::Relaxed) {
+            match self.read(turn, request.clone().include_managed_resources(true), queries).await {
+                Err(Failure::Lasting(said)) if said.starts_with("UnknownParameter") => {
+                    self.includes_managed.store(false, Ordering::Relaxed);
+                }
+                other => return other,
+            }
+        }
+        self.read(turn, request, queries).await
+    }
+
+    /// By id, so that an instance that shows on two pages counts once.
+    async fn read(
+        &self,
+        turn: &mut Turn,
+        request: DescribeInstancesFluentBuilder,
+        queries: &[Query],
+    ) -> Result<Listed, Failure> {
+        let mut listed = Listed::new();
         let send = |token| request.clone().set_next_token(token).send();
         let read = |page: DescribeInstancesOutput| {
             for Reservation { owner_id, instances, .. } in page.reservations.into_iter().flatten() {

@@ -9,6 +9,7 @@ mod listing;
 mod metrics;
 mod reader;
 mod role;
+mod room;
 mod rosters;
 mod service;
 mod sts;
@@ -88,6 +89,10 @@ impl SdkInventory {
     pub async fn groups(&self) -> Result<BTreeMap<String, BTreeMap<String, String>>, Unavailable> {
         self.own.groups().await
     }
+
+    fn readers(&self) -> impl Iterator<Item = &Reader> {
+        std::iter::once(&self.own).chain(&self.others)
+    }
 }
 
 #[async_trait]
@@ -103,11 +108,17 @@ impl Inventory for SdkInventory {
         query: &Query,
         freshness: Freshness,
     ) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        let mut readers = self.policy.all_accounts().zip(std::iter::once(&self.own).chain(&self.others));
-        let Some((_, reader)) = readers.find(|(known, _)| *known == account) else {
+        let Some((_, reader)) = self.policy.all_accounts().zip(self.readers()).find(|(known, _)| *known == account)
+        else {
             return Err(Unavailable::new("the inventory was made for a policy without this account"));
         };
-        let mut found = reader.find(look, query, freshness).await?;
+        let find = reader.find(look, query, freshness);
+        let mut found = if self.others.is_empty() {
+            find.await?
+        } else {
+            let slow_accounts = || reader.is_slow().then(|| self.readers().filter(|it| it.is_slow()).count());
+            Box::pin(reader.room.wait_for(find, slow_accounts)).await?
+        };
         for instance in found.iter_mut().filter(|it| account.id().is_none() && !self.policy.is_own_account(&it.account))
         {
             Arc::make_mut(instance).is_proven_own = true;

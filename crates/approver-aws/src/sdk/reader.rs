@@ -16,6 +16,7 @@ use super::batcher::Batcher;
 use super::cache::{Cache, Dated, MAX_AGE};
 use super::ec2::{self, Ec2, Instances};
 use super::metrics::Metrics;
+use super::room::Room;
 use crate::rules::admission;
 use crate::{Freshness, Instance, InstanceId, Membership, Policy, Query};
 
@@ -39,6 +40,7 @@ pub(super) struct Reader {
     tag_cache: Cache<String, Tags>,
     /// When a first look last found no instance of its id.
     last_unlisted: Mutex<Option<Instant>>,
+    pub(super) room: Room,
     metrics: Metrics,
 }
 
@@ -61,8 +63,13 @@ impl Reader {
             }),
             tag_cache: Cache::new(MAX_AGE / 2, |_| 1),
             last_unlisted: Mutex::default(),
+            room: Room::default(),
             metrics,
         }
+    }
+
+    pub(super) fn is_slow(&self) -> bool {
+        self.ec2.service.pulse.is_slow() || self.autoscaling.service.pulse.is_slow()
     }
 
     pub(super) async fn probe(&self) -> Vec<Unavailable> {

@@ -28,13 +28,13 @@ pub(super) struct NotAssumed {
 impl Account {
     /// The approver's `own` settings, with this account's region and role. Nothing is sent until they are used.
     pub fn sdk_config(&self, own: &SdkConfig) -> SdkConfig {
-        let mut config = own.to_builder();
-        if let Some(region) = &self.region {
-            config = config.region(aws_config::Region::new(region.to_string()));
-        }
+        let region = self.region.as_ref().map(|it| aws_config::Region::new(it.to_string())).or(own.region().cloned());
+        let mut config = own.to_builder().region(region.clone());
         if let Some(role) = &self.role_arn {
             // The provider panics without a time source.
-            let own = own.to_builder().time_source(own.time_source().unwrap_or_default()).build();
+            let own = own.to_builder().time_source(own.time_source().unwrap_or_default());
+            // The approver's own region may be one that the other account has not opted into.
+            let own = own.region(region.clone()).build();
             let (role, external_id) = (role.clone(), self.external_id.clone());
             let provider = provide_credentials_fn(move || assume(role.clone(), external_id.clone(), own.clone()));
             config = config.credentials_provider(SharedCredentialsProvider::new(provider));

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::failure::{ATTEMPT_DEADLINE, Failure, Operation};
 use super::metrics::Metrics;
+use super::room::Pulse;
 
 const ATTEMPTS: u32 = 3;
 const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
@@ -59,6 +60,7 @@ pub(super) struct Service {
     slots: Arc<Semaphore>,
     /// Shared by all calls: being throttled is a fact about the account, not about one call.
     throttle: Mutex<Throttle>,
+    pub(super) pulse: Pulse,
     metrics: Metrics,
 }
 
@@ -69,6 +71,7 @@ impl Service {
             rounds: RateLimit::new(budget.per_second / 2, budget.burst / 2),
             slots: Arc::new(Semaphore::new(budget.in_flight)),
             throttle: Mutex::new(Throttle { streak: 0, until: Instant::now() }),
+            pulse: Pulse::default(),
             metrics,
         }
     }
@@ -144,9 +147,10 @@ impl Service {
             }
             self.token().await;
         }
-        let started = Instant::now();
+        let (started, call) = (Instant::now(), self.pulse.begin());
         let result =
             timeout(ATTEMPT_DEADLINE, send).await.map_or(Err(Failure::TimedOut), |sent| sent.map_err(Into::into));
+        call.end(matches!(result, Err(Failure::Throttled)));
         let outcome = result.as_ref().map_or_else(Failure::outcome, |_| "success");
         self.metrics.count_call(operation, outcome, started.elapsed());
 

@@ -1,6 +1,7 @@
 //! Attestations, against the fake STS. The end-to-end tests have real signatures.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use approver_aws::{Account, Attestation, Caller, Freshness, Inventory, Query};
 use approver_core::testing::verifier_fn;
@@ -201,4 +202,39 @@ async fn every_spelling_of_a_proof_is_the_same_copyable_proof() {
     }
     assert_ne!(copyable(attested(&world)).await, original);
     assert_eq!(copyable(bootstrap()).await, "");
+}
+
+#[tokio::test]
+async fn with_several_accounts_what_sts_has_said_is_enough_to_hold_a_request_and_never_to_decide_it() {
+    /// Only the first call to STS works.
+    struct Once(StaticInventory, AtomicUsize);
+
+    #[async_trait]
+    impl Inventory for Once {
+        async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
+            self.0.find(query, freshness).await
+        }
+
+        async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
+            match self.1.fetch_add(1, Ordering::Relaxed) {
+                0 => self.0.caller(attestation).await,
+                _ => Err(Unavailable::new("STS was asked again")),
+            }
+        }
+    }
+
+    // On what STS said at first, the one would be approved and the other denied.
+    for name in [NAME, "ip-10-0-1-50.ec2.internal"] {
+        let mut world = world();
+        world.policy.accounts.push(Account::default().in_region("eu-west-1".parse().unwrap()));
+        let csr = world.cloud.attest(Csr::bootstrap(name), &session(ID), "prod").build();
+        let inventory = Once(world.cloud.clone(), AtomicUsize::new(0));
+        let approver = Approver::new(AwsVerifier::new(world.policy, inventory).unwrap());
+        world.cloud.insert(worker().with(|it| it.state = "terminated".into()));
+        for _ in 0..3 {
+            assert_eq!(approver.evaluate(&csr, &world.nodes).await.reason.code(), "InstanceNotFound");
+        }
+        world.cloud.insert(worker());
+        assert_eq!(approver.evaluate(&csr, &world.nodes).await.message, "STS was asked again");
+    }
 }

@@ -111,7 +111,7 @@ impl<'a> Inquiry<'a> {
         let mut names = Vec::new();
         for name in Vec::from_iter(succession::blocking_nodes(answer)) {
             if let Some(predecessor) = succession::predecessor(&records.named(name), &answer.machine, self.context.now)
-                && self.approver.is_gone(&predecessor.machine).await?
+                && self.approver.is_gone(predecessor).await?
             {
                 names.push(name.clone());
             }

@@ -11,7 +11,7 @@ use kube::{Client, ResourceExt};
 
 use self::inquiry::{Checks, Inquiry, in_time};
 use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{Records, RevocationView};
+use crate::identity::{Record, Records, RevocationView};
 use crate::rules::identity::recording::Grant;
 use crate::rules::scope::{self, Scope};
 use crate::rules::{self, Facts};
@@ -203,8 +203,8 @@ impl Approver {
         self.records.as_ref().filter(|_| self.scope.clients)
     }
 
-    pub(crate) async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
-        in_time("the verifier", self.verifier.is_gone(machine)).await
+    pub(crate) async fn is_gone(&self, record: &Record) -> Result<bool, Unavailable> {
+        in_time("the verifier", self.verifier.is_gone_from(&record.machine, &record.spec.origin)).await
     }
 
     pub(crate) fn excludes(&self, csr: &CertificateSigningRequest) -> bool {

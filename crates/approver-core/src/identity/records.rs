@@ -146,11 +146,17 @@ impl Records {
         self.shared.index.read().names.get(name.as_str()).cloned().unwrap_or_default()
     }
 
-    /// The record with the certificate that a node asks with. Where that is not given, the only one with its name.
+    /// The record that has or awaits the certificate that a node asks with. Where that is not given, the only one with
+    /// its name.
     pub(crate) fn of_requester(&self, request: &Request) -> Option<Arc<Record>> {
         match (request.kind(), identity::presented(request)) {
             (Kind::Bootstrap, _) => None,
-            (_, Some(presented)) => self.shared.index.read().holders.get(&presented.ok()?).cloned(),
+            (_, Some(presented)) => {
+                let holder = self.shared.index.read().holders.get(&presented.ok()?).cloned();
+                // An open machine would take any key, a namesake's in another account too.
+                let awaits = |it: &Arc<Record>| !it.standing.open && it.spec.awaited_clients().next().is_some();
+                holder.or_else(|| self.named(request.node()).into_iter().find(awaits))
+            }
             (_, None) => {
                 let mut current = self.named(request.node()).into_iter().filter(|it| it.spec.retired.is_none());
                 current.next().filter(|_| current.next().is_none())

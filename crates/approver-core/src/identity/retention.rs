@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
@@ -15,11 +16,8 @@ use crate::{Approver, Unavailable};
 
 /// The time between sweeps, and that which a new machine has to register its Node.
 const PERIOD: Duration = Duration::from_mins(5);
-
-enum Step {
-    Mark(Option<Timestamp>),
-    Delete,
-}
+/// So many look-ups share a verifier's calls.
+const ASKED_AT_ONCE: usize = 128;
 
 impl Records {
     pub(crate) fn sweep_period(&self) -> Duration {
@@ -35,41 +33,50 @@ impl Records {
             *joined = spec.joined.max(*joined);
         }
 
-        let mut failures = Vec::new();
+        let (mut failures, mut in_doubt) = (Vec::new(), Vec::new());
         for record in &all {
             let Record { spec, .. } = &**record;
-            let Some(has_node) = has_node(&spec.node) else { break };
+            let Some(has_node) = has_node(&spec.node) else { return failures };
             let has_name = has_node && latest.get(&*spec.node).is_none_or(|joined| *joined <= spec.joined);
             let now = approver.now();
             let has_passed = |span: Duration, since: Timestamp| {
                 Duration::try_from(now.duration_since(since)).is_ok_and(|passed| passed >= span)
             };
             let step = match spec.retired {
-                Some(_) if has_name => Step::Mark(None),
-                None if !has_name && has_passed(self.sweep_period(), spec.joined) => Step::Mark(Some(now)),
-                Some(retired) if has_passed(self.retention, retired) && spec.revoked.is_none() => Step::Delete,
+                Some(_) if has_name => self.retire(record, None, now).await,
+                None if !has_name && has_passed(self.sweep_period(), spec.joined) => {
+                    self.retire(record, Some(now), now).await
+                }
+                Some(retired) if has_passed(self.retention, retired) && spec.revoked.is_none() => {
+                    // A machine that is only stopped will come back with its certificate, and must not come back open.
+                    if record.may_be_in_use(now) || record.standing.is_violated() {
+                        in_doubt.push(record);
+                        continue;
+                    }
+                    self.delete(record).await
+                }
                 _ => continue,
             };
-            failures.extend(self.take(step, record, approver).await.err());
+            failures.extend(step.err().map(Unavailable::from));
+        }
+
+        for batch in in_doubt.chunks(ASKED_AT_ONCE) {
+            for (record, is_gone) in batch.iter().zip(join_all(batch.iter().map(|it| approver.is_gone(it))).await) {
+                match is_gone {
+                    _ if has_node(&record.spec.node).is_none() => return failures,
+                    Ok(true) => failures.extend(self.delete(record).await.err().map(Unavailable::from)),
+                    Ok(false) => {}
+                    Err(failure) => failures.push(failure),
+                }
+            }
         }
         failures
     }
 
-    async fn take(&self, step: Step, record: &Record, approver: &Approver) -> Result<(), Unavailable> {
-        let now = approver.now();
-        match step {
-            Step::Mark(retired) => match self.change(&record.machine, now, |it| it.spec.retired = retired).await {
-                Err(NotRecorded::Failed(error)) => Err(error.into()),
-                Ok(_) | Err(NotRecorded::Changed) => Ok(()),
-            },
-            // A machine that is only stopped will come back with its certificate, and must not come back open.
-            Step::Delete
-                if (record.may_be_in_use(now) || record.standing.is_violated())
-                    && !approver.is_gone(&record.machine).await? =>
-            {
-                Ok(())
-            }
-            Step::Delete => Ok(self.delete(record).await?),
+    async fn retire(&self, record: &Record, since: Option<Timestamp>, now: Timestamp) -> Result<(), ApiError> {
+        match self.change(&record.machine, now, |it| it.spec.retired = since).await {
+            Err(NotRecorded::Failed(error)) => Err(error),
+            Ok(_) | Err(NotRecorded::Changed) => Ok(()),
         }
     }
 
