@@ -36,6 +36,7 @@ pub mod cluster;
 mod conclusion;
 mod controller;
 pub mod csr;
+pub mod gate;
 pub mod identity;
 mod invalid;
 mod name;

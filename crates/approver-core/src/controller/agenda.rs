@@ -24,14 +24,16 @@ type Order = (Requester, i64, u64);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
     First,
-    /// The rounds.
+    /// The rounds of what came a moment ago, as a join that is ahead of its facts.
+    Soon,
+    /// The rounds of all else, however much has piled up.
     Again,
     /// Certificates to put on record, for which no node is waiting.
     Issued,
 }
 
 impl Lane {
-    pub(super) const COUNT: usize = 3;
+    pub(super) const COUNT: usize = 4;
 
     pub(super) fn look(self) -> Look {
         if self == Self::First { Look::First } else { Look::Again }
@@ -74,7 +76,7 @@ pub(super) struct Agenda {
     /// Every key that is due, waits for a round or is in work, and no other.
     places: HashMap<Key, (Requester, Place)>,
     lines: [Line; Lane::COUNT],
-    later: BTreeMap<(Instant, u64), Key>,
+    later: BTreeMap<(Instant, u64), (Lane, Key)>,
     arrivals: u64,
 }
 
@@ -95,8 +97,8 @@ impl Agenda {
         match self.places.get_mut(key) {
             Some((_, Place::Working(meanwhile @ Meanwhile::Nothing))) => *meanwhile = Meanwhile::Woken,
             Some(&mut (requester, Place::Later(when))) => {
-                self.later.remove(&when);
-                self.make_due(key.clone(), requester, Lane::Again, 0);
+                let lane = self.later.remove(&when).map_or(Lane::Again, |(lane, _)| lane);
+                self.make_due(key.clone(), requester, lane, 0);
             }
             _ => {}
         }
@@ -105,10 +107,10 @@ impl Agenda {
     pub(super) fn remove(&mut self, key: &Key) {
         match self.places.get_mut(key) {
             Some((_, Place::Working(meanwhile))) => return *meanwhile = Meanwhile::Removed,
-            Some(&mut (_, Place::Due(lane, order))) => self.lines[lane as usize].due.remove(&order),
-            Some((_, Place::Later(when))) => self.later.remove(when),
+            Some(&mut (_, Place::Due(lane, order))) => _ = self.lines[lane as usize].due.remove(&order),
+            Some((_, Place::Later(when))) => _ = self.later.remove(when),
             None => return,
-        };
+        }
         self.places.remove(key);
     }
 
@@ -119,9 +121,9 @@ impl Agenda {
             if at > now {
                 return Some(at);
             }
-            let key = next.remove();
+            let (lane, key) = next.remove();
             if let Some(&(requester, _)) = self.places.get(&key) {
-                self.make_due(key, requester, Lane::Again, 0);
+                self.make_due(key, requester, lane, 0);
             }
         }
         None
@@ -134,16 +136,16 @@ impl Agenda {
         Some(key)
     }
 
-    /// Ends the work on a key, which comes back in the round at `again_at`, if at all.
-    pub(super) fn finish(&mut self, key: Key, again_at: Option<Instant>) {
+    /// Ends the work on a key, which comes back in the round and lane of `again`, if at all.
+    pub(super) fn finish(&mut self, key: Key, again: Option<(Instant, Lane)>) {
         let Some((requester, Place::Working(meanwhile))) = self.places.remove(&key) else { return };
-        match (meanwhile, again_at) {
+        match (meanwhile, again) {
             (Meanwhile::Changed(lane, created), _) => self.add(key, requester, lane, created),
             (Meanwhile::Removed, _) | (_, None) => {}
-            (Meanwhile::Woken, Some(_)) => self.make_due(key, requester, Lane::Again, 0),
-            (Meanwhile::Nothing, Some(at)) => {
+            (Meanwhile::Woken, Some((_, lane))) => self.make_due(key, requester, lane, 0),
+            (Meanwhile::Nothing, Some((at, lane))) => {
                 let when = (at, self.arrive());
-                self.later.insert(when, key.clone());
+                self.later.insert(when, (lane, key.clone()));
                 self.places.insert(key, (requester, Place::Later(when)));
             }
         }
@@ -189,7 +191,7 @@ mod tests {
         assert_eq!(drain(&mut agenda, Lane::First), "a3 b1 a2 a1");
 
         for key in ["a1", "a2", "a3", "b1"] {
-            agenda.finish(key.into(), Some(now + Duration::from_secs(1)));
+            agenda.finish(key.into(), Some((now + Duration::from_secs(1), Lane::Again)));
         }
         assert_eq!((agenda.advance(now), agenda.due()), (Some(now + Duration::from_secs(1)), 0));
         agenda.advance(now + Duration::from_secs(1));
@@ -208,7 +210,7 @@ mod tests {
         keys.iter().for_each(|key| agenda.wake(key));
         assert_eq!(agenda.due(), 0);
 
-        keys.iter().for_each(|key| agenda.finish(key.clone(), Some(far)));
+        keys.iter().for_each(|key| agenda.finish(key.clone(), Some((far, Lane::Again))));
         assert_eq!([Lane::First, Lane::Again].map(|lane| drain(&mut agenda, lane)), ["changed", "woken"]);
         keys.iter().for_each(|key| agenda.finish(key.clone(), None));
         assert!(agenda.is_empty());

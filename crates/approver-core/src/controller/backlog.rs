@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -9,13 +10,16 @@ use tracing::warn;
 
 use super::agenda::{Agenda, Key, Lane};
 use super::entry::{Entry, HEAVY_BYTES, Name, Notes, Task};
-use super::rounds::{RESYNC, WANTED};
-use crate::NodeName;
+use super::rounds::{NEW, RESYNC, WANTED};
+use crate::csr::CLIENT_SIGNER;
+use crate::{NodeName, Reason};
 
 /// About 20,000 requests of the usual size.
 pub(super) const MAX_BYTES: usize = 48 << 20;
 /// The most to have in work in one lane. Parsed, a request takes several times its size.
 const MAX_BYTES_IN_WORK: usize = 4 << 20;
+/// A kubelet whose renewal was denied files the next within about half a minute.
+const ASKS_AGAIN: Duration = Duration::from_mins(2);
 
 /// The right to work on one entry, until it is given to [`Backlog::finish`].
 pub(super) struct Turn {
@@ -45,6 +49,8 @@ pub(super) struct Summary {
     pub(super) ignored: usize,
     pub(super) unreadable: usize,
     pub(super) waiting_nodes: usize,
+    /// By node, the reason for which a renewal is still refused.
+    pub(super) refused_renewals: HashMap<Name, Reason>,
 }
 
 /// What is known of one signer's last list.
@@ -68,6 +74,8 @@ pub(super) struct Backlog {
     blocked: BTreeSet<(NodeName, Key)>,
     /// When each node's newest approved request was filed. Nobody waits for one from before that.
     approved: HashMap<(Name, &'static str), Timestamp>,
+    /// Each node's last renewal that was denied: when that was, when it was filed, and why.
+    denied: HashMap<Name, (Instant, Timestamp, Reason)>,
     listings: HashMap<&'static str, Listing>,
 }
 
@@ -149,7 +157,8 @@ impl Backlog {
                 None
             }
         };
-        self.agenda.finish(key, again_at);
+        let lane = if self.get(&key).is_some_and(|entry| entry.age() < NEW) { Lane::Soon } else { Lane::Again };
+        self.agenda.finish(key, again_at.map(|at| (at, lane)));
     }
 
     /// Wakes what this Node holds.
@@ -174,6 +183,10 @@ impl Backlog {
     pub(super) fn note_approval(&mut self, node: &NodeName, signer: &'static str, created: Timestamp) {
         let newest = self.approved.entry((node.into(), signer)).or_insert(created);
         *newest = created.max(*newest);
+    }
+
+    pub(super) fn note_denied_renewal(&mut self, node: &NodeName, created: Timestamp, reason: Reason) {
+        self.denied.insert(node.into(), (Instant::now(), created, reason));
     }
 
     pub(super) fn begin_list(&mut self, signer: &'static str) {
@@ -237,14 +250,22 @@ impl Backlog {
         self.agenda.advance(Instant::now());
         self.approved.retain(|_, created| is_wanted(*created, now));
         let (mut summary, mut waiting) = (Summary { due: self.agenda.due(), ..Default::default() }, HashSet::new());
+        let is_newest = |name: Name, signer: &'static str, created: Timestamp| {
+            self.approved.get(&(name, signer)).is_none_or(|approved| *approved < created)
+        };
+        self.denied
+            .retain(|name, (at, created, _)| at.elapsed() < ASKS_AGAIN && is_newest(*name, CLIENT_SIGNER, *created));
+        summary.refused_renewals.extend(self.denied.iter().map(|(name, (.., reason))| (*name, *reason)));
         for entry in self.entries.values() {
             match entry.task {
                 Task::Decide(_) => {
                     summary.pending += 1;
                     summary.oldest = summary.oldest.into_iter().chain([entry.created]).min();
-                    let is_newest =
-                        |name: &Name| self.approved.get(&(*name, entry.signer)).is_none_or(|at| *at < entry.created);
-                    waiting.extend(entry.notes.held_for.filter(|name| entry.age() < WANTED && is_newest(name)));
+                    let is_awaited =
+                        |name: &Name| entry.age() < WANTED && is_newest(*name, entry.signer, entry.created);
+                    let node = entry.notes.held_for.filter(is_awaited);
+                    waiting.extend(node);
+                    summary.refused_renewals.extend(node.zip(entry.notes.renewal_held_as));
                 }
                 Task::Ignored => summary.ignored += 1,
                 Task::Unreadable => summary.unreadable += 1,
@@ -263,10 +284,9 @@ pub(super) fn is_wanted(created: Timestamp, now: Timestamp) -> bool {
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
-    use std::time::Duration;
 
     use super::*;
-    use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
+    use crate::csr::SERVING_SIGNER;
     use crate::testing::Csr;
 
     fn put(backlog: &mut Backlog, key: &str, csr: Csr, signer: &'static str) -> Key {

@@ -111,6 +111,8 @@ pub(super) struct Notes {
     pub(super) sent: Option<String>,
     /// The node that it names, while it is held.
     pub(super) held_for: Option<Name>,
+    /// Why it is held, if it is the renewal of a node that is still wanted.
+    pub(super) renewal_held_as: Option<Reason>,
     /// Since when no look at it could be finished.
     pub(super) failing_since: Option<Instant>,
 }

@@ -1,5 +1,6 @@
 //! The controller's metrics. Every label value is `'static`, so none comes from a requester.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::backlog::Summary;
-use crate::{Decision, Kind, Reason};
+use crate::{Decision, Kind, Reason, Verdict};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -32,7 +33,13 @@ pub(super) struct Metrics {
     unreadable: Family<Labels<1>, Gauge>,
     ignored_pending: Gauge,
     waiting_nodes: Gauge,
+    refused_renewals: Family<Labels<1>, Gauge>,
+    /// Every reason that gauge has had, so that it can go back to zero.
+    renewal_reasons: Mutex<HashSet<Reason>>,
+    last_refusal: Family<Labels<2>, Gauge>,
+    last_violation: Family<Labels<1>, Gauge>,
     pub(super) revoked_nodes: OptionalGauge,
+    pub(super) gate_open: OptionalGauge,
 }
 
 impl Default for Metrics {
@@ -51,7 +58,12 @@ impl Default for Metrics {
             unreadable: Family::default(),
             ignored_pending: Gauge::default(),
             waiting_nodes: Gauge::default(),
+            refused_renewals: Family::default(),
+            renewal_reasons: Mutex::default(),
+            last_refusal: Family::default(),
+            last_violation: Family::default(),
             revoked_nodes: OptionalGauge::default(),
+            gate_open: OptionalGauge::default(),
         }
     }
 }
@@ -92,19 +104,33 @@ impl Metrics {
             self.waiting_nodes.clone(),
         );
         registry.register("revoked_nodes", "Node names on the revocation list", self.revoked_nodes.clone());
+        registry.register("refused_renewals", "Nodes whose renewal is still refused", self.refused_renewals.clone());
+        registry.register("gate_open", "1 while the built-in approver could approve a node", self.gate_open.clone());
+        // A counter cannot tell an alert of its first event, nor of one that brings it back to its value before a restart.
+        registry.register(
+            "last_refusal_timestamp_seconds",
+            "When a request was last held or denied",
+            self.last_refusal.clone(),
+        );
+        registry.register(
+            "last_audit_violation_timestamp_seconds",
+            "When an approval by others last broke a rule",
+            self.last_violation.clone(),
+        );
     }
 
-    pub(super) fn count(&self, decision: &Decision) {
-        let labels = [
-            ("kind", decision.kind.map_or("", Kind::as_str)),
-            ("verdict", decision.verdict.as_str()),
-            ("reason", decision.reason.code()),
-        ];
-        self.decisions.get_or_create(&labels).inc();
+    pub(super) fn count(&self, decision: &Decision, now: Timestamp) {
+        let (kind, reason) = (("kind", decision.kind.map_or("", Kind::as_str)), ("reason", decision.reason.code()));
+        self.decisions.get_or_create(&[kind, ("verdict", decision.verdict.as_str()), reason]).inc();
+        if matches!(decision.verdict, Verdict::Hold | Verdict::Deny) {
+            self.last_refusal.get_or_create(&[kind, reason]).set(now.as_second());
+        }
     }
 
-    pub(super) fn count_violation(&self, reason: Reason) {
-        self.audit_violations.get_or_create(&[("reason", reason.code())]).inc();
+    pub(super) fn count_violation(&self, reason: Reason, now: Timestamp) {
+        let labels = [("reason", reason.code())];
+        self.audit_violations.get_or_create(&labels).inc();
+        self.last_violation.get_or_create(&labels).set(now.as_second());
     }
 
     pub(super) fn observe_replica(&self, leading: bool, synced: bool) {
@@ -117,6 +143,12 @@ impl Metrics {
         self.queue_depth.set(gauge(backlog.due));
         self.ignored_pending.set(gauge(backlog.ignored));
         self.waiting_nodes.set(gauge(backlog.waiting_nodes));
+        let mut reasons = self.renewal_reasons.lock();
+        reasons.extend(backlog.refused_renewals.values());
+        for reason in reasons.iter() {
+            let nodes = backlog.refused_renewals.values().filter(|own| *own == reason).count();
+            self.refused_renewals.get_or_create(&[("reason", reason.code())]).set(gauge(nodes));
+        }
         self.oldest_pending.set(backlog.oldest.map_or(0, |oldest| now.duration_since(oldest).as_secs().max(0)));
         self.observe_unreadable("certificatesigningrequests", backlog.unreadable);
         self.observe_unreadable("nodes", unreadable_nodes);

@@ -8,6 +8,7 @@ mod awaited;
 mod backlog;
 mod entry;
 mod events;
+mod gate;
 mod issuance;
 mod metrics;
 mod node_cache;
@@ -67,9 +68,10 @@ impl From<JoinError> for TaskDied {
 /// `approve` on the signers that it serves, and `create` on Events in the namespace `default`. With `list` and `watch`
 /// on the [revocation list](crate::identity::RevocationList::POLICY), it holds what that refuses.
 ///
-/// Give it a client whose `Config` has `default_retry` off, a `read_timeout` of 35 s and
-/// `reset_reader_on_write` on. With the defaults, a throttled verdict may be sent again for 5 s without
-/// being judged again, and each idle connection that has died costs a call its deadline.
+/// With the rights to [read the gate](crate::gate::Gate::read), it says when that is open.
+///
+/// Give it a [`deciding_client`](crate::cluster::deciding_client). With kube's defaults, a throttled verdict may be sent
+/// again for 5 s without being judged again.
 pub struct Controller {
     client: Client,
     approver: Approver,
@@ -198,6 +200,9 @@ impl Controller {
         }
         if running.setup.nodes.is_some() {
             background.spawn(running.clone().watch_nodes());
+            if !running.setup.dry_run {
+                background.spawn(running.clone().watch_gate());
+            }
         }
 
         if let Some(records) = running.setup.approver.records() {
@@ -208,7 +213,7 @@ impl Controller {
             background.spawn(running.clone().settle_approvals(records.clone()));
         }
 
-        let (mut first, mut again, mut issued) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
+        let [mut first, mut soon, mut again, mut issued] = std::array::from_fn(|_| JoinSet::new());
         loop {
             tokio::select! {
                 biased;
@@ -218,11 +223,15 @@ impl Controller {
                     return Err(TaskDied("it returned".to_owned()));
                 }
                 Some(ended) = first.join_next() => ended?,
+                Some(ended) = soon.join_next() => ended?,
                 Some(ended) = again.join_next() => ended?,
                 Some(ended) = issued.join_next() => ended?,
                 // One at a time leaves the API server to the verdicts and the signer.
                 turn = running.next_turn(Lane::Issued), if issued.is_empty() => {
                     issued.spawn(running.clone().work(turn));
+                }
+                turn = running.next_turn(Lane::Soon), if soon.len() < LOOKS_IN_A_ROUND => {
+                    soon.spawn(running.clone().work(turn));
                 }
                 turn = running.next_turn(Lane::Again), if again.len() < LOOKS_IN_A_ROUND => {
                     again.spawn(running.clone().work(turn));
@@ -233,8 +242,9 @@ impl Controller {
             }
         }
 
-        info!(in_flight = first.len() + again.len() + issued.len(), "shutting down");
-        for mut lane in [first, again, issued] {
+        let lanes = [first, soon, again, issued];
+        info!(in_flight = lanes.iter().map(JoinSet::len).sum::<usize>(), "shutting down");
+        for mut lane in lanes {
             while lane.join_next().await.is_some() {}
         }
         running.outbox.flushed().await;

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// How long a request is in every round.
+pub(super) const NEW: Duration = Duration::from_secs(15);
 /// How long a hold counts as the normal start of a join.
 pub(super) const YOUNG: Duration = Duration::from_mins(1);
 /// Kubelets replace a pending CSR after this time, so nobody is waiting for an older one.
@@ -18,7 +20,7 @@ const IN_AN_OUTAGE: Duration = Duration::from_secs(20);
 
 /// Under each age, the time between looks. `kubeadm join` gives up after 5 minutes.
 const PERIODS: [(Duration, Duration); 4] = [
-    (Duration::from_secs(15), Duration::from_secs(1)),
+    (NEW, Duration::from_secs(1)),
     (YOUNG, Duration::from_secs(2)),
     (Duration::from_mins(5), Duration::from_secs(20)),
     (WANTED, Duration::from_mins(1)),

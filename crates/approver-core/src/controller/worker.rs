@@ -9,7 +9,7 @@ use tracing::{debug, error, info, warn};
 
 use super::Running;
 use super::backlog::{Next, Turn};
-use super::entry::{Entry, Notes, Task};
+use super::entry::{self, Entry, Notes, Task};
 use super::events::Topic;
 use super::rounds::YOUNG;
 use crate::cluster::Notice;
@@ -128,7 +128,12 @@ impl Running {
     /// One log line, count and Event for each reason that a CSR gets, however often it is judged.
     fn report(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) {
         let (reason, is_hold) = (decision.reason, decision.verdict == Verdict::Hold);
+        let renewing = decision.node.as_ref().filter(|node| self.is_wanted_renewal(decision, node));
+        if let Some(node) = renewing.filter(|_| decision.verdict == Verdict::Deny) {
+            self.backlog.lock().note_denied_renewal(node, entry::created(csr), reason);
+        }
         let is_news = self.note(turn, |notes| {
+            notes.renewal_held_as = renewing.map(|_| reason);
             notes.held_for = decision.node.as_ref().filter(|_| is_hold).map(Into::into);
             let is_news = !notes.logged.contains(&reason);
             notes.logged.extend(is_news.then_some(reason));
@@ -136,7 +141,7 @@ impl Running {
         });
         // The watch may show our write, and drop the entry, before the write returns.
         if is_news.unwrap_or(!is_hold) {
-            self.setup.metrics.count(decision);
+            self.setup.metrics.count(decision, self.setup.approver.now());
             let dry_run = self.setup.dry_run.then_some(true);
             if matches!(decision.verdict, Verdict::Deny | Verdict::Hold) {
                 log_decision!(warn, csr, decision, dry_run, "{}", decision.message);
@@ -164,6 +169,13 @@ impl Running {
         }
     }
 
+    /// A node that has left in a scale-in has no Node, and nobody minds its request. One that was revoked is not missed.
+    fn is_wanted_renewal(&self, decision: &Decision, node: &NodeName) -> bool {
+        decision.kind == Some(Kind::Renewal)
+            && decision.reason != Reason::REVOKED
+            && (decision.reason == Reason::NODE_MISSING || self.nodes.peek(node.as_str()).is_some())
+    }
+
     async fn audit(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
         let decision = self.setup.approver.audit(csr, &self.nodes, turn.lane.look()).await;
         let age = self.age(turn);
@@ -180,7 +192,7 @@ impl Running {
 
         let message = format!("approved by someone else, but {}: {}", decision.reason, decision.message);
         log_decision!(error, csr, decision, audit = true, "{message}");
-        self.setup.metrics.count_violation(decision.reason);
+        self.setup.metrics.count_violation(decision.reason, self.setup.approver.now());
         if !self.setup.dry_run {
             self.announce(turn, csr, Topic::Violation, Arc::new(conclusion::notice(csr, AUDIT_VIOLATION, &message)));
         }

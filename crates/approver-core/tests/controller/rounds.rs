@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use approver_core::testing::Csr;
-use approver_core::{Look, Unavailable};
+use approver_core::{Look, Objection, Reason, Unavailable};
 
 use crate::api_server::{Fault, NODES};
 use crate::scene::{Scene, not_listed, pass};
@@ -173,4 +173,45 @@ async fn a_node_waits_while_its_newest_request_is_held_and_still_wanted() {
     assert_eq!(gauges(), [1, 3, 0]);
     pass(3.0).await;
     assert_eq!(gauges(), [0, 3, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_hold_has_its_rounds_however_many_slow_ones_have_piled_up() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    for node in (0..600).map(|n| format!("slow-{n}")) {
+        scene.register.object(&node, not_listed());
+        scene.join(&node);
+    }
+    pass(40.0).await;
+    scene.register.object("a", not_listed());
+    scene.join("a");
+    pass(5.0).await;
+    assert_eq!(scene.looks_at("a"), [40, 41, 42, 43, 44, 45]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_counts_as_refused_only_while_its_node_is_there_and_still_asking() {
+    let scene = Scene::new();
+    let replica = scene.run().await;
+    let refused = |reason: &str| replica.metric(&format!("refused_renewals{{reason=\"{reason}\"}}"));
+    let denial = Objection::deny(Reason::new("False"), "");
+    for (node, objection) in
+        [("denied", denial), ("held", not_listed()), ("leaving", not_listed()), ("new", not_listed())]
+    {
+        scene.node(node, true);
+        scene.register.object(node, objection);
+        pass(1.0).await;
+        scene.file(node, if node == "new" { Csr::bootstrap(node) } else { Csr::renewal(node) });
+    }
+    pass(1.0).await;
+    assert_eq!([refused("False"), refused("NotListed")], [Some(1), Some(2)]);
+
+    scene.api.store().delete(NODES, "leaving");
+    pass(125.0).await;
+    assert_eq!([refused("False"), refused("NotListed")], [Some(0), Some(1)]);
+    scene.file("by-hand", Csr::renewal("held"));
+    scene.approve_by_hand("by-hand");
+    pass(1.0).await;
+    assert_eq!((refused("NotListed"), replica.metric("pending_requests")), (Some(0), Some(3)));
 }

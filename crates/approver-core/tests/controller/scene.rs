@@ -29,7 +29,8 @@ pub(crate) fn not_listed() -> Objection {
     Objection::hold(Reason::new("NotListed"), "")
 }
 
-/// Proves every machine that it has no objection to. Each also answers to `<name>.alias`.
+/// Proves every machine that it has no objection to. Each also answers to `<name>.alias`. A name that starts
+/// with `slow-` takes 10 s.
 #[derive(Default)]
 pub(crate) struct Register {
     objections: Mutex<HashMap<String, Objection>>,
@@ -56,7 +57,7 @@ impl Verifier for Register {
         let names = [node.clone(), format!("{node}.alias").parse().unwrap()];
         let on_nodes = context.check_nodes(request, &names, None).await?;
         let (objection, latency) = (self.objections.lock().get(node.as_str()).cloned(), *self.latency.lock());
-        pass(latency).await;
+        pass(if node.as_str().starts_with("slow-") { 10.0 } else { latency }).await;
         Ok(objection.or(on_nodes).map_or_else(|| Answer::proven("listed"), Answer::from))
     }
 }

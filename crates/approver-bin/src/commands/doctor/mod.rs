@@ -2,7 +2,6 @@
 
 mod aws;
 mod bypass;
-mod control_plane;
 mod finding;
 mod identities;
 mod installation;
@@ -14,15 +13,18 @@ mod revocations;
 mod rights;
 mod tokens;
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 use approver_aws::SdkInventory;
 use approver_core::ApiError;
+use approver_core::gate::Gate;
 use approver_core::identity::NodeIdentity;
 use approver_core::text::causes;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
 
-pub(crate) use self::bypass::BuiltIn;
+pub(crate) use self::bypass::is_kubeadms;
 use self::finding::Finding;
 use self::identities::Credentials;
 use self::nodes::Forecast;
@@ -62,7 +64,8 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let policy = deployed::policy_or(&args.policy).await?;
     let cluster = args.policy.cluster.config().await?;
     let mut findings = vec![Finding::ok("cluster", &cluster.cluster_url)];
-    let doctor = Doctor { client: connect::client(cluster)?, policy, findings: &mut findings };
+    let server = cluster.cluster_url.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
+    let doctor = Doctor { client: connect::client(cluster)?, server, policy, findings: &mut findings };
     doctor.examine(&args).await?;
 
     finding::print(&findings, &args.output)?;
@@ -71,6 +74,8 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
 
 struct Doctor<'a> {
     client: Client,
+    /// The address at which that reaches the API server, unless it uses a name.
+    server: Option<IpAddr>,
     policy: Policy,
     findings: &'a mut Vec<Finding>,
 }
@@ -87,11 +92,11 @@ impl Doctor<'_> {
         let subject = Subject::new(args.service_account.clone(), args.leader_election_id.as_deref(), chosen);
         self.add("rbac", rights::check(client, &subject, &self.policy.config).await);
 
-        let built_in = self.value("bypass", BuiltIn::find(client).await);
-        if let Some(built_in) = &built_in {
-            self.add("bypass", built_in.check(client, &self.policy.config, is_shadow).await);
+        let gate = self.value("bypass", Gate::read(client).await);
+        if let Some(gate) = &gate {
+            self.add("bypass", bypass::check(client, gate, &self.policy.config, is_shadow).await);
         }
-        self.findings.extend(control_plane::check_node_restriction(client).await);
+        self.findings.extend(bypass::check_node_restriction(client).await);
         if self.policy.config.judges_clients() {
             self.add("token", tokens::check(client, &self.policy.config.aws).await);
         }
@@ -114,16 +119,19 @@ impl Doctor<'_> {
             self.add("identity", identities::check_keys(client, &records, &states).await);
         }
         self.add("request", requests::check(client, approver, &states, &self.policy.config.aws, is_shadow).await);
-        if self.policy.config.aws.allow.iter().any(|entry| !entry.extra_ip_prefixes.is_empty()) {
+        if !on_aws {
+            self.add("prefix", prefixes::check_without_cloud(client, self.server, &self.policy.config).await);
+        } else if self.policy.config.aws.allow.iter().any(|entry| !entry.extra_ip_prefixes.is_empty()) {
             let inventory = SdkInventory::new(&self.policy.sdk().await?, &self.policy.config.aws);
-            self.add("prefix", prefixes::check(client, &inventory, &self.policy.config.aws, &nodes).await);
+            let checked = prefixes::check_extra(client, self.server, &inventory, &self.policy.config, &nodes).await;
+            self.add("prefix", checked);
         }
         let forecast = Forecast {
             approver,
             key: &kubelet::new_key()?,
             policy: &self.policy.config.aws,
             credentials: credentials.as_ref(),
-            built_in_renews: built_in.is_some_and(|built_in| built_in.renews),
+            built_in_renews: gate.is_some_and(|gate| gate.lets_renew()),
         };
         self.findings.extend(forecast.of_all(&nodes).await);
         Ok(())

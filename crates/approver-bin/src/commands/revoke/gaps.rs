@@ -1,10 +1,11 @@
 //! The ways in which a revoked machine could still get a certificate under another name.
 
 use anyhow::Result;
+use approver_core::gate::Gate;
 use approver_core::text::causes;
 use kube::Client;
 
-use crate::commands::doctor::{BuiltIn, Subject};
+use crate::commands::doctor::Subject;
 use crate::deployed::Installation;
 
 const SO: &str = "so the machine could bootstrap under another name until you stop it";
@@ -21,7 +22,7 @@ pub(super) async fn find(client: &Client, is_marked: bool) -> Vec<String> {
 }
 
 async fn open_gate(client: &Client) -> Result<Option<String>> {
-    let is_open = BuiltIn::find(client).await?.bootstraps;
+    let is_open = Gate::read(client).await?.lets_join();
     Ok(is_open.then(|| format!("the gate is open: the built-in approver approves bootstraps, {SO}; run `doctor`")))
 }
 
