@@ -54,6 +54,13 @@ rules:
     resources: [validatingadmissionpolicies]
     resourceNames: [kube-approver-revoked-nodes]
     verbs: [get, list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [kube-approver-exclusive]
+    verbs: [get]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -103,6 +110,21 @@ rules:
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kube-approver-gate
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: kube-approver
@@ -127,6 +149,20 @@ metadata:
     app.kubernetes.io/name: kube-approver
     app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-approver-events}
+subjects:
+  - {kind: ServiceAccount, name: kube-approver, namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kube-approver-gate
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-approver-gate}
 subjects:
   - {kind: ServiceAccount, name: kube-approver, namespace: "kube-system"}
 ---

@@ -187,6 +187,28 @@ async fn doctor_reports_a_prefix_that_holds_an_api_servers_or_a_nodes_address() 
         let config = write(&cluster, &json!({"aws": {"allow": [{"asg": "workers", "extraIpPrefixes": prefixes}]}}));
         assert_problems(&cluster, &aws, &format!("--config {config}"), problems).await;
     }
+
+    // What EC2 lists stays the node's own. What rests on a prefix alone is held, under any source.
+    let reserved = "--reserved-ip-prefixes=10.96.0.1/32,10.0.0.0/24";
+    let on_aws = format!("--config {} {reserved}", cluster.scratch.path("config.yaml"));
+    assert_problems(&cluster, &aws, &on_aws, &[]).await;
+    let no_cloud = "--cloud=none --node-name-pattern=.* --ip-prefixes=10.0.0.0/8,100.64.0.0/10";
+    let run = async |arguments: String| {
+        Process::run(binary(&aws.url).args(arguments.split(' ')).env("KUBECONFIG", &cluster.admin_kubeconfig)).await
+    };
+    run(format!("doctor {no_cloud}")).await.expect(1, "10.96.0.1 of the API server").expect(1, "reservedIpPrefixes");
+    run(format!("doctor {no_cloud} {reserved}")).await.expect(0, "0 problems");
+    for (policy, address, code) in [
+        (on_aws.clone(), &*node.ip, 0),
+        (on_aws.clone(), "10.96.0.2", 0),
+        (on_aws.clone(), "10.96.0.1", 1),
+        (on_aws, "10.0.0.99", 1),
+        (no_cloud.to_owned(), "10.96.0.1", 0),
+        (format!("{no_cloud} {reserved}"), "10.96.0.1", 1),
+    ] {
+        let name = cluster.file(Csr::serving(&node.name, ["100.64.0.7", address])).await;
+        run(format!("check {policy} {name}")).await.expect(code, ["AutoApproved", "IpNotAllowed"][code as usize]);
+    }
 }
 
 #[tokio::test]

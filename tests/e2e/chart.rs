@@ -15,7 +15,7 @@ pub(crate) const CHART: &str = "deploy/helm/kube-approver";
 pub(crate) const WORKERS: &str = "config.aws.allow[0].asg=workers";
 
 /// Runs helm on the chart. The release's name differs from the account that every cluster has.
-async fn helm(verb: &[&str], values: &[&str]) -> Output {
+pub(crate) async fn helm(verb: &[&str], values: &[&str]) -> Output {
     let mut helm = tool("helm");
     helm.args(verb).args(["lab", "--namespace=kube-system"]).arg(repository(CHART));
     Process::run(helm.args(values.iter().map(|value| format!("--set={value}")))).await

@@ -5,6 +5,8 @@ use lab::aws::{ACCOUNT, Aws, Fault, Instance, Sts};
 use lab::{Cluster, Output, Process, binary};
 use serde_json::{Value, json};
 
+use crate::gate::run_on_control_plane;
+
 pub(crate) async fn doctor(cluster: &Cluster, aws: &Aws, flags: &str) -> Output {
     let mut command = binary(&aws.url);
     command.args(["doctor", "--allowed-asgs=workers", "--kubeconfig", &cluster.admin_kubeconfig]);
@@ -112,10 +114,8 @@ async fn it_names_every_binding_that_lets_the_built_in_approver_bypass_us() {
     ];
     assert_problems(&cluster, &aws, "", &expected).await;
 
-    cluster.kubectl_ok("create serviceaccount default").await;
-    cluster
-        .kubectl_ok("run kcm --image=kcm --labels=component=kube-controller-manager -- --controllers=*,-csrapproving")
-        .await;
+    let own = Instance::worker(0).name;
+    run_on_control_plane(&cluster, &own, "kube-controller-manager", &["--controllers=*,-csrapproving"]).await;
     assert_problems(&cluster, &aws, "", &[]).await;
 }
 
@@ -143,11 +143,11 @@ async fn it_knows_when_no_token_can_join_and_when_the_api_server_lets_nodes_roam
     assert_problems(&cluster, &aws, &format!("--cluster-id lab --node-roles {}", Sts::NODE_ROLE), &[]).await;
     cluster.bootstrap_token(Some(&Instance::worker(0).id)).await;
 
-    cluster.kubectl_ok("create serviceaccount default").await;
-    let pod = "--image=api --labels=component=kube-apiserver --";
-    cluster.kubectl_ok(&format!("run on {pod} --enable-admission-plugins AlwaysPullImages,NodeRestriction")).await;
+    let ([first, second], flag) = ([0, 1].map(Instance::worker), "--enable-admission-plugins");
+    aws.put(second.clone());
+    run_on_control_plane(&cluster, &first.name, "kube-apiserver", &[flag, "AlwaysPullImages,NodeRestriction"]).await;
     assert_problems(&cluster, &aws, "", &[]).await;
-    cluster.kubectl_ok(&format!("run off {pod} --enable-admission-plugins=AlwaysPullImages")).await;
+    run_on_control_plane(&cluster, &second.name, "kube-apiserver", &[&format!("{flag}=AlwaysPullImages")]).await;
     assert_problems(&cluster, &aws, "", &["NodeRestriction off"]).await;
 }
 

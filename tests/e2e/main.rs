@@ -14,6 +14,7 @@ mod election;
 mod enrollment;
 mod examples;
 mod faults;
+mod gate;
 mod identities;
 mod init;
 mod join;

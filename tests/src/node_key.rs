@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::{Api, Client, ResourceExt};
 use pem::Pem;
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rcgen::{CertificateParams, DistinguishedName, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
 
 use crate::{Ca, Cluster, Output, encodings, new_key};
@@ -72,6 +72,13 @@ impl NodeKey {
         let key = new_key();
         let certificate = pem::parse(ca.sign(&subject(node), &key)).unwrap();
         Self::new(cluster, node, certificate.into_contents(), key.serialize_pem())
+    }
+
+    /// One that the cluster's own CA signs outside the CSR API.
+    pub fn of_cluster(cluster: &Cluster, node: &str) -> Self {
+        let own = KeyPair::from_pem(&std::fs::read_to_string(cluster.scratch.path("ca.key")).unwrap()).unwrap();
+        let (key, issuer) = (new_key(), Issuer::from_ca_cert_pem(&cluster.ca, own).unwrap());
+        Self::new(cluster, node, subject(node).signed_by(&key, &issuer).unwrap().der().to_vec(), key.serialize_pem())
     }
 
     /// The same certificate in each other encoding that the API server takes. Only kubectl will send them all.

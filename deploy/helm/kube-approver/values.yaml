@@ -18,6 +18,10 @@ imagePullSecrets: []
 # A number gives a Deployment. With kubeadm, each of its pods needs a control-plane node of its own.
 replicaCount: null
 
+# Refuses the built-in approver's approvals of kubelet client requests, also after `kubeadm upgrade`. It needs
+# Kubernetes 1.30. Delete the held client requests before you switch it off or uninstall: see docs/kubeadm.md.
+exclusive: false
+
 # A dry run also gets no right to write.
 dryRun: false
 # null is the profile's choice: on for kubeadm and eks.
@@ -104,6 +108,8 @@ prometheusRule:
   labels: {}
   # On every alert. An alert's own severity gives way to one that is set here.
   alertLabels: {}
+  # Where your copy of docs/alerts.md is. Each alert's runbook_url then leads to its section there.
+  runbookUrl: ""
 
 # The Grafana dashboard, as a ConfigMap for Grafana's sidecar.
 dashboard:

@@ -133,6 +133,13 @@ subjects:
   verbs: [get, update]
 {{- end -}}
 
+{{/* The annotations of a CRD, whose objects would go with it. Neither Helm, Argo CD nor Flux then deletes it. */}}
+{{- define "approver.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end -}}
+
 {{- define "approver.eventRules" -}}
 - apiGroups: [""]
   resources: [events]
@@ -142,6 +149,11 @@ subjects:
 {{- /* The config file, with the profile's defaults. EKS's nodes need no client certificates. */}}
 {{- define "approver.config" -}}
 {{- toYaml (merge (deepCopy .Values.config) (eq .Values.profile "eks" | ternary (dict "signers" "serving") dict)) }}
+{{- end -}}
+
+{{- define "approver.judgesClients" -}}
+{{- $config := include "approver.config" . | fromYaml }}
+{{- if and (ne ($config.cloud | default "aws") "none") (ne ($config.signers | default "both") "serving") }}true{{ end }}
 {{- end -}}
 
 {{- define "approver.kind" -}}

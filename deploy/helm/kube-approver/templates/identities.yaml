@@ -1,6 +1,6 @@
 {{- /* An uninstall keeps the records. `revoke` alone writes the revocation list, so that no sync can empty it. */}}
 {{- if .Values.config.recordIdentities }}
-{{- $meta := dict "root" . "component" "identities" "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- $meta := dict "root" . "component" "identities" "annotations" (include "approver.keep" $ | fromYaml) }}
 {{- $crd := .Files.Get "files/nodeidentities.yaml" | fromYaml -}}
 apiVersion: {{ $crd.apiVersion }}
 kind: {{ $crd.kind }}

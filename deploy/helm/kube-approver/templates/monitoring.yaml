@@ -38,6 +38,7 @@ spec:
 {{- with .Values.prometheusRule }}
 {{- if .enabled }}
 {{- $labels := .alertLabels | default dict }}
+{{- $runbooks := .runbookUrl }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -52,6 +53,7 @@ spec:
   {{- $kept := list }}
   {{- range $group.rules }}
   {{- $_ := mergeOverwrite .labels $labels }}
+  {{- if $runbooks }}{{ $_ := set .annotations "runbook_url" (print $runbooks "#" (lower .alert)) }}{{ end }}
   {{- if not (and $othersApprove (eq .alert "KubeApproverBypassed")) }}{{ $kept = append $kept . }}{{ end }}
   {{- end }}
   {{- $_ := set $group "rules" $kept }}

@@ -67,7 +67,7 @@ kind: ServiceAccount
 {{- range rest (splitList "---\n" ($.Files.Get "files/crds.yaml")) }}
 ---
 {{- /* Removing a CRD would delete its objects, and with them their Secrets. */}}
-{{ merge (fromYaml .) (dict "metadata" (dict "labels" (include "approver.labels" $grant | fromYaml) "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
+{{ merge (fromYaml .) (dict "metadata" (dict "labels" (include "approver.labels" $grant | fromYaml) "annotations" (include "approver.keep" $ | fromYaml))) | toYaml }}
 {{- end }}
 {{- end }}
 ---

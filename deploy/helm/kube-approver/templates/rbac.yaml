@@ -1,7 +1,7 @@
 {{- define "approver.clusterRules" -}}
 {{- $config := include "approver.config" . | fromYaml }}
 {{- $signers := $config.signers | default "both" }}
-{{- $clients := and (ne ($config.cloud | default "aws") "none") (ne $signers "serving") }}
+{{- $clients := include "approver.judgesClients" . | eq "true" }}
 {{- $granted := list (ne $signers "client" | ternary "kubernetes.io/kubelet-serving" "") ($clients | ternary "kubernetes.io/kube-apiserver-client-kubelet" "") | compact }}
 {{- if not $granted }}{{ fail "config.cloud none cannot verify client certificates, so config.signers cannot be client" }}{{ end }}
 - apiGroups: [certificates.k8s.io]
@@ -31,6 +31,22 @@
   resources: [validatingadmissionpolicies]
   resourceNames: [kube-approver-revoked-nodes]
   verbs: [get, list, watch]
+{{- if and $clients (not .Values.dryRun) }}
+{{- /* These and the pods say whether the gate is open. */}}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [kube-approver-exclusive]
+  verbs: [get]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles, clusterrolebindings]
+  verbs: [list]
+{{- end }}
+{{- end -}}
+
+{{- define "approver.controlPlaneRules" -}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
 {{- end -}}
 
 {{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.name" .) }}{{ end -}}
@@ -48,4 +64,7 @@ kind: ServiceAccount
 {{- include "approver.grant" (merge (dict "name" $name "rules" "approver.ownLeaseRules") $grant) }}
 {{- /* Events about objects that have no namespace live in `default`. */}}
 {{- include "approver.grant" (merge (dict "name" (print $name "-events") "rules" "approver.eventRules" "namespace" "default") $grant) }}
+{{- if include "approver.judgesClients" . }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-gate") "rules" "approver.controlPlaneRules" "namespace" "kube-system") $grant) }}
+{{- end }}
 {{- end }}
