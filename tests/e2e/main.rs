@@ -1,6 +1,7 @@
 //! The real binary against a real control plane. Each test has a cluster of its own.
 
 mod accounts;
+mod alerts;
 mod approve;
 mod attestation;
 mod chart;

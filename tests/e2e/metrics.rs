@@ -30,12 +30,15 @@ async fn every_metric_that_is_read_is_served_and_none_names_a_node() {
         (r#"cache_lookups_total{result="bypass"}"#, 1),
         ("approved_by_others_total", 1),
         ("pending_requests", 2),
+        ("gate_open", 0),
         ("leader", 1),
         ("synced", 1),
         ("log_lines_dropped_total", 0),
     ] {
         approver.metric_reaches(metric, value).await;
     }
+    scene.cluster.ask(Csr::renewal(&Instance::worker(0).name)).await;
+    approver.metric_reaches(r#"refused_renewals{reason="NodeMissing"}"#, 1).await;
     let served = approver.metrics().await;
     assert!(!served.contains("rogue") && !served.contains("ec2.internal"));
     for file in ["deploy/helm/kube-approver/files/alerts.yaml", "deploy/helm/kube-approver/files/dashboard.json"] {
