@@ -9,20 +9,20 @@ use serde_json::json;
 use crate::join::Setting;
 use crate::usage::NO_AWS;
 
-const TOKEN: &str = "abcdef.s3cret0123456789";
+pub(crate) const TOKEN: &str = "abcdef.s3cret0123456789";
 
-fn pin(cluster: &Cluster) -> String {
+pub(crate) fn pin(cluster: &Cluster) -> String {
     let der = pem::parse(&cluster.ca).unwrap().into_contents();
     let (_, ca) = x509_parser::parse_x509_certificate(&der).unwrap();
     format!("sha256:{}", hex::encode(digest(&SHA256, ca.public_key().raw)))
 }
 
-fn endpoint(cluster: &Cluster) -> String {
+pub(crate) fn endpoint(cluster: &Cluster) -> String {
     format!("127.0.0.1:{}", cluster.port)
 }
 
 /// Has `cluster` take the token, and sign with it a `cluster-info` that names itself and these CAs.
-async fn publish(cluster: &Cluster, authorities: &str) -> String {
+pub(crate) async fn publish(cluster: &Cluster, authorities: &str) -> String {
     let _signer = Process::spawn(&mut cluster.controller_manager("bootstrapsigner"));
     let own = json!({
         "server": format!("https://{}", endpoint(cluster)),

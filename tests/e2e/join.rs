@@ -35,14 +35,18 @@ impl Setting {
         Self { cluster, aws, sts, metadata, node, kubeconfig, _approver }
     }
 
-    fn join(&self, cert_dir: &str, flags: &[&str]) -> Process {
+    pub(crate) fn join(&self, cert_dir: &str, flags: &[&str]) -> Process {
         self.join_by(cert_dir, &[&["--bootstrap-kubeconfig", &self.kubeconfig], flags].concat())
     }
 
     pub(crate) fn join_by(&self, cert_dir: &str, flags: &[&str]) -> Process {
+        Process::spawn(&mut self.command_to_join(cert_dir, flags))
+    }
+
+    pub(crate) fn command_to_join(&self, cert_dir: &str, flags: &[&str]) -> Command {
         let mut command = binary(&self.sts.url);
-        command.args(["join", "--cluster-id=lab", "--cert-dir", cert_dir]);
-        Process::spawn(self.metadata.serve_to(command.args(flags)))
+        self.metadata.serve_to(command.args(["join", "--cluster-id=lab", "--cert-dir", cert_dir]).args(flags));
+        command
     }
 
     pub(crate) async fn requests(&self) -> usize {

@@ -19,6 +19,7 @@ mod gate;
 mod identities;
 mod init;
 mod join;
+mod kubeadm_join;
 mod kubelet;
 mod many_accounts;
 mod metrics;

@@ -77,15 +77,23 @@ pub(crate) fn write_private(path: &Path, content: &[u8]) -> Result<()> {
 
 /// Says on stderr what a command is waiting for, once each time that changes.
 #[derive(Default)]
-pub(crate) struct Progress(String);
+pub(crate) struct Progress {
+    said: String,
+    awaited: &'static str,
+}
 
 impl Progress {
     pub(crate) fn say(&mut self, status: impl Into<String>) {
         let status = status.into();
-        if status != self.0 {
+        if status != self.said {
             eprintln!("{status}");
-            self.0 = status;
+            self.said = status;
         }
+    }
+
+    /// Notes a step that is too quick to mention, unless the time runs out in it.
+    pub(crate) fn awaits(&mut self, what: &'static str) {
+        self.awaited = what;
     }
 
     /// Reports a passing fault of the API server, and hands any other error back.
@@ -97,8 +105,12 @@ impl Progress {
         Ok(())
     }
 
-    pub(crate) fn last(&self) -> &str {
-        &self.0
+    pub(crate) fn last(&self) -> String {
+        match (&*self.said, self.awaited) {
+            (said, "") => said.to_owned(),
+            ("", awaited) => format!("it was waiting for {awaited}"),
+            (said, awaited) => format!("{said} (it was waiting for {awaited})"),
+        }
     }
 }
 

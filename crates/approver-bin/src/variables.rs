@@ -7,6 +7,8 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Command};
 
 pub(crate) const PREFIX: &str = "KUBE_APPROVER_";
+/// The heading of flags that are another program's, and have no variable.
+pub(crate) const BORROWED: &str = "Borrowed";
 
 /// Done here for all flags, so that a new one cannot lack its variable.
 pub(crate) fn from_environment(command: Command) -> Command {
@@ -31,7 +33,8 @@ fn each_flag(command: Command, change: &impl Fn(Arg, String) -> Arg) -> Command 
 }
 
 fn name_for(arg: &Arg) -> Option<String> {
-    Some(format!("{PREFIX}{}", arg.get_long()?.to_uppercase().replace('-', "_")))
+    let name = arg.get_long().filter(|_| arg.get_help_heading() != Some(BORROWED))?;
+    Some(format!("{PREFIX}{}", name.to_uppercase().replace('-', "_")))
 }
 
 fn names_in(command: &Command) -> HashSet<String> {

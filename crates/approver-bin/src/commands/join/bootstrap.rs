@@ -1,38 +1,35 @@
 //! The ways to be told which cluster to join, and with what token.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use approver_core::NodeName;
+use approver_core::{NodeName, cluster};
 use kube::Client;
-use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use reqwest::Url;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::discovery::{Discovery, Endpoint, Failure, Pin, Token};
+use super::discovery::{Discovery, Failure, Token, download};
+use super::kubeadm_flags::KubeadmFlags;
 use super::{POLL, kubeadm};
 use crate::connect;
 use crate::exit::bad_input;
 use crate::output::{Progress, write_private};
 
+/// The most that the trial of a stored certificate may delay a boot.
+const TRIAL_DEADLINE: Duration = Duration::from_secs(10);
+
 #[derive(clap::Args)]
-#[command(next_help_heading = "The cluster, in one of three ways")]
+#[command(next_help_heading = "The cluster, by kubeadm's flags, its JoinConfiguration or a kubeconfig", group = KubeadmFlags::cluster())]
 pub(super) struct BootstrapArgs {
-    /// The API server, as `kubeadm join` takes it
-    #[arg(value_name = "HOST:PORT", requires_all = ["token", "discovery_token_ca_cert_hash"])]
-    #[arg(conflicts_with_all = ["kubeadm_config", "bootstrap_kubeconfig", "context"])]
-    endpoint: Option<Endpoint>,
-
-    /// With HOST:PORT, the bootstrap token
-    #[arg(long, requires = "endpoint")]
-    token: Option<String>,
-
-    /// With HOST:PORT, the hash of the CA's public key
-    #[arg(long, requires = "endpoint", value_delimiter = ',', value_name = "sha256:HEX")]
-    discovery_token_ca_cert_hash: Vec<Pin>,
+    #[command(flatten)]
+    pub(super) kubeadm: KubeadmFlags,
 
     /// A file with kubeadm's JoinConfiguration
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["bootstrap_kubeconfig", "context"])]
+    #[arg(long, visible_alias = "config", value_name = "FILE", conflicts_with_all = ["bootstrap_kubeconfig", "context"])]
     kubeadm_config: Option<PathBuf>,
 
     /// A kubeconfig with a bootstrap token
@@ -47,13 +44,8 @@ pub(super) struct BootstrapArgs {
 impl BootstrapArgs {
     /// Also returns the name that kubeadm will give the node, if these are kubeadm's arguments.
     pub(super) fn read(&self) -> Result<(Bootstrap, Option<Result<NodeName>>)> {
-        let (bootstrap, name) = match (&self.endpoint, &self.kubeadm_config) {
-            (Some(endpoint), _) => {
-                let token = Token::parse(self.token.as_deref().unwrap_or_default()).map_err(bad_input)?;
-                let pins = self.discovery_token_ca_cert_hash.clone();
-                let discovery = Discovery { endpoint: endpoint.clone(), token: token.clone(), pins };
-                (Bootstrap::Discovery { discovery, token }, None)
-            }
+        let (bootstrap, name) = match (self.kubeadm.bootstrap().map_err(bad_input)?, &self.kubeadm_config) {
+            (Some(bootstrap), _) => (bootstrap, None),
             (None, Some(path)) => kubeadm::read(path)?,
             (None, None) => {
                 let (path, context) = (self.bootstrap_kubeconfig.clone(), self.context.clone());
@@ -65,15 +57,19 @@ impl BootstrapArgs {
 }
 
 fn host_name() -> Result<NodeName> {
-    let name = dns_lookup::get_hostname()?.trim().to_ascii_lowercase();
+    let name = kubeadm::fold(&dns_lookup::get_hostname()?);
     name.parse().map_err(|invalid| bad_input(format!("the host name {invalid}; give --node-name")))
 }
 
 pub(super) enum Bootstrap {
-    /// A kubeconfig. `token` is for one that has no user.
+    /// A kubeconfig. As with kubeadm, `token` goes before any user that it has.
     File {
         path: PathBuf,
         context: Option<String>,
+        token: Option<Token>,
+    },
+    Download {
+        url: Url,
         token: Option<Token>,
     },
     Discovery {
@@ -89,23 +85,61 @@ pub(super) struct Trusted {
 }
 
 impl Bootstrap {
+    /// kubeadm takes a path or a URL.
+    pub(super) fn of_discovery_file(path: PathBuf, token: Option<Token>) -> Result<Self> {
+        match path.to_str().filter(|text| text.contains("://")).map(Url::parse) {
+            None => Ok(Self::File { path, context: None, token }),
+            Some(Ok(url)) if url.scheme() == "https" => Ok(Self::Download { url, token }),
+            Some(_) => bail!("the discovery file's URL must start with https://"),
+        }
+    }
+
     /// Tries until the cluster is found, or has been shown to be another.
     pub(super) async fn find(&self, progress: &mut Progress) -> Result<Trusted> {
-        let (discovery, token) = match self {
-            Self::File { path, context, token } => return Trusted::read(path, context.as_ref(), token.as_ref()),
-            Self::Discovery { discovery, token } => (discovery, token),
-        };
         let mut failures: u32 = 0;
         loop {
-            match discovery.cluster().await {
-                Ok(cluster) => return Ok(Trusted { cluster, user: bearer(token) }),
-                Err(Failure::Untrusted(error)) => bail!(error),
+            progress.awaits("the cluster to be found");
+            match self.try_to_find().await {
+                Ok(trusted) => return Ok(trusted),
+                Err(Failure::Lasting(error)) => return Err(error),
                 Err(Failure::Passing(cause)) => progress.say(format!("{cause}; trying again")),
             }
             sleep(POLL.delay(failures)).await;
             failures = failures.saturating_add(1);
         }
     }
+
+    async fn try_to_find(&self) -> Result<Trusted, Failure> {
+        match self {
+            Self::Discovery { discovery, token } => {
+                Ok(Trusted { cluster: discovery.cluster().await?, user: bearer(token) })
+            }
+            Self::File { path, context, token } => {
+                Trusted::of(Kubeconfig::read_from(path), path.display(), context.as_ref(), token.as_ref())
+            }
+            Self::Download { url, token } => {
+                const NAME: &str = "the discovery file";
+                let text = download(reqwest::Client::builder().https_only(true), url, NAME).await?;
+                Trusted::of(Kubeconfig::from_yaml(&String::from_utf8_lossy(&text)), NAME, None, token.as_ref())
+            }
+        }
+    }
+
+    /// Whether the cluster refuses the certificate in `pair`, as it does one of its former CA.
+    ///
+    /// Only its own word counts. At most boots the token has expired, or this very host is to run the API server.
+    pub(super) async fn refuses(&self, pair: &Path) -> bool {
+        let ask = async {
+            let trusted = Trusted { user: holder_of(pair).ok()?, ..self.try_to_find().await.ok()? };
+            Some(cluster::call("try the certificate", trusted.client().await.ok()?.apiserver_version()).await)
+        };
+        matches!(timeout(TRIAL_DEADLINE, ask).await, Ok(Some(Err(error))) if error.is_unauthorized())
+    }
+}
+
+fn holder_of(pair: &Path) -> Result<AuthInfo> {
+    let pair = Some(std::path::absolute(pair)?.display().to_string());
+    Ok(AuthInfo { client_certificate: pair.clone(), client_key: pair, ..Default::default() })
 }
 
 fn bearer(token: &Token) -> AuthInfo {
@@ -113,19 +147,24 @@ fn bearer(token: &Token) -> AuthInfo {
 }
 
 impl Trusted {
-    fn read(path: &Path, context: Option<&String>, token: Option<&Token>) -> Result<Self> {
-        let file = Kubeconfig::read_from(path).map_err(|error| connect::unusable(path.display(), &error))?;
+    fn of(
+        file: Result<Kubeconfig, KubeconfigError>,
+        name: impl Display,
+        context: Option<&String>,
+        token: Option<&Token>,
+    ) -> Result<Self, Failure> {
+        let file = file.map_err(|error| Failure::Lasting(connect::unusable(&name, &error)))?;
         let wanted = context.or(file.current_context.as_ref());
         let chosen = file.contexts.iter().find(|it| Some(&it.name) == wanted).and_then(|it| it.context.as_ref());
         // kubeadm's discovery file may have one cluster and nothing else.
         let cluster = file.clusters.iter().find(|it| chosen.map_or(token.is_some(), |own| own.cluster == it.name));
         let user = file.auth_infos.iter().find(|it| chosen.is_some_and(|own| own.user.as_ref() == Some(&it.name)));
-        let user = user.and_then(|it| it.auth_info.clone()).or(token.map(bearer));
+        let user = token.map(bearer).or_else(|| user?.auth_info.clone());
         match cluster.and_then(|it| it.cluster.clone()) {
             Some(cluster) => Ok(Self { cluster, user: user.unwrap_or_default() }),
             None => {
                 let context = wanted.map_or("current context", String::as_str);
-                Err(bad_input(format!("{}: it has no {context} that names a cluster", path.display())))
+                Err(Failure::Lasting(bad_input(format!("{name}: it has no {context} that names a cluster"))))
             }
         }
     }
@@ -133,14 +172,12 @@ impl Trusted {
     pub(super) async fn client(&self) -> Result<Client> {
         let kubeconfig = serde_json::from_value(self.kubeconfig(&self.user))?;
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        connect::client(config.map_err(|error| connect::unusable("the kubeconfig", &error))?)
+        connect::deciding_client(config.map_err(|error| connect::unusable("the kubeconfig", &error))?)
     }
 
     /// Writes a kubeconfig for the certificate and key in `pair`. It has no token.
     pub(super) fn write_kubeconfig(&self, path: &Path, pair: &Path) -> Result<()> {
-        let pair = Some(std::path::absolute(pair)?.display().to_string());
-        let user = AuthInfo { client_certificate: pair.clone(), client_key: pair, ..Default::default() };
-        write_private(path, serde_saphyr::to_string(&self.kubeconfig(&user))?.as_bytes())
+        write_private(path, serde_saphyr::to_string(&self.kubeconfig(&holder_of(pair)?))?.as_bytes())
     }
 
     fn kubeconfig(&self, user: &AuthInfo) -> serde_json::Value {

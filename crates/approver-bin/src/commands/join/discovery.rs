@@ -96,7 +96,7 @@ pub(super) struct Discovery {
 pub(super) enum Failure {
     /// It is worth another try.
     Passing(String),
-    Untrusted(anyhow::Error),
+    Lasting(anyhow::Error),
 }
 
 #[derive(Deserialize)]
@@ -115,12 +115,12 @@ impl Discovery {
                 "cluster-info is not signed for the token {id}, which may have expired"
             )));
         };
-        let (cluster, pinned) = self.check(&content, jws).map_err(Failure::Untrusted)?;
+        let (cluster, pinned) = self.check(&content, jws).map_err(Failure::Lasting)?;
 
         // Anyone with the token can sign, and anyone can copy the CA. Only the cluster has a certificate from it.
         let verified = self.fetch(reqwest::Client::builder().tls_certs_only(pinned)).await?;
         if verified.get("kubeconfig") != Some(&content) {
-            return Err(Failure::Untrusted(anyhow!("cluster-info differs when it is read from the verified server")));
+            return Err(Failure::Lasting(anyhow!("cluster-info differs when it is read from the verified server")));
         }
         Ok(cluster)
     }
@@ -152,16 +152,23 @@ impl Discovery {
     }
 
     async fn fetch(&self, client: ClientBuilder) -> Result<HashMap<String, String>, Failure> {
-        let read = async {
-            let client = client.redirect(redirect::Policy::none()).timeout(DEADLINE).build()?;
-            let (mut response, mut body) =
-                (client.get(self.endpoint.0.clone()).send().await?.error_for_status()?, Vec::new());
-            while let Some(chunk) = response.chunk().await? {
-                body.extend(chunk);
-                ensure!(body.len() <= MAX_BYTES, "it is over 2 MiB");
-            }
-            Ok(serde_json::from_slice::<ConfigMap>(&body).ok().context("the answer is no ConfigMap")?.data)
-        };
-        read.await.map_err(|error| Failure::Passing(format!("could not read cluster-info: {}", causes(error.as_ref()))))
+        let body = download(client.redirect(redirect::Policy::none()), &self.endpoint.0, "cluster-info").await?;
+        let unlike = |_| Failure::Passing("could not read cluster-info: the answer is no ConfigMap".to_owned());
+        serde_json::from_slice(&body).map(|map: ConfigMap| map.data).map_err(unlike)
     }
+}
+
+/// The error names the server alone, as the rest of a URL may be a secret.
+pub(super) async fn download(client: ClientBuilder, url: &Url, what: &str) -> Result<Vec<u8>, Failure> {
+    let read = async {
+        let response = async { client.timeout(DEADLINE).build()?.get(url.clone()).send().await?.error_for_status() };
+        let (mut response, mut body) = (response.await.map_err(reqwest::Error::without_url)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+            body.extend(chunk);
+            ensure!(body.len() <= MAX_BYTES, "it is over 2 MiB");
+        }
+        Ok(body)
+    };
+    let server = url.origin().ascii_serialization();
+    read.await.map_err(|error| Failure::Passing(format!("could not read {what}: {server}: {}", causes(error.as_ref()))))
 }

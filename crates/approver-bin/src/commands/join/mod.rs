@@ -3,9 +3,11 @@
 mod bootstrap;
 mod discovery;
 mod kubeadm;
+mod kubeadm_flags;
 mod metadata;
 mod store;
 
+use std::os::unix::fs::chroot;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,8 +27,9 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::bootstrap::{Bootstrap, BootstrapArgs};
+use self::kubeadm_flags::Others;
 use self::store::Store;
-use crate::exit::{Outcome, timed_out};
+use crate::exit::{Outcome, bad_input, timed_out};
 use crate::output::{self, Progress};
 use crate::{connect, kubelet};
 
@@ -35,13 +38,17 @@ const POLL: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_se
 const QUIET_POLLS: u32 = 4;
 
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    args_override_self = true,
+    after_help = "\
 Examples, on the node before the kubelet starts:
   kube-approver join --cluster-id prod 10.0.0.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HEX
   kube-approver join --cluster-id prod --kubeadm-config /run/kubeadm/kubeadm-join-config.yaml
   kube-approver join --cluster-id prod --bootstrap-kubeconfig /etc/kubernetes/join.conf
 
-It needs the instance's role, and no IAM permission.")]
+It takes every flag of `kubeadm join`, and passes over those that only kubeadm needs.
+It needs the instance's role, and no IAM permission."
+)]
 pub(crate) struct Args {
     /// The approver's --cluster-id
     #[arg(long, value_name = "ID")]
@@ -50,7 +57,7 @@ pub(crate) struct Args {
     /// The name that the kubelet will take [default: the one that kubeadm would give; with --bootstrap-kubeconfig,
     /// local-hostname in instance metadata]
     #[arg(long, value_name = "NAME")]
-    node_name: Option<NodeName>,
+    node_name: Option<String>,
 
     /// The kubelet's --cert-dir
     #[arg(long, default_value = "/var/lib/kubelet/pki", value_name = "FOLDER")]
@@ -78,23 +85,38 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let (mut progress, mut deadline) = (Progress::default(), Instant::now() + args.timeout);
+    let Others { is_dry_run, rootfs } = &args.bootstrap.kubeadm.others;
+    if let Some(root) = rootfs {
+        let entered = chroot(root).and_then(|()| std::env::set_current_dir("/"));
+        entered.with_context(|| format!("could not make {} the root (--rootfs)", root.display()))?;
+    }
     let (bootstrap, kubeadms_name) = args.bootstrap.read()?;
-    let node = match args.node_name.clone().map(Ok).or(kubeadms_name) {
+    let given = args.node_name.as_deref().map(kubeadm::fold).filter(|name| !name.is_empty());
+    let given = given.map(|name| name.parse().map_err(|invalid| bad_input(format!("--node-name: {invalid}"))));
+    let node = match given.or(kubeadms_name) {
         Some(name) => name?,
         None => {
+            progress.awaits("its name from instance metadata");
             let named = timeout_at(deadline, metadata::host_name(&mut progress)).await;
             named.map_err(|_| timed_out(args.timeout, progress.last()))??
         }
     };
+    if *is_dry_run {
+        return output::print(format!("would ask for the certificate of {node}\n")).map(|()| Outcome::Yes);
+    }
     let store = Store::new(&args.cert_dir, &node);
-    let had_one = store.is_valid();
+    let mut had_one = store.is_valid();
+    if had_one && bootstrap.refuses(&store.current()).await {
+        progress.say("the cluster refuses the stored certificate, which may be of its former CA; asking for another");
+        had_one = false;
+    }
     let mut is_done = had_one && args.write_kubeconfig.as_ref().is_none_or(|path| path.exists());
     while !is_done {
         if metadata::wait_out_warm_pool(&mut progress).await {
             deadline = Instant::now() + args.timeout;
         }
         tokio::select! {
-            joined = timeout_at(deadline, join(&args, &bootstrap, &node, &mut progress)) => {
+            joined = timeout_at(deadline, join(&args, &bootstrap, &node, had_one, &mut progress)) => {
                 joined.map_err(|_| timed_out(args.timeout, progress.last()))??;
                 is_done = true;
             }
@@ -107,9 +129,15 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     Ok(Outcome::Yes)
 }
 
-async fn join(args: &Args, bootstrap: &Bootstrap, node: &NodeName, progress: &mut Progress) -> Result<()> {
+async fn join(
+    args: &Args,
+    bootstrap: &Bootstrap,
+    node: &NodeName,
+    has_one: bool,
+    progress: &mut Progress,
+) -> Result<()> {
     let (store, trusted) = (Store::new(&args.cert_dir, node), bootstrap.find(progress).await?);
-    if !store.is_valid() {
+    if !has_one {
         certify(args, trusted.client().await?, node, &store, progress).await?;
     }
     args.write_kubeconfig.as_ref().map_or(Ok(()), |path| trusted.write_kubeconfig(path, &store.current()))
@@ -122,15 +150,19 @@ async fn certify(
     store: &Store<'_>,
     progress: &mut Progress,
 ) -> Result<()> {
+    progress.awaits("the AWS region");
     let (sdk, _) = metadata::patiently(progress, async || connect::aws(args.region.as_ref()).await).await?;
-    store.prepare()?;
+    let room = store.reserve()?;
 
     let key = kubelet::new_key()?;
     let request = kubelet::request(CLIENT_SIGNER, node.as_str(), Vec::new(), &key)?;
     let mut joiner = Joiner { args, client, sdk, request, filed: None, polls: 0 };
     loop {
         match joiner.step(progress).await {
-            Ok(Some(certificate)) => return store.save(&certificate, &key),
+            Ok(Some(certificate)) => {
+                drop(room);
+                return store.save(&certificate, &key);
+            }
             Ok(None) => {}
             Err(error) => progress.ride_out(error)?,
         }
@@ -167,6 +199,7 @@ impl Joiner<'_> {
     /// Files the request or looks at it, and returns the certificate once there is one.
     async fn step(&mut self, progress: &mut Progress) -> Result<Option<Vec<u8>>> {
         let csrs = Api::<CertificateSigningRequest>::all(self.client.clone());
+        progress.awaits("its certificate");
         if let Some((name, signed_at)) = &self.filed
             && let Some(csr) = cluster::call("read the CSR", csrs.get_opt(name)).await?
         {
@@ -190,11 +223,14 @@ impl Joiner<'_> {
         // A bootstrap token cannot change a CSR, so a new proof needs a new one.
         let mut csr = self.request.clone();
         csr.metadata.generate_name = Some("join-".to_owned());
+        progress.awaits("AWS credentials");
         let credentials = metadata::patiently(progress, async || connect::aws_credentials(&self.sdk).await).await?;
         approver_aws::attest(&mut csr, &self.args.cluster_id, &self.sdk, credentials)?;
+        progress.awaits("the API server to take the request");
         let name = cluster::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?.metadata.name;
         let name = name.context("the API server gave the CSR no name")?;
         progress.say(format!("filed {name}"));
+        progress.awaits("its certificate");
         self.filed = Some((name, Instant::now()));
         self.polls = 0;
         Ok(None)

@@ -2,6 +2,7 @@
 //! symlink to one file that holds both certificate and key.
 
 use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,9 @@ use rcgen::{KeyPair, PublicKeyData};
 use tempfile::{Builder, NamedTempFile};
 
 use crate::output::write_private;
+
+/// A pair with a long chain of CAs, and its link.
+const ROOM: usize = 16 << 10;
 
 pub(super) struct Store<'a> {
     folder: &'a Path,
@@ -45,10 +49,16 @@ impl<'a> Store<'a> {
         )
     }
 
-    /// Finds out that the folder cannot be written before a certificate is issued for nothing.
-    pub(super) fn prepare(&self) -> Result<()> {
-        let trial = fs::create_dir_all(self.folder).and_then(|()| NamedTempFile::new_in(self.folder));
-        trial.map(drop).with_context(|| format!("could not write to {}", self.folder.display()))
+    /// Takes the room for a pair until the file is dropped, so that no certificate is issued for a disk that is full.
+    pub(super) fn reserve(&self) -> Result<NamedTempFile> {
+        let reserve = || -> io::Result<NamedTempFile> {
+            fs::create_dir_all(self.folder)?;
+            let mut file = NamedTempFile::new_in(self.folder)?;
+            file.write_all(&[b'#'; ROOM])?;
+            file.as_file().sync_all()?;
+            Ok(file)
+        };
+        reserve().with_context(|| format!("could not write to {}", self.folder.display()))
     }
 
     /// The pair is whole on disk before the link moves, and the link moves in one step.
