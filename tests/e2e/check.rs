@@ -280,3 +280,46 @@ async fn aliases_cannot_make_a_file_much_larger_than_it_is() {
     let modest = format!("kind: ConfigMap\nfirst: &a {{a: b}}\nrest: [*a, *a]\n---\n{yaml}");
     assert_eq!(column(&check_bytes(modest).await, "reason"), SAMPLE_REASONS);
 }
+
+#[tokio::test]
+async fn node_takes_an_instance_too_and_says_when_there_is_no_request() {
+    let of = async |node: &str| {
+        check(&format!("--allowed-asgs workers -o json {INVENTORY} examples/csrs.yaml --node {node}")).await
+    };
+    for (name, id) in
+        [("ip-10-0-1-5.ec2.internal", "i-0123456789abcdef0"), ("ip-10-0-1-6.ec2.internal", "i-0fedcba9876543210")]
+    {
+        let (by_name, by_id) = (column(&of(name).await, "name"), column(&of(id).await, "name"));
+        assert!(by_name == by_id && !by_id.is_empty(), "{by_name:?}, {by_id:?}");
+    }
+    for nobody in ["rack-1", "i-0aaaaaaaaaaaaaaa0"] {
+        assert_eq!(of(nobody).await.expect(0, &format!("there is no request for {nobody}")).stdout, "[]\n");
+    }
+    let unlisted = serde_json::to_string(&Instance::worker(7).bootstrap().named("early").build()).unwrap();
+    let (scratch, id) = (Scratch::default(), Instance::worker(7).id);
+    check(&format!("--allowed-asgs workers {INVENTORY} {} --node {id}", scratch.write("csr.json", unlisted)))
+        .await
+        .expect(1, "early");
+}
+
+#[tokio::test]
+async fn a_file_of_tiny_objects_is_read_within_a_small_address_space() {
+    let (scratch, tiny) = (Scratch::default(), r#"{"kind":"A"},"#.repeat(800_000));
+    let (csr, own) = (sample().1.remove(0), binary(NO_AWS));
+    let reservations = r#"{"OwnerId":"123456789012","Instances":[]},"#.repeat(250_000);
+    let inventory = format!(r#"{{"Reservations":[{}]}}"#, reservations.trim_end_matches(','));
+    let inventory = scratch.write("inventory.json", inventory);
+    for content in [
+        format!(r#"{{"items":[{tiny}{csr}],"kind":"List"}}"#),
+        format!(r#"{{"kind":"Node","metadata":{{"name":"a"}},"spec":[{tiny}{{}}]}} {csr}"#),
+        format!("{}{csr}", "{\"kind\":\"A\"}\n".repeat(800_000)),
+        format!("kind: List\nitems:\n{}- {csr}", "- kind: A\n".repeat(300_000)),
+    ] {
+        let mut capped = Command::new("sh");
+        capped.env_clear().envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        capped.args(["-ec", r#"ulimit -d 150000; exec "$0" "$@""#]).arg(own.get_program()).current_dir(repository(""));
+        capped.args(["check", "--allowed-asgs=workers", "--inventory", &inventory]).args(INVENTORY.split(' '));
+        Process::run(capped.arg(scratch.write("input", content))).await.expect(0, "AutoApproved");
+    }
+    check_bytes(format!("{}{}", "[".repeat(100_000), "]".repeat(100_000))).await.expect(2, "nested");
+}

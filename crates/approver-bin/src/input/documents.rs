@@ -1,45 +1,42 @@
-//! JSON or YAML documents, and the Kubernetes objects in them.
+//! JSON or YAML documents, read a piece at a time.
+//!
+//! A tree of values can take a hundred times the memory of its text. So YAML is first written out as JSON, and a document
+//! is only a slice of that text, which is parsed for the fields that its reader names.
 
-use std::collections::HashMap;
+use std::fmt;
 
 use anyhow::Result;
-use approver_core::NodeState;
-use approver_core::cluster::{SlimCsr, SlimNode};
-use approver_core::csr::CertificateSigningRequest;
-use approver_core::identity::NodeIdentity;
 use approver_core::text::quote;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::Source;
+
+/// A source whose text is JSON values, one after another.
+pub(crate) struct Documents(Source);
 
 /// A value, and where in its source it is.
 pub(crate) struct Document<'a> {
     source: &'a Source,
-    place: String,
-    pub(super) value: Value,
+    within: Option<&'a Document<'a>>,
+    number: usize,
+    pub(super) json: &'a str,
 }
 
 impl Source {
-    /// Every document that is not empty. There is at least one.
-    pub(crate) fn documents(&self) -> Result<Vec<Document<'_>>> {
-        let values = if self.text.trim_start().starts_with(['{', '[']) {
+    pub(crate) fn documents(self) -> Result<Documents> {
+        let check = || serde_json::Deserializer::from_str(&self.text).into_iter::<IgnoredAny>().find_map(Result::err);
+        let text = match self.text.trim_start().starts_with(['{', '[']).then(check) {
+            Some(None) => return Ok(Documents(self)),
             // YAML can start like JSON, but when neither reads, the file was most likely JSON.
-            let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&self.text).into_iter().collect();
-            json.or_else(|error| self.yaml_documents().map_err(|_| self.error(error)))?
-        } else {
-            self.yaml_documents()?
+            Some(Some(flaw)) => self.yaml_as_json().map_err(|_| self.error(flaw))?,
+            None => self.yaml_as_json()?,
         };
-        let numbered = values.into_iter().filter(|value| !value.is_null()).zip(1..);
-        let documents: Vec<Document<'_>> =
-            numbered.map(|(value, n)| Document { source: self, place: format!("document {n}"), value }).collect();
-        if documents.is_empty() {
-            return Err(self.error("it is empty"));
-        }
-        Ok(documents)
+        Ok(Documents(Self { text, name: self.name }))
     }
 
-    fn yaml_documents(&self) -> Result<Vec<Value>> {
+    fn yaml_as_json(&self) -> Result<String> {
         // The file's size is bounded already. Without aliases a node takes a byte of it at the least, so
         // this keeps what they expand to in proportion, over all its documents.
         let budget = serde_saphyr::budget! {
@@ -49,79 +46,122 @@ impl Source {
             max_total_scalar_bytes: 2 * self.text.len() + (1 << 20),
         };
         let options = serde_saphyr::options! { budget: budget, strict_booleans: true };
-        serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| self.yaml_error(&error))
+        let written = serde_saphyr::from_str_multiple_with_options::<Json, Json>(&self.text, options.clone());
+        let Json(json) = written.map_err(|as_text| {
+            // Transcoding makes text of the parser's error, so only a plain reading gives its place.
+            let read = serde_saphyr::from_multiple_with_options::<IgnoredAny>(&self.text, options);
+            self.yaml_error(&read.err().unwrap_or(as_text))
+        })?;
+        String::from_utf8(json).map_err(|error| self.error(error))
+    }
+}
+
+/// Values of any format, as lines of JSON.
+#[derive(Default)]
+struct Json(Vec<u8>);
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut line = Vec::new();
+        let written = serde_transcode::transcode(deserializer, &mut serde_json::Serializer::new(&mut line));
+        written.map_err(serde::de::Error::custom)?;
+        line.push(b'\n');
+        Ok(Self(line))
+    }
+}
+
+impl Extend<Self> for Json {
+    fn extend<I: IntoIterator<Item = Self>>(&mut self, lines: I) {
+        for Self(line) in lines {
+            if self.0.is_empty() { self.0 = line } else { self.0.extend(line) }
+        }
+    }
+}
+
+impl Documents {
+    /// Visits every document that is not empty. There must be one.
+    pub(crate) fn each(&self, mut visit: impl FnMut(&Document<'_>) -> Result<()>) -> Result<()> {
+        let (source, mut number) = (&self.0, 0);
+        for value in serde_json::Deserializer::from_str(&source.text).into_iter::<&RawValue>() {
+            let json = value.map_err(|error| source.error(error))?.get();
+            if json != "null" {
+                number += 1;
+                visit(&Document { source, within: None, number, json })?;
+            }
+        }
+        if number == 0 { Err(source.error("it is empty")) } else { Ok(()) }
     }
 }
 
 impl<'a> Document<'a> {
-    /// The items that were taken out of it.
-    pub(super) fn items(&self, items: Vec<Value>) -> impl Iterator<Item = Document<'a>> {
-        let item = |(value, n): (Value, usize)| Document {
-            source: self.source,
-            place: format!("{}, item {n}", self.place),
-            value,
+    /// Visits the items of an array, which is this document or a part of it, and returns their number.
+    pub(super) fn each_item(&self, array: &str, mut visit: impl FnMut(&Document<'_>) -> Result<()>) -> Result<usize> {
+        let mut number = 0;
+        let numbered = |json: &str| {
+            number += 1;
+            visit(&Document { source: self.source, within: Some(self), number, json })
         };
-        items.into_iter().zip(1..).map(item)
+        let mut outcome = Ok(());
+        let read = serde_json::Deserializer::from_str(array).deserialize_seq(Items(numbered, &mut outcome));
+        outcome.and_then(|()| read.map_err(|error| self.error(error))).map(|()| number)
     }
 
-    pub(crate) fn error(&self, cause: impl std::fmt::Display) -> anyhow::Error {
-        let name =
-            self.value["metadata"]["name"].as_str().map(|name| format!(" ({})", quote(name))).unwrap_or_default();
-        self.source.error(format!("{}{name}: {cause}", self.place))
+    pub(crate) fn error(&self, cause: impl fmt::Display) -> anyhow::Error {
+        #[derive(Deserialize)]
+        struct Named {
+            metadata: Name,
+        }
+        #[derive(Deserialize)]
+        struct Name {
+            name: String,
+        }
+        let name = serde_json::from_str(self.json).map(|it: Named| format!(" ({})", quote(&it.metadata.name)));
+        self.source.error(format!("{self}{}: {cause}", name.unwrap_or_default()))
     }
 
-    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(&self.value).map_err(|error| self.error(error))
+    pub(crate) fn parse<T: Deserialize<'a>>(&self) -> Result<T> {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json)).map_err(|error| {
+            // Those are not the line and column of the file.
+            let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+            self.error(error.to_string().trim_end_matches(&place))
+        })
+    }
+
+    /// Other text in the same place.
+    pub(super) fn reads_as<'b>(&'b self, json: &'b str) -> Document<'b> {
+        Document { json, ..*self }
+    }
+
+    /// How many arrays it is in.
+    pub(super) fn depth(&self) -> usize {
+        self.within.map_or(0, |outer| 1 + outer.depth())
     }
 }
 
-/// The CSRs, Nodes and records of some documents. Other kinds are passed over.
-#[derive(Default)]
-pub(crate) struct Objects {
-    pub(crate) csrs: Vec<CertificateSigningRequest>,
-    pub(crate) nodes: HashMap<String, NodeState>,
-    pub(crate) records: Vec<NodeIdentity>,
-    /// What `kubectl get` prints when there is nothing: no CSR, and yet no mistake.
-    pub(crate) has_empty_list: bool,
+impl fmt::Display for Document<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.within {
+            Some(outer) => write!(f, "{outer}, item {}", self.number),
+            None => write!(f, "document {}", self.number),
+        }
+    }
 }
 
-impl Objects {
-    /// The items of a list from the API server do not repeat their kind, so the list implies it.
-    pub(crate) fn add(&mut self, mut document: Document<'_>, implied_kind: &str) -> Result<()> {
-        let kind = document.value["kind"].as_str().unwrap_or(implied_kind).to_owned();
-        let (item_kind, items) = match (kind.strip_suffix("List"), &mut document.value) {
-            (_, Value::Array(items)) => ("", std::mem::take(items)),
-            (Some(item_kind), Value::Object(list)) => match list.remove("items") {
-                Some(Value::Array(items)) => (item_kind, items),
-                Some(Value::Null) => (item_kind, Vec::new()),
-                _ if item_kind.is_empty() => return Err(document.error("a List needs an array of items")),
-                _ => return Ok(()),
-            },
-            _ => return self.add_one(&document, &kind),
-        };
-        self.has_empty_list |= items.is_empty();
-        document.items(items).try_for_each(|item| self.add(item, item_kind))
+/// Hands each item's text to a function, and stops at that one's first error.
+struct Items<'a, F>(F, &'a mut Result<()>);
+
+impl<'de, F: FnMut(&str) -> Result<()>> Visitor<'de> for Items<'_, F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
     }
 
-    fn add_one(&mut self, document: &Document<'_>, kind: &str) -> Result<()> {
-        match kind {
-            "CertificateSigningRequest" => {
-                if let Some(version) =
-                    document.value["apiVersion"].as_str().filter(|it| *it != "certificates.k8s.io/v1")
-                {
-                    return Err(document
-                        .error(format!("its apiVersion is {}; expected certificates.k8s.io/v1", quote(version))));
-                }
-                let SlimCsr(csr) = document.parse()?;
-                if csr.spec.signer_name.is_empty() || csr.spec.request.0.is_empty() {
-                    return Err(document.error("spec.signerName or spec.request is missing"));
-                }
-                self.csrs.push(csr);
-            }
-            "Node" => self.nodes.extend([document.parse::<SlimNode>()?.into_entry()]),
-            "NodeIdentity" => self.records.push(document.parse()?),
-            "" => return Err(document.error("it is not a Kubernetes object; save it with `kubectl get csr -o yaml`")),
-            _ => {}
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while self.1.is_ok()
+            && let Some(item) = items.next_element::<&RawValue>()?
+        {
+            *self.1 = self.0(item.get());
         }
         Ok(())
     }

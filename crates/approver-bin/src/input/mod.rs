@@ -2,7 +2,9 @@
 
 mod documents;
 mod inventory;
+mod objects;
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +14,7 @@ use anyhow::Result;
 use approver_core::text::printable;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-pub(crate) use self::documents::Objects;
+pub(crate) use self::objects::Objects;
 use crate::exit::bad_input;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -32,7 +34,7 @@ impl Source {
             text: String::new(),
         };
         let bytes = if is_stdin { read_bounded(io::stdin()) } else { File::open(path).and_then(read_bounded) };
-        source.text = decode(&bytes.map_err(|cause| source.error(cause))?).map_err(|cause| source.error(cause))?;
+        source.text = decode(bytes.map_err(|cause| source.error(cause))?).map_err(|cause| source.error(cause))?;
         Ok(source)
     }
 
@@ -63,19 +65,26 @@ fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
 
 /// UTF-8, or UTF-16 as PowerShell's `>` writes it. Every format read here starts with ASCII, so
 /// UTF-16 shows even without a byte order mark.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
+fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or(match bytes[..] {
         [1..=0x7f, 0, ..] => (UTF_16LE, 0),
         [0, 1..=0x7f, ..] => (UTF_16BE, 0),
         _ => (UTF_8, 0),
     });
     let (text, is_damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    match text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => {
-            let line = 1 + text[..at].matches('\n').count();
-            Err(format!("line {line} is not {} text; save the file as UTF-8", encoding.name()))
-        }
-        // Files that were joined with `cat` keep their marks.
-        None => Ok(text.replace("\n\u{feff}", "\n")),
+    if let Some(at) = text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
+        let line = 1 + text[..at].matches('\n').count();
+        return Err(format!("line {line} is not {} text; save the file as UTF-8", encoding.name()));
     }
+    // In place, as it may be large.
+    let mut text = match text {
+        Cow::Owned(text) => text,
+        Cow::Borrowed(_) => String::from_utf8(bytes).map_err(|error| error.to_string())?,
+    };
+    // Files that were joined with `cat` keep their marks.
+    if text.contains('\u{feff}') {
+        let mut before = '\n';
+        text.retain(|c| (std::mem::replace(&mut before, c), c) != ('\n', '\u{feff}'));
+    }
+    Ok(text)
 }

@@ -6,11 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use approver_aws::{Allow, CliOutput, StaticInventory};
+use approver_aws::{Allow, CliOutput, InstanceId, StaticInventory};
 use approver_core::cluster::{Read, SlimCsr, SlimNode};
-use approver_core::csr::{self, State};
+use approver_core::csr::{self, CertificateSigningRequest, State};
 use approver_core::text::{list, quote};
-use approver_core::{ApiError, NodeName, NodeState, Nodes};
+use approver_core::{ApiError, Decision, NodeName, NodeState, Nodes};
 use futures::stream::LocalBoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use kube::Client;
@@ -41,8 +41,8 @@ pub(crate) struct Args {
     #[arg(value_name = "FILE|NAME")]
     inputs: Vec<PathBuf>,
 
-    /// Only the requests for this node
-    #[arg(long, value_name = "NAME")]
+    /// Only the requests for this node, or by this instance
+    #[arg(long, value_name = "NAME|INSTANCE")]
     node: Option<NodeName>,
 
     /// Only the requests that nobody has decided
@@ -67,7 +67,27 @@ impl Args {
     /// One that cannot be read may well be the one that is sought.
     fn selects(&self, read: &Read<SlimCsr>) -> bool {
         let Ok(SlimCsr(csr)) = read else { return true };
-        (!self.pending || State::of(csr) == State::Pending) && (self.node.is_none() || csr::node_name(csr) == self.node)
+        (!self.pending || State::of(csr) == State::Pending) && (self.is_named(csr) || self.instance().is_some())
+    }
+
+    fn is_named(&self, csr: &CertificateSigningRequest) -> bool {
+        self.node.is_none() || csr::node_name(csr) == self.node
+    }
+
+    /// Which requests are an instance's shows only once they are judged.
+    fn instance(&self) -> Option<&str> {
+        self.node.as_ref().map(NodeName::as_str).filter(|name| name.parse::<InstanceId>().is_ok())
+    }
+
+    /// An instance that EC2 does not list still has the requests that name it.
+    fn keeps(&self, csr: &CertificateSigningRequest, decision: &Decision) -> bool {
+        let is_of = |id: &str| {
+            let sessions = csr.spec.extra.iter().flat_map(|extra| extra.values().flatten());
+            let names = csr.spec.username.iter().chain(csr.spec.groups.iter().flatten()).chain(sessions);
+            let mut names = names.map(String::as_str).chain(decision.node.as_ref().map(NodeName::as_str));
+            decision.instance.as_deref() == Some(id) || names.any(|name| name.split([':', '/', '.']).any(|it| it == id))
+        };
+        self.is_named(csr) || self.instance().is_some_and(is_of)
     }
 }
 
@@ -104,12 +124,20 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let nodes = nodes.as_ref().map(|nodes| nodes as &dyn Nodes);
     let explain = async |read: Read<SlimCsr>| {
         Ok::<_, ApiError>(match read {
-            Ok(SlimCsr(csr)) => Row::new(&csr, approver.explain(&csr, nodes).await),
-            Err(unreadable) => Row::unreadable(unreadable),
+            Ok(SlimCsr(csr)) => {
+                let decision = approver.explain(&csr, nodes).await;
+                args.keeps(&csr, &decision).then(|| Row::new(&csr, decision))
+            }
+            Err(unreadable) => Some(Row::unreadable(unreadable)),
         })
     };
     let selected = csrs.try_filter(|read| future::ready(args.selects(read)));
-    let rows: Vec<Row> = selected.map_ok(explain).try_buffered(CONCURRENCY).try_collect().await?;
+    let rows = selected.map_ok(explain).try_buffered(CONCURRENCY).try_filter_map(future::ok);
+    let rows: Vec<Row> = rows.try_collect().await?;
+    if rows.is_empty() {
+        let whose = args.node.as_ref().map(|node| format!(" for {node}")).unwrap_or_default();
+        eprintln!("there is no {}request{whose}", if args.pending { "pending " } else { "" });
+    }
     args.output.print(&rows, HEADINGS, Row::lines)?;
     Ok(if rows.iter().all(Row::passes) { Outcome::Yes } else { Outcome::No })
 }
@@ -138,9 +166,7 @@ async fn read_csrs(client: &Client, names: &[&str]) -> Result<Csrs> {
 fn read_files(paths: &[PathBuf]) -> Result<Objects> {
     let mut objects = Objects::default();
     for path in paths {
-        for document in Source::read(path)?.documents()? {
-            objects.add(document, "")?;
-        }
+        Source::read(path)?.documents()?.each(|document| objects.add(document, ""))?;
     }
     if objects.csrs.is_empty() && !objects.has_empty_list {
         let names = list(paths.iter().map(|path| path.display()));
