@@ -1,6 +1,6 @@
 //! A loopback HTTP server in front of the API server, which can refuse or delay some calls and pass the rest.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
@@ -8,6 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -24,10 +25,10 @@ struct Fault {
 }
 
 struct Shared {
-    /// With the approver's own rights.
     client: Client,
     fault: watch::Sender<Option<Fault>>,
     delayed: Notify,
+    version: OnceLock<&'static str>,
     ended: watch::Sender<()>,
 }
 
@@ -45,10 +46,19 @@ impl Front {
 
     /// Starts passing calls on to `cluster`.
     pub async fn to(cluster: &Cluster) -> Self {
-        let own = cluster.account_kubeconfig("kube-approver").await;
-        let client = Cluster::client(&own).await;
-        let shared =
-            Arc::new(Shared { client, fault: Default::default(), delayed: Notify::new(), ended: Default::default() });
+        Self::with(cluster, &cluster.account_kubeconfig("kube-approver").await).await
+    }
+
+    /// The same, with the rights of another kubeconfig than the approver's.
+    pub async fn with(cluster: &Cluster, own: &str) -> Self {
+        let client = Cluster::client(own).await;
+        let shared = Arc::new(Shared {
+            client,
+            fault: Default::default(),
+            delayed: Notify::new(),
+            version: OnceLock::new(),
+            ended: Default::default(),
+        });
         let (url, server) = serve(Router::new().fallback(pass_on).with_state(shared.clone())).await;
         let through =
             std::fs::read_to_string(own).unwrap().replace(&format!("https://127.0.0.1:{}", cluster.port), &url);
@@ -68,6 +78,11 @@ impl Front {
     /// Waits until a call has been delayed.
     pub async fn has_delayed(&self) {
         self.shared.delayed.notified().await;
+    }
+
+    /// From now on, gives this as the API server's version.
+    pub fn claim_version(&self, version: &'static str) {
+        self.shared.version.set(version).unwrap();
     }
 
     /// Passes everything on again.
@@ -90,6 +105,10 @@ async fn pass_on(State(shared): State<Arc<Shared>>, request: Request) -> Respons
         }
         shared.delayed.notify_one();
         shared.fault.subscribe().wait_for(Option::is_none).await.unwrap();
+    }
+    if let Some(version) = shared.version.get().filter(|_| head.uri.path() == "/version") {
+        let real = shared.client.apiserver_version().await.unwrap();
+        return serde_json::to_string(&Info { git_version: version.to_string(), ..real }).unwrap().into_response();
     }
     head.headers.remove(header::HOST);
     let body = to_bytes(body, usize::MAX).await.unwrap();

@@ -17,8 +17,9 @@ pub(crate) struct Node {
     pub(crate) slim: SlimNode,
     /// The zone and instance of its `providerID`.
     pub(crate) provider: Option<(String, String)>,
-    /// It does not if it is Fargate's, hybrid or virtual.
+    /// It does not if it is Fargate's, HyperPod's, hybrid or virtual.
     pub(crate) needs_certificate: bool,
+    pub(crate) is_control_plane: bool,
 }
 
 impl TryFrom<Value> for Node {
@@ -27,10 +28,15 @@ impl TryFrom<Value> for Node {
     fn try_from(node: Value) -> Result<Self, Self::Error> {
         let (labels, provider) = (&node["metadata"]["labels"], node["spec"]["providerID"].as_str());
         let compute = labels["eks.amazonaws.com/compute-type"].as_str();
+        let slim = SlimNode::deserialize(&node)?;
+        let is_foreign = matches!(compute, Some("fargate" | "hybrid"))
+            || labels["type"] == "virtual-kubelet"
+            || slim.name.starts_with("hyperpod-");
         Ok(Self {
-            slim: SlimNode::deserialize(&node)?,
+            slim,
             provider: provider.and_then(provider_of).map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
-            needs_certificate: !matches!(compute, Some("fargate" | "hybrid")) && labels["type"] != "virtual-kubelet",
+            needs_certificate: !is_foreign,
+            is_control_plane: labels.get("node-role.kubernetes.io/control-plane").is_some(),
         })
     }
 }
@@ -62,7 +68,12 @@ pub(crate) fn provider_of(id: &str) -> Option<(&str, &str)> {
 
 pub(crate) async fn read(client: &Client) -> Result<Vec<Node>, ApiError> {
     let or_its_name = |read: Read<Node>| {
-        read.unwrap_or_else(|why| Node { slim: SlimNode::from_read(Err(why)), provider: None, needs_certificate: true })
+        read.unwrap_or_else(|why| Node {
+            slim: SlimNode::from_read(Err(why)),
+            provider: None,
+            needs_certificate: true,
+            is_control_plane: false,
+        })
     };
     let nodes = Objects::of(Api::<k8s_openapi::api::core::v1::Node>::all(client.clone()));
     nodes.list().map_ok(or_its_name).try_collect().await

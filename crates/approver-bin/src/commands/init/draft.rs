@@ -39,10 +39,14 @@ impl Draft<'_> {
             .map(str::to_owned),
         );
         let ignored = self.foreign.iter().map(|node| {
-            let kind = ["fargate-", "mi-"].into_iter().find(|prefix| node.slim.name.starts_with(prefix));
+            let kind = ["fargate-", "hyperpod-", "mi-"].into_iter().find(|prefix| node.slim.name.starts_with(prefix));
             kind.map_or_else(|| node.slim.name.clone(), |prefix| format!("{prefix}*"))
         });
-        lines.extend(sequence("ignoreNodes", "These say that they are Fargate, hybrid or virtual Nodes.", ignored));
+        lines.extend(sequence(
+            "ignoreNodes",
+            "These say that they are Fargate, HyperPod, hybrid or virtual Nodes.",
+            ignored,
+        ));
         let aws = [self.places(), self.proof(), self.allow()].concat();
         format!("{}\naws:\n{}", lines.join("\n"), indent(aws.iter().map(String::as_str)))
     }

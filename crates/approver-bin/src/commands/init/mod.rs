@@ -19,6 +19,7 @@ use rcgen::KeyPair;
 use self::draft::Draft;
 use self::placement::Placed;
 use super::check::CONCURRENCY;
+use super::doctor::is_kubeadms;
 use crate::config::{self, Config};
 use crate::connect::{self, ClusterArgs};
 use crate::exit::Outcome;
@@ -77,7 +78,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         bail!("found the instance of none of the cluster's {}; check --region", count(ours.len(), "Node"));
     }
 
-    let is_eks = cluster::call("read the version", client.apiserver_version()).await?.git_version.contains("-eks-");
+    let is_eks = is_eks(&client, &nodes).await?;
     let draft = Draft {
         base: &base,
         placed: &placed,
@@ -97,6 +98,12 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     output::print(if args.values { draft.values() } else { text })?;
     report(&left_out);
     Ok(if left_out.is_empty() { Outcome::Yes } else { Outcome::No })
+}
+
+/// EKS Distro has the same version strings, and a control plane of your own.
+async fn is_eks(client: &Client, nodes: &[Node]) -> Result<bool> {
+    let version = cluster::call("read the version", client.apiserver_version()).await?.git_version;
+    Ok(version.contains("-eks-") && !nodes.iter().any(|node| node.is_control_plane) && !is_kubeadms(client).await?)
 }
 
 async fn cluster_id(given: Option<ClusterId>, client: &Client) -> Result<ClusterId> {

@@ -72,13 +72,23 @@ fn entry(instance: &Instance, base: &Policy) -> Result<Vec<Field>, String> {
             let account = (!is_own).then(|| ("account", instance.account.clone()));
             Ok([("asg", group.name.clone())].into_iter().chain(account).collect())
         }
-        (None, Some(profile)) => Ok(vec![match Vec::from_iter(profile.split('/'))[..] {
-            // Karpenter makes a profile of a random name for each node class.
-            [start, "karpenter", region, cluster, _, ..] if !profile.contains(['*', '?', '[', '{', '\\']) => {
-                ("instanceProfilePattern", format!("{start}/karpenter/{region}/{cluster}/*"))
-            }
-            _ => ("instanceProfile", profile.clone()),
+        (None, Some(profile)) => Ok(vec![match karpenters_pattern(profile) {
+            Some(pattern) => ("instanceProfilePattern", pattern),
+            None => ("instanceProfile", profile.clone()),
         }]),
         (None, None) => Err(format!("{} is in no Auto Scaling group and has no instance profile", instance.id)),
+    }
+}
+
+/// Karpenter makes a profile for each node class, named `<cluster>_<hash>`. From 1.7 it has a path too.
+fn karpenters_pattern(profile: &str) -> Option<String> {
+    let is_hash = |text: &str| text.len() >= 12 && text.parse::<u64>().is_ok();
+    match Vec::from_iter(profile.split('/'))[..] {
+        _ if profile.contains(['*', '?', '[', '{', '\\']) => None,
+        [start, "karpenter", region, cluster, _, ..] => Some(format!("{start}/karpenter/{region}/{cluster}/*")),
+        [start, name] if let Some((cluster, hash)) = name.rsplit_once('_') => {
+            is_hash(hash).then(|| format!("{start}/{cluster}_[0-9]*"))
+        }
+        _ => None,
     }
 }
