@@ -38,5 +38,6 @@ mod tools;
 mod trust;
 mod usage;
 mod users;
+mod validate;
 
 const ISSUED: &str = "Issued AutoApproved";

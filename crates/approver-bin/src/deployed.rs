@@ -1,6 +1,6 @@
 //! The approver as a cluster runs it: the chart's workload, with its flags and config file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
@@ -10,13 +10,14 @@ use approver_core::text::{causes, list, printable};
 use clap::{Args, FromArgMatches};
 use futures::TryStreamExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, PodSpec};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, PodSpec};
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
 
 use crate::commands::run;
 use crate::config::{self, Config};
 use crate::exit::bad_input;
+use crate::expansion::Expanded;
 use crate::input::Source;
 use crate::policy::{Policy, PolicyArgs};
 use crate::variables;
@@ -48,11 +49,9 @@ pub(crate) async fn policy_or(args: &PolicyArgs) -> Result<Policy> {
 }
 
 /// Reads the flags and variables of a `run` other than this process.
-pub(crate) fn parse_run(flags: &[String], env: &[EnvVar]) -> Result<run::Args> {
-    let values: HashMap<String, String> =
-        env.iter().filter_map(|it| Some((it.name.clone(), it.value.clone()?))).collect();
+pub(crate) fn parse_run(container: &Expanded) -> Result<run::Args> {
     let command = run::Args::augment_args(clap::Command::new("run")).no_binary_name(true);
-    let matches = variables::from_map(command, &values).try_get_matches_from(flags);
+    let matches = variables::from_map(command, &container.variables).try_get_matches_from(&container.flags);
     matches.and_then(|matches| run::Args::from_arg_matches(&matches)).map_err(|error| {
         anyhow!(printable(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "), 400))
     })
@@ -108,6 +107,7 @@ pub(crate) struct Installation {
     pub(crate) run: run::Args,
     pod: PodSpec,
     container: Container,
+    expanded: Expanded,
 }
 
 impl fmt::Display for Installation {
@@ -142,9 +142,10 @@ impl Installation {
             let (workload, pod) = (format!("{}/{name}", K::kind(&()).to_lowercase()), spec.template.spec);
             let Some(container) = pod.containers.iter().find(|it| it.name == CONTAINER).cloned() else { continue };
             let flags = container.args.as_deref().and_then(|args| args.get(1..)).unwrap_or_default();
-            let run = parse_run(flags, container.env.as_deref().unwrap_or_default())
+            let expanded = Expanded::new(flags, container.env.as_deref().unwrap_or_default());
+            let run = parse_run(&expanded)
                 .with_context(|| format!("this version cannot read the flags of {workload} in {namespace}"))?;
-            found.push(Self { workload, namespace, pods, run, pod, container });
+            found.push(Self { workload, namespace, pods, run, pod, container, expanded });
         }
         Ok(found)
     }
@@ -164,8 +165,7 @@ impl Installation {
 
     /// Its config file, with its flags and variables laid over it.
     pub(crate) async fn config(&self, client: &Client) -> Result<Config> {
-        let env = || self.container.env.iter().flatten();
-        let is_hidden = env().any(|it| it.name.starts_with(variables::PREFIX) && it.value_from.is_some());
+        let is_hidden = self.expanded.unknown().next().is_some();
         ensure!(!is_hidden && self.container.env_from.is_none(), "{self} takes variables from other objects");
 
         let from_file = match &self.run.policy.config {
@@ -173,7 +173,7 @@ impl Installation {
             None => Config::default(),
         };
         let mut config = self.run.policy.lay_over(from_file)?.config;
-        let region = || env().find(|it| it.name == "AWS_REGION")?.value.as_ref()?.parse().ok();
+        let region = || self.expanded.variables.get("AWS_REGION")?.parse().ok();
         config.aws.region = config.aws.region.take().or_else(region);
         Ok(config)
     }

@@ -10,6 +10,7 @@ mod config;
 mod connect;
 mod deployed;
 mod exit;
+mod expansion;
 mod input;
 mod kubelet;
 mod logging;
