@@ -7,7 +7,7 @@ use approver_core::csr;
 use approver_core::identity::Fingerprint;
 use approver_core::testing::Csr;
 use futures::future::join_all;
-use lab::aws::Instance;
+use lab::aws::{Aws, Instance};
 use lab::{Cluster, Replica};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -47,10 +47,10 @@ impl Seen {
 
 impl Bench<'_> {
     /// Returns when EC2 began to list the instance, and the seconds from then to the approval.
-    async fn join_early(&self, seen: &Seen, node: &Instance, csr: Csr) -> (Instant, f64) {
+    async fn join_early(&self, seen: &Seen, account: &Aws, node: &Instance, csr: Csr) -> (Instant, f64) {
         let name = self.cluster.file(csr).await;
         sleep(LISTING_LAG).await;
-        self.aws.put(node.clone());
+        account.put(node.clone());
         let listed = Instant::now();
         (listed, seen.approval(&name, listed).await)
     }
@@ -61,11 +61,22 @@ impl Bench<'_> {
         let _process = (contender.prepare(&self.cluster, &self.aws).await)();
         self.join(first - UNLISTED).await;
         let calls_before = self.aws.calls();
+        let (client, serving) = self.scale_up_in(&[&self.aws], contender, first).await;
+        (client, serving, self.aws.calls() - calls_before)
+    }
+
+    /// The same times for an approver that is running, with the nodes spread over these accounts.
+    pub(crate) async fn scale_up_in(
+        &self,
+        accounts: &[&Aws],
+        contender: Contender,
+        first: u32,
+    ) -> (Vec<f64>, Option<Vec<f64>>) {
         let arrive = async |seen: &Seen, n: u32| {
             sleep(Duration::from_millis(50) * n).await;
             let node = Instance::worker(first + n);
             let csr = node.bootstrap().named(&node.id);
-            let (listed, client) = self.join_early(seen, &node, csr).await;
+            let (listed, client) = self.join_early(seen, accounts[n as usize % accounts.len()], &node, csr).await;
             let mut serving = node.serving();
             if contender == Contender::Recording {
                 let issued = self.cluster.issued(&node.id).await;
@@ -80,7 +91,7 @@ impl Bench<'_> {
         };
         let times = Seen::during(&self.cluster, async |seen| join_all((0..600).map(|n| arrive(seen, n))).await).await;
         let (client, serving): (Vec<f64>, Vec<Option<f64>>) = times.into_iter().unzip();
-        (client, serving.into_iter().collect(), self.aws.calls() - calls_before)
+        (client, serving.into_iter().collect())
     }
 
     pub(crate) async fn scale_up(&mut self) {
@@ -137,7 +148,7 @@ impl Bench<'_> {
             sleep(Duration::from_millis(1030) * n).await;
             let node = Instance::worker(UNLISTED + n);
             let csr = if n.is_multiple_of(2) { node.bootstrap() } else { Csr::bootstrap(&node.name) };
-            self.join_early(seen, &node, csr).await.1
+            self.join_early(seen, &self.aws, &node, csr).await.1
         };
         let both =
             async |seen: &Seen| tokio::join!(join_all((0..900).map(junk)), join_all((0..30).map(|n| honest(seen, n))));

@@ -1,5 +1,6 @@
 //! The benchmark. See `scripts/bench` and `docs/performance.md`.
 
+mod accounts;
 mod arrivals;
 mod backlog;
 mod contender;
@@ -75,6 +76,8 @@ enum Part {
     Records,
     /// A node's writes with 500 names revoked, and with one
     Revoked,
+    /// The recorded scale-up over 20 accounts, of which one hangs
+    Accounts,
 }
 
 #[tokio::main]
@@ -106,6 +109,7 @@ async fn main() {
             Part::RecordedBacklog => bench.recorded_backlog().await,
             Part::Records => bench.records().await,
             Part::Revoked => bench.revoked().await,
+            Part::Accounts => bench.accounts().await,
         }
         assert_eq!(bench.aws.cloud().abuses, [""; 0]);
     }

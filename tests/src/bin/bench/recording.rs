@@ -57,7 +57,7 @@ impl Bench<'_> {
         }
     }
 
-    fn signer(&self) -> Process {
+    pub(crate) fn signer(&self) -> Process {
         Process::spawn(&mut self.cluster.controller_manager("csrsigning"))
     }
 
