@@ -87,7 +87,7 @@ async fn its_records_open_whole_and_its_revocations_hold_through_each_upgrade_st
     upgrade(cluster, CHART, &["--reuse-values"]).await;
     let approver = it.approver().await;
     holds(3).await;
-    it.follow("install.md", "1. Revoke again", "").await.expect(0, STOPPED);
+    it.follow("upgrading.md", "1. Revoke again", "").await.expect(0, STOPPED);
     approver.metric_reaches("revoked_nodes", 1).await;
     assert!(!it.may_write(&key).await);
     it.command("doctor").await.expect(0, "1 name revoked");
@@ -96,7 +96,7 @@ async fn its_records_open_whole_and_its_revocations_hold_through_each_upgrade_st
     assert!(fingerprints().await.contains(&revoked.id));
     it.command(&format!("revoke --undo {}", revoked.name)).await.expect(0, "is restored");
     assert_eq!((fingerprints().await, it.record(&revoked.id).await.unwrap().revoked), (String::new(), None));
-    it.follow("install.md", "3. Remove the old list", "").await.expect(0, "deleted");
+    it.follow("upgrading.md", "3. Remove the old list", "").await.expect(0, "deleted");
 
     let mut drill = program("examples/released-18e4011-revoke", NO_AWS);
     Process::run(drill.arg(&honest.id).env("KUBECONFIG", &cluster.admin_kubeconfig)).await.expect(0, "restored: true");

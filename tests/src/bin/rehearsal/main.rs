@@ -4,6 +4,7 @@
 mod authenticator;
 mod hosts;
 mod images;
+mod operating;
 mod revoking;
 mod shell;
 
@@ -41,7 +42,10 @@ async fn main() {
     let (aws, sts, own) = (Aws::start(9).await, Sts::start().await, Instance::worker(0).in_group("control-plane"));
     let [early, attested, batch, late, impostor, victim, last, configured] =
         [1, 2, 3, 4, 5, 6, 7, 8].map(Instance::worker);
-    for instance in [own.clone(), batch.clone().in_group("batch"), impostor.clone().in_group("other")] {
+    let successor = Instance::worker(9).in_group("control-plane");
+    for instance in
+        [own.clone(), successor.clone(), batch.clone().in_group("batch"), impostor.clone().in_group("other")]
+    {
         aws.put(instance);
     }
     let metadata = Metadata::start(&own.name, &sts.instance_session(&own.id)).await;
@@ -64,6 +68,8 @@ async fn main() {
     it.cut_over().await;
     it.serves_logs(&early).await;
     it.admin.sees(&format!("kube-approver identities {}", own.name), "serving").await;
+    step("kubeadm restores its bindings");
+    it.upgrade_kubernetes().await;
     step("the leader's pod is deleted, and a worker joins through `join`");
     let _attested = it.join_under_a_new_leader(&attested).await;
     step("a worker on its own token waits for a change of policy");
@@ -77,6 +83,8 @@ async fn main() {
     it.revoke(&attested, &batch).await;
     step("an impostor stays out");
     it.keep_out(&impostor, &victim).await;
+    step("a control-plane node is replaced");
+    it.replace_a_control_plane_node(&successor, &configured).await;
 
     if args.keep {
         step("try `kubectl get nodes,csr` and `kube-approver doctor`; `exit` ends the cluster");
@@ -125,7 +133,7 @@ impl Rehearsal {
             ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &self.metadata.url),
         ];
         values["extraEnv"] = stand_ins.map(|(name, value)| json!({"name": name, "value": value})).into();
-        self.admin.write("values.yaml", values.to_string());
+        self.admin.write("values.yaml", serde_saphyr::to_string(&values).unwrap());
     }
 
     async fn draft(&self) {
@@ -260,6 +268,10 @@ impl Rehearsal {
         let _host = self.boot(impostor, &user_data).await.booted().await;
         self.tells(victim, "RequesterNotProven", "").await;
         self.admin.attempt(&format!("kubectl get node {name}")).await.expect(1, "NotFound");
+        // The built-in approver is running, has its bindings, and has tried.
+        let refused =
+            "kubectl get --raw /metrics | grep '^apiserver_validating_admission_policy_check_total.*\"deny\"'";
+        self.admin.sees(refused, "kube-approver-exclusive").await;
     }
 
     async fn roll_back(&self, victim: &Instance, last: &Instance) {
@@ -275,12 +287,16 @@ impl Rehearsal {
     /// That chart's defaults leave one of its two pods Pending on one control-plane node.
     async fn upgrade(&self) {
         let (chart, image) = (repository("tests/released/chart"), format!("{REGISTRY}/kube-approver"));
-        let mut released: Value = self.admin.read("values.yaml").parse().unwrap();
+        self.admin.run("sed -i /^exclusive:/d values.yaml").await;
+        let mut released: Value = serde_saphyr::from_str(&self.admin.read("values.yaml")).unwrap();
         released["config"].as_object_mut().unwrap().remove("recordIdentities");
         self.admin.write("released.yaml", released.to_string());
         let values = format!("-f released.yaml --set dryRun=true,image.repository={image}");
         self.admin.run(&format!("helm install kube-approver {chart:?} -n kube-system {values}")).await;
         self.admin.sees("kubectl -n kube-system get deployment kube-approver", "1/2").await;
+        self.admin.follow_page("upgrading.md", "Upgrading the chart", "").await.expect(1, "set the chart's exclusive");
+        self.gate_open_is(1).await;
         self.cut_over().await;
+        self.gate_open_is(0).await;
     }
 }
