@@ -62,11 +62,11 @@ impl<'a> Search<'a> {
     /// Every match. A name or an address can be in any account, so each one must answer.
     pub(crate) async fn find(&self, query: &Query) -> Found {
         match (&self.accounts[..], query) {
-            ([only], _) => self.ask(only, query, self.look).await,
+            ([only], _) => self.ask(only, query).await,
             // Boxed, so that a single account's requests have no room set aside for these.
             (_, Query::Id(id)) => Box::pin(self.first_to_list(id)).await,
             (accounts, _) => {
-                let each = Box::pin(try_join_all(accounts.iter().map(|it| self.ask(it, query, self.look)))).await?;
+                let each = Box::pin(try_join_all(accounts.iter().map(|it| self.ask(it, query)))).await?;
                 let by_id: BTreeMap<InstanceId, _> = each.into_iter().flatten().map(|it| (it.id.clone(), it)).collect();
                 Ok(by_id.into_values().collect())
             }
@@ -80,7 +80,7 @@ impl<'a> Search<'a> {
             if is_repeat {
                 sleep(ASK_AGAIN_AFTER).await;
             }
-            (account, is_repeat, self.ask(account, query, if is_repeat { Look::Again } else { self.look }).await)
+            (account, is_repeat, self.ask(account, query).await)
         };
         let mut asked: FuturesUnordered<_> = self.accounts.iter().map(|&account| ask(account, false)).collect();
         let (mut unanswered, mut outcome) = (self.accounts.len(), Ok(Vec::new()));
@@ -97,8 +97,8 @@ impl<'a> Search<'a> {
         outcome
     }
 
-    async fn ask(&self, account: &Account, query: &Query, look: Look) -> Found {
-        match self.inventory.find_in(account, look, query, self.freshness).await {
+    async fn ask(&self, account: &Account, query: &Query) -> Found {
+        match self.inventory.find_in(account, self.look, query, self.freshness).await {
             Ok(found) => Ok(found.into_iter().filter(|instance| self.policy.is_in(account, instance)).collect()),
             Err(failure) if self.policy.accounts.is_empty() => Err(failure),
             Err(failure) => Err(Unavailable::new(format!("{account}: {failure}"))),

@@ -8,8 +8,6 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::Look;
-
 /// A CSR's uid, so that one re-created under an old name shares nothing with the old one.
 pub(super) type Key = Arc<str>;
 
@@ -24,7 +22,7 @@ type Order = (Requester, i64, u64);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
     First,
-    /// The rounds of what came a moment ago, as a join that is ahead of its facts.
+    /// The rounds of the last few that came, as a join that is ahead of its facts.
     Soon,
     /// The rounds of all else, however much has piled up.
     Again,
@@ -34,10 +32,6 @@ pub(super) enum Lane {
 
 impl Lane {
     pub(super) const COUNT: usize = 4;
-
-    pub(super) fn look(self) -> Look {
-        if self == Self::First { Look::First } else { Look::Again }
-    }
 }
 
 #[derive(Default)]

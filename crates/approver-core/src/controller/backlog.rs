@@ -8,11 +8,12 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::LOOKS_IN_A_ROUND;
 use super::agenda::{Agenda, Key, Lane};
 use super::entry::{Entry, HEAVY_BYTES, Name, Notes, Task};
 use super::rounds::{NEW, RESYNC, WANTED};
 use crate::csr::CLIENT_SIGNER;
-use crate::{NodeName, Reason};
+use crate::{Look, NodeName, Reason};
 
 /// About 20,000 requests of the usual size.
 pub(super) const MAX_BYTES: usize = 48 << 20;
@@ -25,6 +26,7 @@ const ASKS_AGAIN: Duration = Duration::from_mins(2);
 pub(super) struct Turn {
     pub(super) key: Key,
     pub(super) lane: Lane,
+    pub(super) look: Look,
     pub(super) task: Task,
     pub(super) signer: &'static str,
     version: String,
@@ -70,6 +72,8 @@ pub(super) struct Backlog {
     bytes: usize,
     /// The same for the turns of each lane that are not finished.
     bytes_in_work: [usize; Lane::COUNT],
+    /// How many entries have ever waited for a round.
+    holds: usize,
     /// Exactly the entries that have a `blocker`.
     blocked: BTreeSet<(NodeName, Key)>,
     /// When each node's newest approved request was filed. Nobody waits for one from before that.
@@ -133,7 +137,10 @@ impl Backlog {
         let key = self.agenda.start(lane).ok_or(next_round)?;
         let entry = self.entries.get(&key).ok_or(next_round)?;
         self.bytes_in_work[lane as usize] += entry.task.bytes();
-        Ok(Turn { lane, task: entry.task.clone(), signer: entry.signer, version: entry.version.clone(), key })
+        // A look that failed has taught nothing.
+        let is_unknown = lane == Lane::First || (lane == Lane::Soon && entry.notes.failing_since.is_some());
+        let look = if is_unknown { Look::First } else { Look::Again };
+        Ok(Turn { lane, look, task: entry.task.clone(), signer: entry.signer, version: entry.version.clone(), key })
     }
 
     pub(super) fn finish(&mut self, Turn { key, lane, task, version, .. }: Turn, next: Next) {
@@ -157,8 +164,18 @@ impl Backlog {
                 None
             }
         };
-        let lane = if self.get(&key).is_some_and(|entry| entry.age() < NEW) { Lane::Soon } else { Lane::Again };
-        self.agenda.finish(key, again_at.map(|at| (at, lane)));
+        let again = again_at.map(|at| (at, self.lane_of_rounds(&key)));
+        self.agenda.finish(key, again);
+    }
+
+    /// No more are in the quick lane than it has room for, so each of them is in every round.
+    fn lane_of_rounds(&mut self, key: &Key) -> Lane {
+        let Some(entry) = self.entries.get_mut(key) else { return Lane::Again };
+        let number = *entry.notes.hold_number.get_or_insert_with(|| {
+            self.holds += 1;
+            self.holds
+        });
+        if entry.age() < NEW && self.holds - number < LOOKS_IN_A_ROUND { Lane::Soon } else { Lane::Again }
     }
 
     /// Wakes what this Node holds.
@@ -331,6 +348,21 @@ mod tests {
         assert_eq!(turns.len(), 4);
         backlog.finish(turns.remove(0), Next::Forget);
         assert!(backlog.start(Lane::First).is_ok());
+    }
+
+    #[test]
+    fn only_the_newest_holds_are_in_the_quick_lane_and_those_that_failed_are_asked_about_as_new() {
+        let (mut backlog, csr) = (Backlog::default(), Csr::bootstrap("a"));
+        (0..LOOKS_IN_A_ROUND + 10).for_each(|n| _ = put(&mut backlog, &n.to_string(), csr.clone(), CLIENT_SIGNER));
+        let round = |backlog: &mut Backlog, lane| {
+            let turns = Vec::from_iter(std::iter::from_fn(|| backlog.start(lane).ok()));
+            let as_new = turns.iter().filter(|turn| turn.look == Look::First).count();
+            (turns.into_iter().map(|turn| backlog.finish(turn, Next::At(Instant::now()))).count(), as_new)
+        };
+        round(&mut backlog, Lane::First);
+        round(&mut backlog, Lane::Soon);
+        backlog.notes("100").unwrap().failing_since = Some(Instant::now());
+        assert_eq!([Lane::Soon, Lane::Again].map(|lane| round(&mut backlog, lane)), [(LOOKS_IN_A_ROUND, 1), (10, 0)]);
     }
 
     #[test]

@@ -113,6 +113,8 @@ pub(super) struct Notes {
     pub(super) held_for: Option<Name>,
     /// Why it is held, if it is the renewal of a node that is still wanted.
     pub(super) renewal_held_as: Option<Reason>,
+    /// Its place among all that have waited for a round.
+    pub(super) hold_number: Option<usize>,
     /// Since when no look at it could be finished.
     pub(super) failing_since: Option<Instant>,
 }

@@ -122,8 +122,7 @@ impl Running {
             }
             Some(machine) => records.change(&machine, approver.now(), add).await?,
             None => {
-                let (decision, age) =
-                    (approver.review_as_filed(csr, &self.nodes, turn.lane.look()).await, self.age(turn));
+                let (decision, age) = (approver.review_as_filed(csr, &self.nodes, turn.look).await, self.age(turn));
                 match recording::attribute(csr, &decision, age < YOUNG) {
                     Attribution::Own(grant) => records.grant(grant, approver.now(), add).await?,
                     Attribution::Unavailable(cause) => return Ok(self.record_later(turn, csr, cause)),
@@ -147,7 +146,7 @@ impl Running {
         why: &str,
     ) -> Result<Next, NotRecorded> {
         if let Some(name) = csr::node_name(csr).filter(|_| certificate.is_client()) {
-            let (request, facts) = self.setup.approver.look_up(&name, turn.lane.look()).await;
+            let (request, facts) = self.setup.approver.look_up(&name, turn.look).await;
             match recording::holder_to_close(&request, &facts) {
                 Err(cause) => return Ok(self.record_later(turn, csr, &cause)),
                 _ if records.awaiting(&csr.uid().unwrap_or_default()).is_some() || records.has(certificate.sha256) => {

@@ -62,7 +62,7 @@ impl Running {
     async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, Lift) {
         let started = Instant::now();
         let approver = &self.setup.approver;
-        let decision = approver.soften(approver.look_at(csr, Some(&self.nodes), turn.lane.look()).await);
+        let decision = approver.soften(approver.look_at(csr, Some(&self.nodes), turn.look).await);
         if !self.setup.dry_run
             && let Err(again_at) = self.write(turn, csr, &decision).await
         {
@@ -177,7 +177,7 @@ impl Running {
     }
 
     async fn audit(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
-        let decision = self.setup.approver.audit(csr, &self.nodes, turn.lane.look()).await;
+        let decision = self.setup.approver.audit(csr, &self.nodes, turn.look).await;
         let age = self.age(turn);
         // Another approver may be quicker than the source of identity, so facts get time to arrive.
         if decision.verdict == Verdict::Hold && decision.lift == Lift::Facts && age < YOUNG {
