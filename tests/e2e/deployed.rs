@@ -68,5 +68,8 @@ async fn doctor_knows_a_shadow_and_that_it_needs_the_built_in_approver() {
 
     let role = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
     cluster.kubectl_ok(&format!("create clusterrolebinding renew --clusterrole {role} --group system:nodes")).await;
-    with_no_policy(&cluster, &aws, "doctor").await.expect(0, "is a dry run").expect(0, "delete it when you cut over");
+    with_no_policy(&cluster, &aws, "doctor")
+        .await
+        .expect(0, "is a dry run")
+        .expect(0, "set exclusive when you cut over");
 }
