@@ -13,7 +13,8 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::cluster::{self, ApiError, Notice, too_slow};
 use crate::identity::NotRecorded;
-use crate::text::{printable, quote};
+use crate::request::authorship::signed;
+use crate::rules::decision::Approval;
 use crate::{Approver, Decision, Reason, Verdict};
 
 /// A verdict that cannot be sent within this time is thrown away, as its facts are getting old.
@@ -21,16 +22,19 @@ const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
 /// Short, because a client with `default_retry` sends a throttled write again until then, while the
 /// facts behind it get older.
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
-/// Opens every message that we write. Our reason, `AutoApproved`, is the built-in approver's too.
-const SIGNATURE: &str = "kube-approver: ";
-/// Follows that where a person ran a command, and is followed by their name in quotes.
-pub(crate) const BY_A_COMMAND: &str = "approved by a command run as ";
 
 /// An approval or a denial that was reached a moment ago.
 pub(crate) struct Conclusion<'a> {
     pub(crate) decision: &'a Decision,
-    pub(crate) type_: &'static str,
+    pub(crate) ruling: Ruling,
     pub(crate) expires: Instant,
+}
+
+/// What a conclusion writes.
+#[derive(Clone, Copy)]
+pub(crate) enum Ruling {
+    Approved(Approval),
+    Denied,
 }
 
 /// Why a verdict is not in its CSR. It is never sent again: the request is judged afresh.
@@ -51,12 +55,12 @@ impl NotWritten {
 impl<'a> Conclusion<'a> {
     /// Call this as soon as the decision is made. A hold or an ignore has nothing to write.
     pub(crate) fn of(decision: &'a Decision) -> Option<Self> {
-        let type_ = match decision.verdict {
-            Verdict::Approve => "Approved",
-            Verdict::Deny => "Denied",
+        let ruling = match decision.verdict {
+            Verdict::Approve => Ruling::Approved(decision.approval?),
+            Verdict::Deny => Ruling::Denied,
             Verdict::Hold | Verdict::Ignore => return None,
         };
-        Some(Self { decision, type_, expires: Instant::now() + VERDICT_LIFETIME })
+        Some(Self { decision, ruling, expires: Instant::now() + VERDICT_LIFETIME })
     }
 
     /// Puts an approval on its machine's record, where there are records. That comes before its write.
@@ -84,10 +88,14 @@ pub(crate) struct Recorded<'a>(Conclusion<'a>);
 
 impl Recorded<'_> {
     pub(crate) async fn write(self, client: &Client, judged: &CertificateSigningRequest) -> Result<(), NotWritten> {
-        let Conclusion { decision: Decision { reason, message, .. }, type_, expires } = self.0;
+        let Conclusion { decision: Decision { reason, message, .. }, ruling, expires } = self.0;
         if Instant::now() > expires {
             return Err(NotWritten::Expired);
         }
+        let type_ = match ruling {
+            Ruling::Approved(_) => "Approved",
+            Ruling::Denied => "Denied",
+        };
         write(client, judged, type_, *reason, message).await.map_err(NotWritten::Failed)
     }
 }
@@ -97,32 +105,13 @@ pub(crate) fn notice(csr: &CertificateSigningRequest, reason: Reason, message: &
     Notice::new("kube-approver", csr, reason.code(), message).warning(reason != Reason::AUTO_APPROVED).once()
 }
 
-/// Approves exactly the version of the CSR that was judged.
+/// Approves exactly the version of the CSR that was judged, on your own word. It applies no rule, and no
+/// [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) calls it.
 ///
 /// If it has changed or been replaced since, the error [is a conflict](ApiError::is_conflict):
 /// read it again and judge it again.
 pub async fn approve(client: &Client, judged: &CertificateSigningRequest, message: &str) -> Result<(), ApiError> {
     write(client, judged, "Approved", Reason::AUTO_APPROVED, message).await
-}
-
-/// Whether a condition says that kube-approver wrote it. Any approver could say so.
-pub fn claims_to_be_ours(condition: &CertificateSigningRequestCondition) -> bool {
-    condition.message.as_ref().is_some_and(|message| message.starts_with(SIGNATURE))
-}
-
-/// Who wrote an approval, by its own words.
-pub(crate) fn author(approval: &CertificateSigningRequestCondition) -> String {
-    let Some(message) = approval.message.as_deref().and_then(|message| message.strip_prefix(SIGNATURE)) else {
-        return format!("someone else, as {}", quote(approval.reason.as_deref().unwrap_or_default()));
-    };
-    match message.strip_prefix(BY_A_COMMAND).and_then(|rest| rest.split_once(": ")) {
-        Some((user, _)) => format!("a command run as {}", printable(user, 300)),
-        None => "kube-approver".to_owned(),
-    }
-}
-
-pub(crate) fn signed(message: &str) -> String {
-    format!("{SIGNATURE}{message}")
 }
 
 async fn write(
@@ -162,7 +151,8 @@ async fn write(
 #[tokio::test(start_paused = true)]
 async fn a_verdict_that_has_aged_is_not_sent() {
     let (client, csr) = (Client::new(axum::Router::new(), "default"), CertificateSigningRequest::default());
-    let decision = Decision::new(crate::Answer::proven(""), None, None);
+    let approver = Approver::new(crate::testing::verifier_fn(|_| Ok(crate::Answer::proven(""))));
+    let decision = approver.review(&crate::testing::Csr::bootstrap("a").build(), None).await;
     for (age, has_aged) in [(VERDICT_LIFETIME, false), (VERDICT_LIFETIME + Duration::from_millis(1), true)] {
         let recorded = Recorded(Conclusion::of(&decision).unwrap());
         tokio::time::advance(age).await;

@@ -30,6 +30,7 @@
 
 #![warn(missing_debug_implementations)]
 
+mod answer;
 mod approver;
 pub mod checks;
 pub mod cluster;
@@ -38,35 +39,39 @@ mod controller;
 pub mod csr;
 pub mod gate;
 pub mod identity;
-mod invalid;
 mod name;
 mod no_cloud;
+mod node_state;
 mod nodes;
+mod objection;
 mod one_node;
 pub mod pace;
 mod pattern;
 pub mod queue;
+mod record;
 mod request;
 mod rules;
 mod signers;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
-mod verdict;
 mod verifier;
 
+pub use answer::{Answer, Machine};
 pub use approver::Approver;
 pub use async_trait::async_trait;
 pub use cluster::{ApiError, Election, Leadership, Readiness};
 pub use controller::{Controller, TaskDied};
-pub use invalid::Invalid;
 pub use name::{DnsName, NodeName};
 pub use no_cloud::NoCloud;
-pub use nodes::{NodeState, Nodes};
+pub use node_state::NodeState;
+pub use nodes::Nodes;
+pub use objection::{Objection, Reason, Unavailable, Verdict};
 pub use one_node::{NotJoined, OneNode};
 pub use pattern::Pattern;
 pub use request::{Kind, Request, Requester, San};
+pub use rules::decision::Decision;
 pub use rules::node::NodeView;
 pub use signers::Signers;
-pub use verdict::{Answer, Decision, Machine, Objection, Reason, Unavailable, Verdict};
+pub use text::Invalid;
 pub use verifier::{Check, Context, Look, Verifier};

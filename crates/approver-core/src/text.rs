@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
-use crate::Invalid;
-
 /// Long enough for any DNS name.
 const QUOTE_LIMIT: usize = 256;
 const LIST_LIMIT: usize = 8;
@@ -44,6 +42,21 @@ pub fn list(items: impl IntoIterator<Item: Display>) -> String {
         0 if shown.is_empty() => "none".to_owned(),
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A setting or name that is not what it must be. It is the error of every `FromStr` in this project.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{value} is not {expected}")]
+pub struct Invalid {
+    value: String,
+    expected: String,
+}
+
+impl Invalid {
+    /// `expected` completes the sentence "`value` is not …".
+    pub fn new(value: &str, expected: impl Into<String>) -> Self {
+        Self { value: quote(value), expected: expected.into() }
     }
 }
 

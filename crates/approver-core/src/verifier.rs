@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use crate::identity::{Origin, Records};
+use crate::identity::{Occasion, Origin, Records};
 use crate::{Answer, Kind, Machine, NodeName, NodeView, Nodes, Objection, Request, Unavailable};
 
 /// Proves who is asking. An [`Approver`](crate::Approver) has exactly one.
@@ -92,26 +92,27 @@ pub enum Look {
 
 /// The time and the cluster's Nodes, as one judgement sees them.
 pub struct Context<'a> {
-    pub(crate) now: Timestamp,
+    pub(crate) occasion: Occasion<'a>,
     pub(crate) look: Look,
     pub(crate) wants_fresh_facts: bool,
-    /// `None` switches the Node rule off, for requests that are judged after the fact.
-    pub(crate) nodes: Option<&'a dyn Nodes>,
-    /// The same Nodes, which say how old they are even with that rule off.
-    pub(crate) all_nodes: Option<&'a dyn Nodes>,
     pub(crate) records: Option<&'a Records>,
 }
 
 impl fmt::Debug for Context<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("now", &self.now).finish_non_exhaustive()
+        f.debug_struct("Context").field("now", &self.now()).finish_non_exhaustive()
     }
 }
 
 impl Context<'_> {
+    /// The same with other Nodes for the Node rule, or without that rule.
+    pub(crate) fn with_nodes<'b>(&'b self, nodes: Option<&'b dyn Nodes>) -> Context<'b> {
+        Context { occasion: Occasion { nodes, ..self.occasion }, ..*self }
+    }
+
     /// The time of the judgement.
     pub fn now(&self) -> Timestamp {
-        self.now
+        self.occasion.now
     }
 
     /// Which look at the request this is, for a verifier whose source has a rate limit.
@@ -152,7 +153,7 @@ impl Context<'_> {
     /// Reads what the Node rule needs, for a verifier that gathers its facts before it judges. `names`
     /// are all that the machine may take.
     pub async fn find_nodes(&self, request: &Request, names: &[NodeName]) -> NodeView {
-        let (nodes, names) = match (self.nodes, request.kind()) {
+        let (nodes, names) = match (self.occasion.nodes, request.kind()) {
             (Some(nodes), Kind::Bootstrap) => (nodes, names),
             (Some(nodes), Kind::Renewal) => (nodes, std::slice::from_ref(request.node())),
             (None, _) | (_, Kind::Serving) => return NodeView(Ok(Vec::new())),

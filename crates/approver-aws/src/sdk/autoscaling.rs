@@ -15,7 +15,7 @@ use super::cache::Dated;
 use super::failure::{Operation, WholeAnswers};
 use super::metrics::Metrics;
 use super::rosters::Rosters;
-use super::service::{Budget, Service, Turn};
+use super::service::{Budget, Permit, Service};
 use crate::{InstanceId, Membership};
 
 const DESCRIBE_MEMBERS: Operation = Operation { service: "autoscaling", name: "DescribeAutoScalingInstances" };
@@ -45,8 +45,8 @@ impl AutoScaling {
     /// Reads all of one group's members. If that fails, batches go on doing the work.
     async fn read_roster(self: Arc<Self>, group: String, read_at: Instant) {
         let request = self.client.describe_auto_scaling_groups().auto_scaling_group_names(&group);
-        let mut turn = self.service.turn().await;
-        let Ok(page) = self.service.call(&mut turn, DESCRIBE_GROUPS, || request.clone().send()).await else { return };
+        let mut permit = self.service.permit().await;
+        let Ok(page) = self.service.call(&mut permit, DESCRIBE_GROUPS, || request.clone().send()).await else { return };
         let listed =
             page.auto_scaling_groups().iter().filter(|listed| listed.auto_scaling_group_name() == Some(&group));
         let members = listed.flat_map(|listed| listed.instances());
@@ -70,7 +70,7 @@ impl AutoScaling {
     /// The tags of the named groups, or of every group.
     pub(super) async fn groups(
         &self,
-        mut turn: Turn,
+        mut permit: Permit,
         names: Option<&[String]>,
     ) -> Result<HashMap<String, Tags>, Unavailable> {
         let request = self.client.describe_auto_scaling_groups().include_instances(false).max_records(100);
@@ -81,7 +81,7 @@ impl AutoScaling {
             found.extend(page.auto_scaling_groups().iter().filter_map(read_group));
             page.next_token
         };
-        let listed = self.service.pages(&mut turn, DESCRIBE_GROUPS, send, read).await;
+        let listed = self.service.pages(&mut permit, DESCRIBE_GROUPS, send, read).await;
         listed.map_err(|failure| failure.explain(DESCRIBE_GROUPS))?;
         Ok(found)
     }
@@ -114,8 +114,12 @@ impl Fetch for Members {
         MAX_KEYS
     }
 
-    async fn fetch(&self, mut turn: Turn, ids: &[InstanceId]) -> Result<HashMap<InstanceId, Membership>, Unavailable> {
-        let is_backlog = turn.was_limited && ids.len() == MAX_KEYS;
+    async fn fetch(
+        &self,
+        mut permit: Permit,
+        ids: &[InstanceId],
+    ) -> Result<HashMap<InstanceId, Membership>, Unavailable> {
+        let is_backlog = permit.was_limited && ids.len() == MAX_KEYS;
         let ids = ids.iter().map(ToString::to_string).collect();
         let request = self.0.client.describe_auto_scaling_instances().set_instance_ids(Some(ids));
         let mut found = HashMap::new();
@@ -124,7 +128,7 @@ impl Fetch for Members {
             found.extend(page.auto_scaling_instances().iter().filter_map(read_member));
             page.next_token
         };
-        let listed = self.0.service.pages(&mut turn, DESCRIBE_MEMBERS, send, read).await;
+        let listed = self.0.service.pages(&mut permit, DESCRIBE_MEMBERS, send, read).await;
         listed.map_err(|failure| failure.explain(DESCRIBE_MEMBERS))?;
         if is_backlog {
             self.0.read_ahead(&found);
@@ -152,8 +156,8 @@ impl Fetch for GroupTags {
         MAX_KEYS
     }
 
-    async fn fetch(&self, turn: Turn, names: &[String]) -> Result<HashMap<String, Tags>, Unavailable> {
-        let mut groups = self.autoscaling.groups(turn, Some(names)).await?;
+    async fn fetch(&self, permit: Permit, names: &[String]) -> Result<HashMap<String, Tags>, Unavailable> {
+        let mut groups = self.autoscaling.groups(permit, Some(names)).await?;
         groups.values_mut().for_each(|tags| tags.retain(|key, _| self.wanted.contains(key)));
         Ok(groups)
     }

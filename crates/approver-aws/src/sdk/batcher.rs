@@ -19,7 +19,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::cache::MAX_AGE;
-use super::service::{Service, Turn};
+use super::service::{Permit, Service};
 
 /// First looks that do not fill a batch get this many calls a second. So after a pause nothing waits,
 /// and a trickle of them shares calls.
@@ -43,7 +43,7 @@ pub(super) trait Fetch: Send + Sync + 'static {
     /// `keys` is never empty, which to AWS would mean "everything".
     fn fetch(
         &self,
-        turn: Turn,
+        permit: Permit,
         keys: &[Self::Key],
     ) -> impl Future<Output = Result<HashMap<Self::Key, Self::Value>, Unavailable>> + Send;
 }
@@ -102,10 +102,10 @@ impl<F: Fetch> Shared<F> {
     async fn serve(self: Arc<Self>) {
         loop {
             // Waiters give up by this time, so those that are left are newer and start over.
-            if let Ok(turn) = timeout(MAX_AGE, self.turn()).await
+            if let Ok(permit) = timeout(MAX_AGE, self.permit()).await
                 && let Some(batch) = self.take_batch()
             {
-                tokio::spawn(self.clone().send(turn, batch));
+                tokio::spawn(self.clone().send(permit, batch));
             }
             let mut line = self.line.lock();
             line.iter_mut().for_each(|waiters| waiters.retain(|waiter| !waiter.reply.is_closed()));
@@ -115,7 +115,7 @@ impl<F: Fetch> Shared<F> {
         }
     }
 
-    async fn turn(&self) -> Turn {
+    async fn permit(&self) -> Permit {
         let (service, full) = (self.fetch.service(), self.fetch.max_keys());
         let trickle = async {
             self.has(1, Look::First).await;
@@ -128,9 +128,9 @@ impl<F: Fetch> Shared<F> {
         };
         tokio::select! {
             biased;
-            () = self.has(full, Look::First) => service.turn().await,
-            () = trickle => service.turn().await,
-            share = round => service.turn_from(share).await,
+            () = self.has(full, Look::First) => service.permit().await,
+            () = trickle => service.permit().await,
+            share = round => service.permit_from(share).await,
         }
     }
 
@@ -160,9 +160,9 @@ impl<F: Fetch> Shared<F> {
     }
 
     /// However this ends, the batch's waiters are answered or dropped.
-    async fn send(self: Arc<Self>, turn: Turn, batch: Batch<F>) {
+    async fn send(self: Arc<Self>, permit: Permit, batch: Batch<F>) {
         let keys: Vec<F::Key> = batch.keys().cloned().collect();
-        let Ok(mut fetched) = timeout(MAX_AGE, self.fetch.fetch(turn, &keys)).await else { return };
+        let Ok(mut fetched) = timeout(MAX_AGE, self.fetch.fetch(permit, &keys)).await else { return };
         for (key, replies) in batch {
             let answer = fetched.as_mut().map(|values| values.remove(&key)).map_err(|error| error.clone());
             let answers = std::iter::repeat_n(answer, replies.len());
@@ -197,7 +197,7 @@ mod tests {
             50
         }
 
-        async fn fetch(&self, _turn: Turn, keys: &[u32]) -> Result<HashMap<u32, u32>, Unavailable> {
+        async fn fetch(&self, _permit: Permit, keys: &[u32]) -> Result<HashMap<u32, u32>, Unavailable> {
             self.1.lock().push(keys.len());
             sleep(LATENCY).await;
             if keys.contains(&666) {

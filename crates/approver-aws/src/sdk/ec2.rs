@@ -17,7 +17,7 @@ use super::batcher::Fetch;
 use super::failure::{Failure, Operation, WholeAnswers};
 use super::listing;
 use super::metrics::Metrics;
-use super::service::{Budget, Service, Turn};
+use super::service::{Budget, Permit, Service};
 use crate::{Instance, InstanceId, Query};
 
 const DESCRIBE_INSTANCES: Operation = Operation { service: "ec2", name: "DescribeInstances" };
@@ -54,20 +54,20 @@ impl Ec2 {
         }
     }
 
-    async fn by_filter(&self, turn: &mut Turn, name: &str, queries: &[Query]) -> Result<Listed, Failure> {
+    async fn by_filter(&self, permit: &mut Permit, name: &str, queries: &[Query]) -> Result<Listed, Failure> {
         let values = Vec::from_iter(queries.iter().map(filter_value).collect::<BTreeSet<String>>());
         // A wildcard may match much of a fleet, and a page is held whole.
         let page_size = if values.iter().any(|value| value.contains('?')) { 200 } else { 1000 };
         let filter = Filter::builder().name(name).set_values(Some(values)).build();
-        self.describe(turn, self.client.describe_instances().filters(filter).max_results(page_size), queries).await
+        self.describe(permit, self.client.describe_instances().filters(filter).max_results(page_size), queries).await
     }
 
     /// Asks again without the ids that EC2's refusal names as unknown.
-    async fn by_ids(&self, turn: &mut Turn, queries: &[Query]) -> Result<Listed, Failure> {
+    async fn by_ids(&self, permit: &mut Permit, queries: &[Query]) -> Result<Listed, Failure> {
         let mut ids: Vec<String> = queries.iter().map(filter_value).collect();
         while !ids.is_empty() {
             let request = self.client.describe_instances().set_instance_ids(Some(ids.clone()));
-            let refusal = match self.describe(turn, request, queries).await {
+            let refusal = match self.describe(permit, request, queries).await {
                 Err(Failure::Lasting(said)) if said.starts_with("InvalidInstanceID.") => said,
                 other => return other,
             };
@@ -81,25 +81,25 @@ impl Ec2 {
 
     async fn describe(
         &self,
-        turn: &mut Turn,
+        permit: &mut Permit,
         request: DescribeInstancesFluentBuilder,
         queries: &[Query],
     ) -> Result<Listed, Failure> {
         if self.includes_managed.load(Ordering::Relaxed) {
-            match self.read(turn, request.clone().include_managed_resources(true), queries).await {
+            match self.read(permit, request.clone().include_managed_resources(true), queries).await {
                 Err(Failure::Lasting(said)) if said.starts_with("UnknownParameter") => {
                     self.includes_managed.store(false, Ordering::Relaxed);
                 }
                 other => return other,
             }
         }
-        self.read(turn, request, queries).await
+        self.read(permit, request, queries).await
     }
 
     /// By id, so that an instance that shows on two pages counts once.
     async fn read(
         &self,
-        turn: &mut Turn,
+        permit: &mut Permit,
         request: DescribeInstancesFluentBuilder,
         queries: &[Query],
     ) -> Result<Listed, Failure> {
@@ -120,7 +120,7 @@ impl Ec2 {
             }
             page.next_token
         };
-        self.service.pages(turn, DESCRIBE_INSTANCES, send, read).await?;
+        self.service.pages(permit, DESCRIBE_INSTANCES, send, read).await?;
 
         let sans: usize = listed.values().map(|instance| instance.interface_sans.len()).sum();
         if let Some(fitting) = (SANS_IN_AN_ANSWER * listed.len()).checked_div(sans) {
@@ -167,11 +167,11 @@ impl Fetch for Instances {
         self.ec2.max_keys.load(Ordering::Relaxed)
     }
 
-    async fn fetch(&self, mut turn: Turn, queries: &[Query]) -> Result<HashMap<Query, Vec<Instance>>, Unavailable> {
-        turn.has_fallback = queries.iter().all(|query| matches!(query, Query::Id(_)));
-        let listed = match self.ec2.by_filter(&mut turn, &self.filter, queries).await {
-            Err(failure) if failure.is_outage() && std::mem::take(&mut turn.has_fallback) => {
-                self.ec2.by_ids(&mut turn, queries).await
+    async fn fetch(&self, mut permit: Permit, queries: &[Query]) -> Result<HashMap<Query, Vec<Instance>>, Unavailable> {
+        permit.has_fallback = queries.iter().all(|query| matches!(query, Query::Id(_)));
+        let listed = match self.ec2.by_filter(&mut permit, &self.filter, queries).await {
+            Err(failure) if failure.is_outage() && std::mem::take(&mut permit.has_fallback) => {
+                self.ec2.by_ids(&mut permit, queries).await
             }
             listed => listed,
         };

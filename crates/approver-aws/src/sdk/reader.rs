@@ -69,7 +69,7 @@ impl Reader {
     }
 
     pub(super) fn is_slow(&self) -> bool {
-        self.ec2.service.pulse.is_slow() || self.autoscaling.service.pulse.is_slow()
+        self.ec2.service.health.is_slow() || self.autoscaling.service.health.is_slow()
     }
 
     pub(super) async fn probe(&self) -> Vec<Unavailable> {
@@ -80,9 +80,9 @@ impl Reader {
     }
 
     pub(super) async fn groups(&self) -> Result<BTreeMap<String, BTreeMap<String, String>>, Unavailable> {
-        let turn = self.autoscaling.service.turn().await;
+        let permit = self.autoscaling.service.permit().await;
         let late = |_| Unavailable::new("listing the Auto Scaling groups took too long");
-        let groups = timeout(6 * MAX_AGE, self.autoscaling.groups(turn, None)).await.map_err(late)??;
+        let groups = timeout(6 * MAX_AGE, self.autoscaling.groups(permit, None)).await.map_err(late)??;
         Ok(groups.into_iter().collect())
     }
 

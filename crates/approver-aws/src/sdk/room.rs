@@ -18,7 +18,7 @@ const LOOK_AROUND: Duration = Duration::from_millis(250);
 
 /// How one service's calls are going.
 #[derive(Default)]
-pub(super) struct Pulse(Mutex<Calls>);
+pub(super) struct Health(Mutex<Calls>);
 
 #[derive(Default)]
 struct Calls {
@@ -29,16 +29,16 @@ struct Calls {
 
 /// A call that is under way. One that is dropped went badly if it was late by then.
 pub(super) struct Call<'a> {
-    pulse: &'a Pulse,
+    health: &'a Health,
     begun: Instant,
     was_throttled: bool,
 }
 
-impl Pulse {
+impl Health {
     pub(super) fn begin(&self) -> Call<'_> {
         let begun = Instant::now();
         self.0.lock().begun.push(begun);
-        Call { pulse: self, begun, was_throttled: false }
+        Call { health: self, begun, was_throttled: false }
     }
 
     pub(super) fn is_slow(&self) -> bool {
@@ -56,7 +56,7 @@ impl Call<'_> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let mut calls = self.pulse.0.lock();
+        let mut calls = self.health.0.lock();
         if let Some(place) = calls.begun.iter().position(|begun| *begun == self.begun) {
             calls.begun.remove(place);
         }
@@ -111,10 +111,10 @@ mod tests {
     use super::*;
 
     /// How many of 1,000 look-ups that wait for one call get its answer, and when the last of the others gave way.
-    async fn served(pulse: &Pulse, latency: f64, slow_accounts: usize) -> (usize, f64) {
+    async fn served(health: &Health, latency: f64, slow_accounts: usize) -> (usize, f64) {
         let (room, start, latency) = (Room::default(), Instant::now(), Duration::from_secs_f64(latency));
         let call = async {
-            let _call = pulse.begin();
+            let _call = health.begin();
             sleep(latency).await;
         };
         let look_up = async |_| {
@@ -122,7 +122,7 @@ mod tests {
                 sleep(latency).await;
                 Ok(())
             };
-            let outcome = room.wait_for(answer, || pulse.is_slow().then_some(slow_accounts)).await;
+            let outcome = room.wait_for(answer, || health.is_slow().then_some(slow_accounts)).await;
             outcome.err().map(|_| start.elapsed().as_secs_f64())
         };
         let ((), gave_way) = tokio::join!(call, join_all((0..1000).map(look_up)));
@@ -132,11 +132,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_account_is_still_served_in_a_room_that_all_slow_ones_share_until_it_is_quick_again() {
-        let pulse = Pulse::default();
-        assert_eq!(served(&pulse, 0.9, 1).await, (1000, 0.0));
-        assert_eq!(served(&pulse, 5.0, 1).await, (128, 1.25));
-        assert_eq!(served(&pulse, 5.0, 16).await, (8, 0.0));
-        assert_eq!(served(&pulse, 0.1, 1).await, (128, 0.0));
-        assert_eq!(served(&pulse, 0.1, 1).await, (1000, 0.0));
+        let health = Health::default();
+        assert_eq!(served(&health, 0.9, 1).await, (1000, 0.0));
+        assert_eq!(served(&health, 5.0, 1).await, (128, 1.25));
+        assert_eq!(served(&health, 5.0, 16).await, (8, 0.0));
+        assert_eq!(served(&health, 0.1, 1).await, (128, 0.0));
+        assert_eq!(served(&health, 0.1, 1).await, (1000, 0.0));
     }
 }

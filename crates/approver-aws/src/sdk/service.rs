@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::failure::{ATTEMPT_DEADLINE, Failure, Operation};
 use super::metrics::Metrics;
-use super::room::Pulse;
+use super::room::Health;
 
 const ATTEMPTS: u32 = 3;
 const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
@@ -32,7 +32,7 @@ impl Budget {
 }
 
 /// The right to have a call in flight, and a token for its first attempt.
-pub(super) struct Turn {
+pub(super) struct Permit {
     _slot: Option<OwnedSemaphorePermit>,
     has_token: bool,
     /// Whose budget pays for its further attempts and pages.
@@ -60,7 +60,7 @@ pub(super) struct Service {
     slots: Arc<Semaphore>,
     /// Shared by all calls: being throttled is a fact about the account, not about one call.
     throttle: Mutex<Throttle>,
-    pub(super) pulse: Pulse,
+    pub(super) health: Health,
     metrics: Metrics,
 }
 
@@ -71,17 +71,17 @@ impl Service {
             rounds: RateLimit::new(budget.per_second / 2, budget.burst / 2),
             slots: Arc::new(Semaphore::new(budget.in_flight)),
             throttle: Mutex::new(Throttle { streak: 0, until: Instant::now() }),
-            pulse: Pulse::default(),
+            health: Health::default(),
             metrics,
         }
     }
 
-    pub(super) async fn turn(&self) -> Turn {
+    pub(super) async fn permit(&self) -> Permit {
         let slot = self.slots.clone().acquire_owned().await.ok();
         let asked = Instant::now();
         self.token().await;
         let was_limited = asked.elapsed() > NOTICEABLE_WAIT;
-        Turn { _slot: slot, has_token: true, look: Look::First, has_fallback: false, was_limited }
+        Permit { _slot: slot, has_token: true, look: Look::First, has_fallback: false, was_limited }
     }
 
     pub(super) async fn share_of_rounds(&self) -> Share {
@@ -90,23 +90,23 @@ impl Service {
         Share { was_limited: asked.elapsed() > NOTICEABLE_WAIT }
     }
 
-    pub(super) async fn turn_from(&self, share: Share) -> Turn {
-        let turn = self.turn().await;
-        Turn { look: Look::Again, was_limited: turn.was_limited || share.was_limited, ..turn }
+    pub(super) async fn permit_from(&self, share: Share) -> Permit {
+        let permit = self.permit().await;
+        Permit { look: Look::Again, was_limited: permit.was_limited || share.was_limited, ..permit }
     }
 
     /// Reads a list to its end. `send` asks for the page with a token, and `read` takes in a page and
     /// returns its token for the next. A page can be empty and still have a successor.
     pub(super) async fn pages<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
         &self,
-        turn: &mut Turn,
+        permit: &mut Permit,
         operation: Operation,
         send: impl Fn(Option<String>) -> F,
         mut read: impl FnMut(T) -> Option<String>,
     ) -> Result<(), Failure> {
         let mut token = None;
         loop {
-            let page = self.call(turn, operation, || send(token.clone())).await?;
+            let page = self.call(permit, operation, || send(token.clone())).await?;
             token = read(page).filter(|token| !token.is_empty());
             if token.is_none() {
                 return Ok(());
@@ -117,18 +117,18 @@ impl Service {
     /// Makes one call, such as for one page, in up to three attempts that each take a token.
     pub(super) async fn call<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
         &self,
-        turn: &mut Turn,
+        permit: &mut Permit,
         operation: Operation,
         send: impl Fn() -> F,
     ) -> Result<T, Failure> {
         let mut retries = RETRY.retries(ATTEMPTS - 1);
         loop {
-            let failure = match self.attempt(turn, operation, send()).await {
+            let failure = match self.attempt(permit, operation, send()).await {
                 Ok(output) => return Ok(output),
                 Err(failure) => failure,
             };
             let is_worth_repeating =
-                matches!(failure, Failure::Throttled) || (failure.is_outage() && !turn.has_fallback);
+                matches!(failure, Failure::Throttled) || (failure.is_outage() && !permit.has_fallback);
             if !is_worth_repeating || !retries.wait().await {
                 return Err(failure);
             }
@@ -137,17 +137,17 @@ impl Service {
 
     async fn attempt<T, E: Into<Failure>>(
         &self,
-        turn: &mut Turn,
+        permit: &mut Permit,
         operation: Operation,
         send: impl Future<Output = Result<T, E>>,
     ) -> Result<T, Failure> {
-        if !std::mem::take(&mut turn.has_token) {
-            if turn.look == Look::Again {
+        if !std::mem::take(&mut permit.has_token) {
+            if permit.look == Look::Again {
                 self.rounds.acquire().await;
             }
             self.token().await;
         }
-        let (started, call) = (Instant::now(), self.pulse.begin());
+        let (started, call) = (Instant::now(), self.health.begin());
         let result =
             timeout(ATTEMPT_DEADLINE, send).await.map_or(Err(Failure::TimedOut), |sent| sent.map_err(Into::into));
         call.end(matches!(result, Err(Failure::Throttled)));
@@ -191,7 +191,7 @@ mod tests {
             times.borrow_mut().push(start.elapsed());
             Err::<(), _>(failure())
         };
-        let call = |_| async { service.call(&mut service.turn().await, OPERATION, send).await.unwrap_err() };
+        let call = |_| async { service.call(&mut service.permit().await, OPERATION, send).await.unwrap_err() };
         futures::future::join_all((0..calls).map(call)).await;
         times.into_inner()
     }

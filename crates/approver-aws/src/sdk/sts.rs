@@ -122,8 +122,8 @@ impl Sts {
     }
 
     pub(super) async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
-        let mut turn = self.service.turn().await;
-        let caller = self.service.call(&mut turn, GET_CALLER_IDENTITY, || self.ask(attestation)).await;
+        let mut permit = self.service.permit().await;
+        let caller = self.service.call(&mut permit, GET_CALLER_IDENTITY, || self.ask(attestation)).await;
         caller.map_err(|failure| failure.explain(GET_CALLER_IDENTITY))
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Approver;
-use crate::csr::CertificateSigningRequest;
-use crate::identity::{Filed, Records};
+use crate::identity::Records;
 use crate::nodes::Without;
+use crate::record::Filed;
+use crate::request::csr::CertificateSigningRequest;
 use crate::rules::identity::{self, RecordView, succession};
 use crate::rules::{self, Facts};
 use crate::{Answer, Context, Kind, NodeName, NodeView, Objection, Request, Unavailable};
@@ -70,7 +71,7 @@ impl<'a> Inquiry<'a> {
     }
 
     async fn view(&self, records: &Records, machine: Result<&str, Unavailable>) -> Result<RecordView, Unavailable> {
-        let view = records.view(self.request, machine?, &self.context, self.filed.clone()).await?;
+        let view = records.view(self.request, machine?, self.context.occasion, self.filed.clone()).await?;
         let age = |filed| self.approver.now().duration_since(filed).try_into().unwrap_or_default();
         Ok(RecordView { proof: self.proof_of(self.request), age: self.request.created().map(age), ..view })
     }
@@ -84,12 +85,12 @@ impl<'a> Inquiry<'a> {
         {
             facts = self.gather().await;
         }
-        let without = match (self.vacated(&rules::judge(request, &facts), records).await, self.context.nodes) {
+        let without = match (self.vacated(&rules::judge(request, &facts), records).await, self.context.occasion.nodes) {
             (Ok(names), Some(nodes)) if !names.is_empty() => Without(nodes, names),
             (Ok(_), _) => return self.with_requests(facts, records).await,
             (Err(unavailable), _) => return Facts { records: Some(Err(unavailable)), ..facts },
         };
-        let again = Inquiry { context: Context { nodes: Some(&without), ..self.context }, ..self };
+        let again = Inquiry { context: self.context.with_nodes(Some(&without)), ..self };
         let second = again.gather().await;
         let second = again.with_requests(second, records).await;
         if succession::is_of_the_same_machine(&facts.answer, &second.answer) { second } else { facts }
@@ -110,7 +111,8 @@ impl<'a> Inquiry<'a> {
     async fn vacated(&self, answer: &Answer, records: &Records) -> Result<Vec<NodeName>, Unavailable> {
         let mut names = Vec::new();
         for name in Vec::from_iter(succession::blocking_nodes(answer)) {
-            if let Some(predecessor) = succession::predecessor(&records.named(name), &answer.machine, self.context.now)
+            if let Some(predecessor) =
+                succession::predecessor(&records.named(name), &answer.machine, self.context.now())
                 && self.approver.is_gone(predecessor).await?
             {
                 names.push(name.clone());

@@ -1,5 +1,6 @@
 //! Has the [`rules`] judge one CSR.
 
+mod adoption;
 mod inquiry;
 
 use std::fmt;
@@ -10,14 +11,14 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 
 use self::inquiry::{Checks, Inquiry, in_time};
-use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{Record, Records, RevocationView};
-use crate::rules::identity::recording::Grant;
+use crate::identity::{Occasion, Records, RevocationView};
+use crate::record::Record;
+use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::scope::{self, Scope};
-use crate::rules::{self, Facts};
+use crate::rules::{self, Facts, shape};
 use crate::{
-    Answer, ApiError, Check, Context, Decision, Kind, Look, NodeName, Nodes, Objection, Pattern, Request, Signers,
-    Unavailable, Verdict, Verifier,
+    ApiError, Check, Context, Decision, Kind, Look, NodeName, Nodes, Pattern, Request, Signers, Unavailable, Verdict,
+    Verifier,
 };
 
 /// One [`Verifier`], any number of [`Check`]s, and the rules that hold for every kubelet.
@@ -122,7 +123,7 @@ impl Approver {
     pub async fn evaluate(&self, csr: &CertificateSigningRequest, nodes: &dyn Nodes) -> Decision {
         match scope::check_pending(csr) {
             None => self.review(csr, Some(nodes)).await,
-            Some(decided) => Decision::new(decided.into(), Kind::of(csr), None),
+            Some(decided) => Decision::too_late(csr, decided),
         }
     }
 
@@ -164,7 +165,7 @@ impl Approver {
 
     /// Judges someone else's approval now, without the Node rule: the node may have registered on that very certificate.
     pub(crate) async fn audit(&self, csr: &CertificateSigningRequest, nodes: &dyn Nodes, look: Look) -> Decision {
-        self.decide(csr, Context { nodes: None, ..self.context(Some(nodes), look) }, Checks::UntilDenied).await
+        self.decide(csr, self.context(Some(nodes), look).with_nodes(None), Checks::UntilDenied).await
     }
 
     /// The decision before [`soften`](Self::soften).
@@ -208,31 +209,23 @@ impl Approver {
     }
 
     pub(crate) fn excludes(&self, csr: &CertificateSigningRequest) -> bool {
-        csr::node_name(csr).is_some_and(|node| self.scope.check_node(&node).is_err())
+        shape::node_name(csr).is_some_and(|node| self.scope.check_node(&node).is_err())
     }
 
     fn context<'a>(&'a self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
-        Context { now: self.now(), look, nodes, all_nodes: nodes, records: self.records(), wants_fresh_facts: false }
+        let occasion = Occasion { now: self.now(), nodes, all_nodes: nodes };
+        Context { occasion, look, records: self.records(), wants_fresh_facts: false }
     }
 
     fn context_of_filing<'a>(&'a self, csr: &CertificateSigningRequest, nodes: Option<&'a dyn Nodes>) -> Context<'a> {
         let now = csr.creation_timestamp().map_or_else(|| self.now(), |time| time.0);
-        Context { now, nodes: None, ..self.context(nodes, Look::First) }
+        Context { occasion: Occasion { now, nodes: None, all_nodes: nodes }, ..self.context(None, Look::First) }
     }
 
     async fn decide(&self, csr: &CertificateSigningRequest, context: Context<'_>, checks: Checks) -> Decision {
         match rules::admit(csr, &self.scope, self.max_expiration) {
-            Ok(request) => {
-                let facts = Inquiry::new(self, &request, context, checks).finish().await;
-                let grant = facts.answer.is_proven().then(|| Grant::new(&request, &facts.answer.machine, facts.view()));
-                let decision =
-                    Decision::new(rules::judge(&request, &facts), Some(request.kind()), Some(request.node().clone()));
-                Decision { grant: grant.flatten().map(Arc::new), ..decision }
-            }
-            Err(objections) => {
-                let lasting = objections.into_iter().map(Objection::lasting).collect();
-                Decision::new(Answer::unproven(lasting), Kind::of(csr), csr::node_name(csr))
-            }
+            Ok(request) => Decision::on(&request, &Inquiry::new(self, &request, context, checks).finish().await),
+            Err(objections) => Decision::not_admitted(csr, objections),
         }
     }
 
@@ -248,6 +241,7 @@ impl Approver {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Answer;
     use crate::testing::{Csr, verifier_fn};
 
     #[test]

@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 use super::{Objects, Read};
 use crate::NodeState;
-use crate::csr::{ANNOTATION_PREFIX, CertificateSigningRequest};
+use crate::request::csr::{ANNOTATION_PREFIX, CertificateSigningRequest};
 use crate::request::pkcs10::{MAX_PEM_BYTES, OVERSIZED};
 
 /// A CSR with no labels, no managed fields and only our own annotations. Of a request that is too

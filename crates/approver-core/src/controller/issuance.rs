@@ -16,7 +16,8 @@ use super::backlog::{Next, Turn};
 use super::entry::{Entry, Task};
 use super::rounds::YOUNG;
 use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{Certificate, Filed, NotRecorded, Origin, Record, Records};
+use crate::identity::{NotRecorded, Records};
+use crate::record::{Certificate, Filed, Origin, Record};
 use crate::rules::identity::recording::{self, Attribution, Grant};
 use crate::text::{list, printable};
 use crate::{Kind, NodeName};
@@ -178,7 +179,9 @@ impl Running {
             sleep(records.sweep_period()).await;
             let may_act = || self.may_decide() && records.sight().is_current();
             let has_node = |name: &str| may_act().then(|| self.nodes.peek(name).is_some());
-            if let [first, more @ ..] = &records.sweep(&self.setup.approver, has_node).await[..] {
+            let approver = &self.setup.approver;
+            let is_gone = |record: Arc<Record>| async move { approver.is_gone(&record).await };
+            if let [first, more @ ..] = &records.sweep(|| approver.now(), has_node, is_gone).await[..] {
                 warn!("{} old records were not tidied: {first}", 1 + more.len());
             }
         }

@@ -20,7 +20,7 @@ use crate::text::{printable, quote};
 
 /// How a CSR came to be seen.
 #[derive(Clone, Copy)]
-enum Source {
+enum SeenIn {
     Watch,
     /// A list. A CSR that is younger than all those seen before it came while we were not watching.
     List {
@@ -59,10 +59,10 @@ impl Running {
                     seen_until = *newest;
                     self.backlog.lock().begin_list(signer);
                 }
-                Ok(Event::Listed(csr)) => self.observe(csr, signer, Source::List { seen_until }, newest),
+                Ok(Event::Listed(csr)) => self.observe(csr, signer, SeenIn::List { seen_until }, newest),
                 Ok(Event::ListEnded) => self.backlog.lock().end_list(signer),
                 Ok(Event::CurrentUntil(until)) => self.gain(sight, signer, until),
-                Ok(Event::Changed(csr)) => self.observe(csr, signer, Source::Watch, newest),
+                Ok(Event::Changed(csr)) => self.observe(csr, signer, SeenIn::Watch, newest),
                 Ok(Event::Deleted(gone)) => {
                     self.note_end(&gone.uid);
                     let (key, mut backlog) = (Key::from(gone.uid), self.backlog.lock());
@@ -75,21 +75,21 @@ impl Running {
         }
     }
 
-    fn observe(&self, csr: Read<SlimCsr>, signer: &'static str, source: Source, newest: &mut Timestamp) {
+    fn observe(&self, csr: Read<SlimCsr>, signer: &'static str, seen_in: SeenIn, newest: &mut Timestamp) {
         let csr = match csr {
             Ok(SlimCsr(csr)) => Arc::new(csr),
             Err(unreadable) => return self.observe_unreadable(&unreadable, signer),
         };
         let created = entry::created(&csr);
         *newest = created.max(*newest);
-        let (age, was_missed) = match source {
-            Source::Watch => (Duration::ZERO, false),
-            Source::List { seen_until } => {
+        let (age, was_missed) = match seen_in {
+            SeenIn::Watch => (Duration::ZERO, false),
+            SeenIn::List { seen_until } => {
                 (self.setup.approver.now().duration_since(created).try_into().unwrap_or_default(), created > seen_until)
             }
         };
         match State::of(&csr) {
-            State::Issued => self.observe_issued(&csr, signer, was_missed || matches!(source, Source::Watch)),
+            State::Issued => self.observe_issued(&csr, signer, was_missed || matches!(seen_in, SeenIn::Watch)),
             State::Denied | State::Failed => self.note_end(&key_of(&csr)),
             State::Pending | State::Approved => {}
         }

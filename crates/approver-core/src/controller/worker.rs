@@ -15,7 +15,8 @@ use super::rounds::YOUNG;
 use crate::cluster::Notice;
 use crate::conclusion::{self, Conclusion, NotWritten};
 use crate::csr::CertificateSigningRequest;
-use crate::verdict::Lift;
+use crate::objection::WakeOn;
+use crate::request::authorship;
 use crate::{Decision, Kind, NodeName, Reason, Verdict};
 
 /// The API server itself keeps an Event no longer.
@@ -41,17 +42,17 @@ macro_rules! log_decision {
 impl Running {
     #[tracing::instrument(level = "debug", name = "csr", skip_all, fields(uid = &*turn.key))]
     pub(super) async fn work(self: Arc<Self>, turn: Turn) {
-        let (next, lift) = match &turn.task {
+        let (next, wake_on) = match &turn.task {
             Task::Decide(csr) => self.decide(&turn, csr).await,
-            Task::Audit(csr) => (self.audit(&turn, csr).await, Lift::Facts),
-            Task::Record(csr) => (Box::pin(self.record(&turn, csr)).await, Lift::Facts),
-            Task::Announce(topic, notice) => (self.offer_again(&turn, *topic, notice), Lift::Facts),
-            resting => (Next::Rest(resting.clone()), Lift::Facts),
+            Task::Audit(csr) => (self.audit(&turn, csr).await, WakeOn::NewFacts),
+            Task::Record(csr) => (Box::pin(self.record(&turn, csr)).await, WakeOn::NewFacts),
+            Task::Announce(topic, notice) => (self.offer_again(&turn, *topic, notice), WakeOn::NewFacts),
+            resting => (Next::Rest(resting.clone()), WakeOn::NewFacts),
         };
         self.change_backlog(|backlog| {
             backlog.finish(turn, next);
             // The Node may have changed after it was read and before anything was waiting for it.
-            if let Lift::Node(name, seen) = &lift
+            if let WakeOn::Node(name, seen) = &wake_on
                 && self.nodes.has_changed(name.as_str(), *seen)
             {
                 backlog.wake_blocked_by(name);
@@ -59,7 +60,7 @@ impl Running {
         });
     }
 
-    async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, Lift) {
+    async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, WakeOn) {
         let started = Instant::now();
         let approver = &self.setup.approver;
         let decision = approver.soften(approver.look_at(csr, Some(&self.nodes), turn.look).await);
@@ -67,7 +68,7 @@ impl Running {
             && let Err(again_at) = self.write(turn, csr, &decision).await
         {
             self.setup.metrics.retries.inc();
-            return (Next::At(again_at), Lift::Facts);
+            return (Next::At(again_at), WakeOn::NewFacts);
         }
         self.setup.metrics.decision_duration.observe(started.elapsed().as_secs_f64());
         self.report(turn, csr, &decision);
@@ -76,7 +77,7 @@ impl Running {
             Verdict::Ignore => Next::Rest(Task::Ignored),
             Verdict::Hold => self.hold(turn, &decision),
         };
-        (next, decision.lift)
+        (next, decision.wake_on)
     }
 
     fn hold(&self, turn: &Turn, decision: &Decision) -> Next {
@@ -85,10 +86,10 @@ impl Running {
             return Next::At(self.after_failure(turn));
         }
         self.note(turn, |notes| notes.failing_since = None);
-        match &decision.lift {
-            Lift::Facts => Next::At(self.rounds.for_age(self.age(turn))),
-            Lift::Node(name, _) => Next::AtOrOnChange(self.rounds.resync(), name.clone()),
-            Lift::Nothing => Next::At(self.rounds.resync()),
+        match &decision.wake_on {
+            WakeOn::NewFacts => Next::At(self.rounds.for_age(self.age(turn))),
+            WakeOn::Node(name, _) => Next::AtOrOnChange(self.rounds.resync(), name.clone()),
+            WakeOn::Nothing => Next::At(self.rounds.resync()),
         }
     }
 
@@ -105,7 +106,7 @@ impl Running {
             let _permit = timeout_at(expires, self.writers.acquire()).await.map_err(|_| NotWritten::crowded_out())?;
             still_leading()?;
             if decision.verdict == Verdict::Approve {
-                self.note(turn, |notes| notes.sent = Some(conclusion::signed(&decision.message)));
+                self.note(turn, |notes| notes.sent = Some(authorship::signed(&decision.message)));
                 decision.grant.iter().for_each(|grant| self.recent_grants.add(&turn.key, grant));
             }
             recorded.write(&self.setup.client, csr).await
@@ -180,7 +181,7 @@ impl Running {
         let decision = self.setup.approver.audit(csr, &self.nodes, turn.look).await;
         let age = self.age(turn);
         // Another approver may be quicker than the source of identity, so facts get time to arrive.
-        if decision.verdict == Verdict::Hold && decision.lift == Lift::Facts && age < YOUNG {
+        if decision.verdict == Verdict::Hold && decision.wake_on == WakeOn::NewFacts && age < YOUNG {
             self.setup.metrics.retries.inc();
             return Next::At(self.rounds.for_age(age));
         }

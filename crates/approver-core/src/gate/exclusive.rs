@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Gate, control_plane};
 use crate::ApiError;
 use crate::cluster::{Objects, Read};
-use crate::csr::CLIENT_SIGNER;
+use crate::request::csr::CLIENT_SIGNER;
 
 /// By its usual users, or else by its words, as kube-controller-manager can be given any credential.
 const BY_THE_BUILT_IN: &str = "request.userInfo.username in ['system:kube-controller-manager', \

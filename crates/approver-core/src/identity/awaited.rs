@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 
-use super::{Awaited, Certificate, Fingerprint, NotRecorded, Record, Records};
+use super::{Awaited, Certificate, Fingerprint, NotRecorded, Records};
 use crate::Kind;
 use crate::cluster::{ApiError, SlimCsr};
-use crate::csr::{CertificateSigningRequest, State};
+use crate::record::Record;
+use crate::request::csr::{CertificateSigningRequest, State};
 use crate::text::printable;
 
 pub(crate) enum Outcome {

@@ -5,54 +5,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
-use super::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin, Standing};
 use crate::cluster::{Read, Unreadable};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Record {
-    pub(crate) machine: String,
-    pub(crate) version: String,
-    /// In the index it has only the account and region of its origin, and of each certificate only its fingerprint,
-    /// kind and validity.
-    pub(crate) spec: NodeIdentitySpec,
-    pub(crate) standing: Standing,
-}
-
-impl Record {
-    pub(super) fn with_spec(stored: &NodeIdentity, spec: NodeIdentitySpec) -> Self {
-        let version = stored.resource_version().unwrap_or_default();
-        Self { machine: stored.name_any(), version, spec, standing: stored.standing() }
-    }
-
-    /// Whether someone may be able to authenticate as it.
-    pub(crate) fn may_be_in_use(&self, now: Timestamp) -> bool {
-        self.spec.live(now).next().is_some()
-            || self.spec.awaited_clients().next().is_some()
-            || self.standing.unseen.is_some()
-    }
-}
-
-impl From<&NodeIdentity> for Record {
-    fn from(whole: &NodeIdentity) -> Self {
-        let slim = |it: &Certificate| Certificate {
-            kind: it.kind,
-            not_before: it.not_before,
-            not_after: it.not_after,
-            ..Certificate::seen_in_use(it.sha256)
-        };
-        let NodeIdentitySpec { node, origin, certificates, awaited, .. } = &whole.spec;
-        let spec = NodeIdentitySpec {
-            node: node.clone(),
-            origin: Origin { account: origin.account.clone(), region: origin.region.clone(), ..Origin::default() },
-            certificates: certificates.iter().map(slim).collect(),
-            awaited: awaited.clone(),
-            ..whole.spec
-        };
-        Self::with_spec(whole, spec)
-    }
-}
+use crate::record::{Fingerprint, NodeIdentity, Record};
 
 #[derive(Default)]
 pub(super) struct Index {

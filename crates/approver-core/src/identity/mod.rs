@@ -10,25 +10,20 @@
 //!
 //! The [`RevocationList`] stops a name, with records or without.
 
-mod adoption;
 mod awaited;
-mod certificate;
-mod filed;
 mod index;
+mod lister;
 mod records;
-mod resource;
 mod retention;
 mod revocation;
-mod standing;
 mod writes;
 
 pub(crate) use self::awaited::Outcome;
-pub use self::certificate::{Certificate, Fingerprint};
-pub(crate) use self::filed::Filed;
-pub(crate) use self::index::Record;
+pub(crate) use self::records::Occasion;
 pub use self::records::Records;
-pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
-pub(crate) use self::revocation::{Listed, RevocationView};
-pub use self::revocation::{Note, Revocation, RevocationList, Revoked};
-pub use self::standing::Standing;
+pub(crate) use self::revocation::RevocationView;
+pub use self::revocation::{RevocationList, Revoked};
 pub(crate) use self::writes::NotRecorded;
+pub use crate::record::{
+    Awaited, Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Note, Origin, Revocation, Standing,
+};

@@ -15,12 +15,13 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::filed::{Filed, Lister, ProofOf};
-use super::index::{Index, Record};
+use super::index::Index;
+use super::lister::{Lister, ProofOf};
 use super::{Certificate, Fingerprint, NodeIdentity, Outcome};
 use crate::cluster::{ApiError, Event, Read, Sight, Watch};
+use crate::record::{Filed, Record};
 use crate::rules::identity::{self, RecordView};
-use crate::{Context, Kind, NodeName, Request, Unavailable};
+use crate::{Kind, NodeName, Nodes, Request, Unavailable};
 
 const WHAT: &str = "nodeidentities";
 /// Each write in flight holds a connection to the API server.
@@ -46,6 +47,16 @@ pub(super) struct Shared {
     lister: Lister,
     /// By the CSR's uid.
     doubted: Mutex<HashMap<String, (NodeName, Filed)>>,
+}
+
+/// The time and the Nodes of one judgement.
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion<'a> {
+    pub(crate) now: Timestamp,
+    /// `None` switches the Node rule off, for requests that are judged after the fact.
+    pub(crate) nodes: Option<&'a dyn Nodes>,
+    /// The same Nodes, which say how old they are even with that rule off.
+    pub(crate) all_nodes: Option<&'a dyn Nodes>,
 }
 
 impl fmt::Debug for Records {
@@ -184,17 +195,17 @@ impl Records {
         &self,
         request: &Request,
         machine: &str,
-        context: &Context<'_>,
+        occasion: Occasion<'_>,
         filed: Option<Arc<Vec<Filed>>>,
     ) -> Result<RecordView, Unavailable> {
-        let mut view = self.peek(request, machine, context.now, filed)?;
+        let mut view = self.peek(request, machine, occasion.now, filed)?;
         let is_unknown = view.holder.is_none() && identity::presented(request).is_some();
-        if let Some(nodes) = context.all_nodes.filter(|_| is_unknown) {
+        if let Some(nodes) = occasion.all_nodes.filter(|_| is_unknown) {
             view.node = Some(nodes.get(request.node()).await?);
         }
         let Some(own) = view.own.clone() else { return Ok(view) };
         if request.kind() == Kind::Bootstrap
-            && let (Some(nodes), Ok(name)) = (context.nodes, own.spec.node.parse())
+            && let (Some(nodes), Ok(name)) = (occasion.nodes, own.spec.node.parse())
         {
             view.former_node = nodes.get(&name).await?;
         }

@@ -10,9 +10,10 @@ use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
 use tracing::info;
 
-use super::{NodeIdentity, NotRecorded, Record, Records};
+use super::{NodeIdentity, NotRecorded, Records};
+use crate::Unavailable;
 use crate::cluster::{self, ApiError};
-use crate::{Approver, Unavailable};
+use crate::record::Record;
 
 /// The time between sweeps, and that which a new machine has to register its Node.
 const PERIOD: Duration = Duration::from_mins(5);
@@ -25,7 +26,12 @@ impl Records {
     }
 
     /// Takes each record a step towards its end, or back. `has_node` gives `None` once this replica should stop.
-    pub(crate) async fn sweep(&self, approver: &Approver, has_node: impl Fn(&str) -> Option<bool>) -> Vec<Unavailable> {
+    pub(crate) async fn sweep<F: Future<Output = Result<bool, Unavailable>>>(
+        &self,
+        clock: impl Fn() -> Timestamp,
+        has_node: impl Fn(&str) -> Option<bool>,
+        is_gone: impl Fn(Arc<Record>) -> F,
+    ) -> Vec<Unavailable> {
         let all = Vec::from_iter(self.shared.index.read().machines.values().cloned());
         let mut latest: HashMap<&str, Timestamp> = HashMap::new();
         for Record { spec, .. } in all.iter().map(Arc::as_ref).filter(|it| it.spec.has_client_certificate()) {
@@ -38,7 +44,7 @@ impl Records {
             let Record { spec, .. } = &**record;
             let Some(has_node) = has_node(&spec.node) else { return failures };
             let has_name = has_node && latest.get(&*spec.node).is_none_or(|joined| *joined <= spec.joined);
-            let now = approver.now();
+            let now = clock();
             let has_passed = |span: Duration, since: Timestamp| {
                 Duration::try_from(now.duration_since(since)).is_ok_and(|passed| passed >= span)
             };
@@ -61,7 +67,7 @@ impl Records {
         }
 
         for batch in in_doubt.chunks(ASKED_AT_ONCE) {
-            for (record, is_gone) in batch.iter().zip(join_all(batch.iter().map(|it| approver.is_gone(it))).await) {
+            for (record, is_gone) in batch.iter().zip(join_all(batch.iter().map(|it| is_gone(Arc::clone(it)))).await) {
                 match is_gone {
                     _ if has_node(&record.spec.node).is_none() => return failures,
                     Ok(true) => failures.extend(self.delete(record).await.err().map(Unavailable::from)),

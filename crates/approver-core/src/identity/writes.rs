@@ -7,10 +7,11 @@ use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Awaited, Certificate, NodeIdentity, Origin, Record, Records};
+use super::{Awaited, Certificate, NodeIdentity, Origin, Records};
 use crate::Kind;
 use crate::cluster::{self, ApiError};
-use crate::csr::{self, CertificateSigningRequest};
+use crate::record::Record;
+use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::identity::recording::{Grant, is_new_violation};
 use crate::text::printable;
 
@@ -36,7 +37,7 @@ impl Record {
     }
 
     /// Makes it the record of whichever machine has a name, for which nobody has asked or proven anything.
-    pub(super) fn take_name(&mut self, holder: &Grant, now: Timestamp) {
+    pub(crate) fn take_name(&mut self, holder: &Grant, now: Timestamp) {
         if self.spec.node.is_empty() {
             self.spec.origin = Origin { proof: None, requester: None, ..holder.origin.clone() };
             (self.spec.node, self.spec.joined) = (holder.node.to_string(), now);
@@ -132,7 +133,7 @@ impl Records {
     }
 
     /// `change` is given the whole record, or an empty one if there is none, and may decline.
-    pub(super) async fn write(
+    pub(crate) async fn write(
         &self,
         machine: &str,
         now: Timestamp,

@@ -15,11 +15,12 @@ use tracing::warn;
 
 use self::follow::{Seen, follow};
 use crate::cluster::{self, ApiError};
-use crate::conclusion::{self, BY_A_COMMAND, Conclusion, NotWritten};
+use crate::conclusion::{self, Conclusion, NotWritten};
 use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER, State};
+use crate::objection::{MESSAGE_LIMIT, WakeOn};
 use crate::pace::Backoff;
+use crate::request::authorship::BY_A_COMMAND;
 use crate::text::{list, printable, quote};
-use crate::verdict::{Lift, MESSAGE_LIMIT};
 use crate::{Approver, Decision, Look, NodeName, Nodes, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
@@ -42,7 +43,7 @@ pub enum NotJoined {
 }
 
 /// What one CSR means for the job.
-enum Standing {
+enum Progress {
     Done,
     /// It is, or may be, the node's own request, and is not through yet.
     UnderWay(String),
@@ -149,10 +150,10 @@ impl OneNode {
         for csr in csrs {
             let name = quote(&csr.name_any());
             match self.advance(csr).await? {
-                Standing::Done => done = Some(format!("has its {}, from {name}", self.certificate())),
-                Standing::UnderWay(why) => under_way.push(format!("{name} {why}")),
-                Standing::Stuck(why) => stuck = Some(why),
-                Standing::Aside(why) => aside.push(format!("{name} {why}")),
+                Progress::Done => done = Some(format!("has its {}, from {name}", self.certificate())),
+                Progress::UnderWay(why) => under_way.push(format!("{name} {why}")),
+                Progress::Stuck(why) => stuck = Some(why),
+                Progress::Aside(why) => aside.push(format!("{name} {why}")),
             }
         }
         if !under_way.is_empty() {
@@ -181,9 +182,9 @@ impl OneNode {
         if self.signer == CLIENT_SIGNER { "certificate" } else { "serving certificate" }
     }
 
-    async fn advance(&mut self, csr: &CertificateSigningRequest) -> Result<Standing, ApiError> {
+    async fn advance(&mut self, csr: &CertificateSigningRequest) -> Result<Progress, ApiError> {
         if self.replaced.as_ref().is_some_and(|(_, original)| original.uid() == csr.uid()) {
-            return Ok(Standing::UnderWay("is being replaced".to_owned()));
+            return Ok(Progress::UnderWay("is being replaced".to_owned()));
         }
         // A copy's requester is whoever made it, so ours is judged as the request that it replaces.
         let copy_of = self.replaced.as_ref().filter(|(uid, _)| *uid == csr.uid()).map(|(_, original)| original);
@@ -191,7 +192,7 @@ impl OneNode {
         let is_a_copy = csr.annotations().contains_key(ORIGINAL_REQUESTER);
         let decision = match csr::condition(csr, "Approved") {
             Some(approval) if state == State::Issued && is_a_copy && csr::claims_to_be_ours(approval) => {
-                return Ok(Standing::Done);
+                return Ok(Progress::Done);
             }
             Some(_) => self.approver.review_as_filed(subject, &self.client, Look::First).await,
             None => self.approver.review(subject, Some(&self.client)).await,
@@ -203,29 +204,29 @@ impl OneNode {
             );
             let may_be_its_own =
                 state == State::Pending && (decision.reason == Reason::UNAVAILABLE || awaits_old_node(&decision));
-            return Ok(if may_be_its_own { Standing::UnderWay(why) } else { Standing::Aside(why) });
+            return Ok(if may_be_its_own { Progress::UnderWay(why) } else { Progress::Aside(why) });
         };
 
         let refused = |how: &str| format!("{} {how}: {}", quote(&csr.name_any()), csr::refusal(csr));
         let is_denied_by_us = csr::condition(csr, "Denied").is_some_and(csr::claims_to_be_ours);
         Ok(match state {
-            State::Issued => Standing::Done,
-            State::Failed => Standing::Stuck(NotJoined::Stuck(refused("was refused by the signer"))),
+            State::Issued => Progress::Done,
+            State::Failed => Progress::Stuck(NotJoined::Stuck(refused("was refused by the signer"))),
             State::Pending => self.approve(csr, conclusion).await?,
             State::Approved => approved(&decision),
             // A rotating kubelet never uses a copy, and files a new request by itself.
             State::Denied if !csr.name_any().starts_with("node-csr-") => {
-                Standing::Aside("was denied; its kubelet will file another".to_owned())
+                Progress::Aside("was denied; its kubelet will file another".to_owned())
             }
             State::Denied if is_a_copy || is_denied_by_us || self.replaced.is_some() => {
-                Standing::Stuck(NotJoined::Stuck(refused("was denied, and will not be replaced")))
+                Progress::Stuck(NotJoined::Stuck(refused("was denied, and will not be replaced")))
             }
             State::Denied if self.replace_denied => self.replace(csr, conclusion).await?,
-            State::Denied => Standing::Stuck(NotJoined::Replaceable(refused("passes our rules but was denied"))),
+            State::Denied => Progress::Stuck(NotJoined::Replaceable(refused("passes our rules but was denied"))),
         })
     }
 
-    async fn approve(&self, csr: &CertificateSigningRequest, conclusion: Conclusion<'_>) -> Result<Standing, ApiError> {
+    async fn approve(&self, csr: &CertificateSigningRequest, conclusion: Conclusion<'_>) -> Result<Progress, ApiError> {
         let caller = cluster::own_username(&self.client).await?;
         let caller = caller.map_or_else(|| "a user who may not ask their name".to_owned(), |name| quote(&name));
         let message = format!("{BY_A_COMMAND}{caller}: {}", conclusion.decision.message);
@@ -234,7 +235,7 @@ impl OneNode {
         match async { recorded.await?.write(&self.client, csr).await }.await {
             Ok(()) => {}
             Err(NotWritten::Failed(error) | NotWritten::Unrecorded(error)) => return Err(error),
-            Err(NotWritten::Expired) => return Ok(Standing::UnderWay("is being judged again".to_owned())),
+            Err(NotWritten::Expired) => return Ok(Progress::UnderWay("is being judged again".to_owned())),
         }
         if let Err(error) = conclusion::notice(csr, decision.reason, &decision.message).record(&self.client).await {
             warn!("{error}");
@@ -247,7 +248,7 @@ impl OneNode {
         &mut self,
         denied: &CertificateSigningRequest,
         conclusion: Conclusion<'_>,
-    ) -> Result<Standing, ApiError> {
+    ) -> Result<Progress, ApiError> {
         let (csrs, name) = (Api::<CertificateSigningRequest>::all(self.client.clone()), denied.name_any());
         let mut copy = CertificateSigningRequest { spec: denied.spec.clone(), ..Default::default() };
         copy.metadata.name = Some(name.clone());
@@ -268,14 +269,14 @@ impl OneNode {
     }
 }
 
-fn approved(decision: &Decision) -> Standing {
-    Standing::UnderWay(format!("is approved ({}); waiting for the signer", decision.message))
+fn approved(decision: &Decision) -> Progress {
+    Progress::UnderWay(format!("is approved ({}); waiting for the signer", decision.message))
 }
 
 /// Whether a request is held by a Node that this machine has not been running. Behind one that it has,
 /// a request is someone's leftover.
 fn awaits_old_node(decision: &Decision) -> bool {
-    let Lift::Node(name, Some(node)) = &decision.lift else { return false };
+    let WakeOn::Node(name, Some(node)) = &decision.wake_on else { return false };
     let is_running_it = node.ready && node.last_heartbeat.is_some_and(|heard| Some(heard) >= decision.started);
     !is_running_it || decision.node.as_ref() != Some(name)
 }

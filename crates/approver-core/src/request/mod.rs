@@ -1,5 +1,7 @@
 //! From the bytes of a CSR to a [`Request`]. This reads strictly, and [`rules`](crate::rules) judge.
 
+pub(crate) mod authorship;
+pub(crate) mod csr;
 pub(crate) mod der;
 pub(crate) mod pkcs10;
 mod requester;
@@ -11,8 +13,8 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use self::csr::{ANNOTATION_PREFIX, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER};
 pub use self::requester::Requester;
-use crate::csr::{ANNOTATION_PREFIX, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER};
 use crate::text::quote;
 use crate::{DnsName, NodeName};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{NODE_USER_PREFIX, NODES_GROUP};
-use crate::csr::CertificateSigningRequest;
+use crate::request::csr::CertificateSigningRequest;
 
 /// The identity that the API server recorded: the only part of a CSR that its author cannot choose.
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! Rule 3, as far as it needs no cloud: a node's credential speaks for that node and for no other.
 
-use crate::csr::CertificateSigningRequest;
+use crate::request::csr::CertificateSigningRequest;
 use crate::text::quote;
 use crate::{Kind, NodeName, Objection, Reason, Request, Requester};
 

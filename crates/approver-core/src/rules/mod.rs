@@ -3,12 +3,12 @@
 //! A request is approved only if neither list objects, and its verifier has proven it.
 
 pub(crate) mod credential;
+pub(crate) mod decision;
 pub(crate) mod identity;
 pub(crate) mod key;
 pub(crate) mod no_cloud;
 pub(crate) mod node;
 pub(crate) mod optional;
-pub(crate) mod rank;
 pub(crate) mod revocation;
 pub(crate) mod scope;
 pub(crate) mod shape;
@@ -18,8 +18,8 @@ use std::time::Duration;
 use self::identity::RecordView;
 use self::node::NodeView;
 use self::scope::Scope;
-use crate::csr::CertificateSigningRequest;
-use crate::identity::Listed;
+use crate::record::Listed;
+use crate::request::csr::CertificateSigningRequest;
 use crate::request::pkcs10::{self, Pkcs10};
 use crate::{Answer, Objection, Request, Unavailable};
 

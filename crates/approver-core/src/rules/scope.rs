@@ -1,6 +1,6 @@
 //! Rule 1: whether a CSR is ours to judge.
 
-use crate::csr::{CertificateSigningRequest, State};
+use crate::request::csr::{CertificateSigningRequest, State};
 use crate::request::has_node_username;
 use crate::text::quote;
 use crate::{Kind, NodeName, Objection, Pattern, Reason};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use humantime::format_duration;
 use x509_parser::oid_registry::{OID_X509_COMMON_NAME, OID_X509_ORGANIZATION_NAME};
 
-use crate::csr::CertificateSigningRequest;
-use crate::request::pkcs10::Pkcs10;
+use crate::request::csr::CertificateSigningRequest;
+use crate::request::pkcs10::{self, Pkcs10};
 use crate::request::{NODE_USER_PREFIX, NODES_GROUP, der};
 use crate::text::{list, quote};
 use crate::{Kind, NodeName, Objection, Reason, San};
@@ -17,7 +17,7 @@ use crate::{Kind, NodeName, Objection, Reason, San};
 const MAX_SANS: usize = 10_240;
 
 /// The node named by a subject of exactly one O and one CN. Go would take the last of several.
-pub(crate) fn check_subject(parsed: &Pkcs10<'_>) -> Result<NodeName, Objection> {
+pub(super) fn check_subject(parsed: &Pkcs10<'_>) -> Result<NodeName, Objection> {
     let text_of = |wanted: &[u8]| {
         let (_, value) = parsed.subject.iter().find(|(oid, _)| *oid == wanted)?;
         let is_text = matches!(value.tag, der::UTF8_STRING | der::PRINTABLE_STRING);
@@ -35,6 +35,11 @@ pub(crate) fn check_subject(parsed: &Pkcs10<'_>) -> Result<NodeName, Objection> 
             );
             Objection::deny(Reason::BAD_SUBJECT, message)
         })
+}
+
+/// The node that a CSR's subject names, if it parses. Nothing is verified.
+pub fn node_name(csr: &CertificateSigningRequest) -> Option<NodeName> {
+    check_subject(&Pkcs10::parse(&pkcs10::unwrap_pem(&csr.spec.request.0).ok()?).ok()?).ok()
 }
 
 fn describe_attribute(oid: &[u8], value: &[u8]) -> String {

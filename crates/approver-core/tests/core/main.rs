@@ -1,6 +1,7 @@
 //! approver-core through its public API, with no cluster.
 
 mod checks;
+mod layers;
 mod queue;
 mod ranking;
 mod shape;

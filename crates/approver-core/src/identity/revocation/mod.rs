@@ -24,9 +24,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::sleep;
 
-pub use self::policy::{Note, Revocation};
-pub(crate) use self::view::{Listed, RevocationView};
-use super::{Certificate, Fingerprint, NodeIdentity};
+pub(crate) use self::view::RevocationView;
+use super::{Certificate, Fingerprint, NodeIdentity, Note, Revocation};
 use crate::NodeName;
 use crate::cluster::{self, ApiError};
 use crate::request::{NODE_USER_PREFIX, NODES_GROUP};

@@ -1,6 +1,5 @@
 //! The list as an approver sees it.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -10,11 +9,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::{Revocation, RevocationList, policy};
+use super::{RevocationList, policy};
+use crate::Unavailable;
 use crate::cluster::{ApiError, Event, Objects, SILENCE_LIMIT, Sight, Watch};
-use crate::{NodeName, Unavailable};
-
-pub(crate) type Listed = Arc<BTreeMap<NodeName, Revocation>>;
+use crate::record::{Listed, Revocation};
 
 /// Clones share it. The default is of an approver that has no cluster, for which nobody is revoked.
 #[derive(Clone, Default)]

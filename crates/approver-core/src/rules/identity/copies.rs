@@ -5,8 +5,8 @@
 //! earliest that is pending, which is then the original.
 
 use super::RecordView;
-use crate::csr::State;
-use crate::identity::Filed;
+use crate::record::Filed;
+use crate::request::csr::State;
 use crate::text::quote;
 use crate::{Kind, Objection, Reason, Request};
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub(crate) use self::key::presented;
-use crate::identity::{Filed, Fingerprint, Record};
+use crate::record::{Filed, Fingerprint, Record};
 use crate::text::quote;
 use crate::{Answer, Kind, Machine, NodeName, NodeState, Objection, Reason, Request, Unavailable};
 

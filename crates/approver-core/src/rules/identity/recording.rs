@@ -5,11 +5,11 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{RecordView, check_usable, presented};
-use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{Fingerprint, Origin, Record};
+use crate::objection::WakeOn;
+use crate::record::{Fingerprint, Origin, Record};
+use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::Facts;
 use crate::text::{printable, quote};
-use crate::verdict::Lift;
 use crate::{Decision, Kind, Machine, NodeName, Objection, Reason, Request};
 
 /// The reason that `kubectl certificate approve` writes. Only someone who may approve can write one at all.
@@ -93,7 +93,7 @@ pub(crate) fn attribute<'a>(
         (None, Some(grant)) => Attribution::Own(grant),
         (None, None) => Attribution::Refused(&decision.message),
         (Some(it), _) if it.reason() == Reason::UNAVAILABLE => Attribution::Unavailable(it.message()),
-        (Some(it), _) if !it.is_denial() && *it.lift() == Lift::Facts && is_young => Attribution::NotYet,
+        (Some(it), _) if !it.is_denial() && *it.wake_on() == WakeOn::NewFacts && is_young => Attribution::NotYet,
         (Some(it), _) => Attribution::Refused(it.message()),
     }
 }

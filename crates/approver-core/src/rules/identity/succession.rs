@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::RecordView;
-use crate::identity::Record;
-use crate::verdict::Lift;
+use crate::objection::WakeOn;
+use crate::record::Record;
 use crate::{Answer, Machine, NodeName};
 
 impl RecordView {
@@ -25,8 +25,8 @@ impl RecordView {
 
 /// The names whose Nodes keep a request from being approved.
 pub(crate) fn blocking_nodes(answer: &Answer) -> impl Iterator<Item = &NodeName> {
-    answer.objections().iter().filter_map(|objection| match objection.lift() {
-        Lift::Node(name, Some(_)) => Some(name),
+    answer.objections().iter().filter_map(|objection| match objection.wake_on() {
+        WakeOn::Node(name, Some(_)) => Some(name),
         _ => None,
     })
 }

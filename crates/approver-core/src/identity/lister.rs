@@ -9,50 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::TryStreamExt;
-use jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use kube::Client;
 use parking_lot::Mutex;
 
-use super::{Certificate, Fingerprint};
 use crate::NodeName;
 use crate::cluster::{ApiError, SlimCsr};
-use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, State};
-use crate::text::printable;
-
-/// What the rules read of another request.
-#[derive(Clone)]
-pub(crate) struct Filed {
-    pub(crate) name: String,
-    pub(crate) uid: String,
-    pub(crate) created: Timestamp,
-    pub(crate) version: Option<u64>,
-    pub(crate) state: State,
-    pub(crate) sha256: Vec<u8>,
-    pub(crate) proof: Option<String>,
-    /// Its certificate, once it has one.
-    pub(crate) issued: Option<Issued>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Issued {
-    pub(crate) sha256: Fingerprint,
-    pub(crate) approved: Timestamp,
-}
-
-impl Filed {
-    pub(crate) fn new(csr: &CertificateSigningRequest, proof: Option<String>) -> Self {
-        Self {
-            name: printable(&csr.name_any(), 253),
-            uid: csr.uid().unwrap_or_default(),
-            created: csr.creation_timestamp().map(|time| time.0).unwrap_or_default(),
-            version: csr.resource_version().and_then(|version| version.parse().ok()),
-            state: State::of(csr),
-            sha256: csr::sha256(csr).unwrap_or_default(),
-            proof,
-            issued: Certificate::issued_in(csr).map(|it| Issued { sha256: it.sha256, approved: csr::approved_at(csr) }),
-        }
-    }
-}
+use crate::record::Filed;
+use crate::request::csr::{CLIENT_SIGNER, CertificateSigningRequest};
+use crate::rules::shape;
 
 /// Gives a request's [copyable proof](crate::Verifier::copyable_proof).
 pub(crate) type ProofOf<'a> = dyn Fn(&CertificateSigningRequest) -> Option<String> + Sync + 'a;
@@ -98,7 +62,7 @@ async fn list(client: &Client, wanted: Vec<NodeName>, proof_of: &ProofOf<'_>) ->
     let mut listed = pin!(SlimCsr::of_signer(client, CLIENT_SIGNER).list());
     while let Some(read) = listed.try_next().await? {
         if let Ok(SlimCsr(csr)) = read
-            && let Some(own) = csr::node_name(&csr).and_then(|name| found.get_mut(&name))
+            && let Some(own) = shape::node_name(&csr).and_then(|name| found.get_mut(&name))
         {
             Arc::make_mut(own).push(Filed::new(&csr, proof_of(&csr)));
         }

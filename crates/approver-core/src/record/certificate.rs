@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
 
-use crate::csr::{self, CertificateSigningRequest};
+use crate::request::authorship;
+use crate::request::csr::{self, CertificateSigningRequest};
 use crate::text::printable;
-use crate::{Invalid, Kind, conclusion};
+use crate::{Invalid, Kind};
 
 const MOST_SANS: usize = 8;
 
@@ -121,7 +122,7 @@ impl Certificate {
             not_before: Timestamp::from_second(parsed.validity().not_before.timestamp()).ok(),
             not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).ok(),
             sans: sans.take(MOST_SANS).collect(),
-            approved_by: csr::condition(csr, "Approved").map(conclusion::author),
+            approved_by: csr::condition(csr, "Approved").map(authorship::author),
         })
     }
 

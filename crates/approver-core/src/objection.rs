@@ -1,15 +1,9 @@
-//! What verifiers and checks may answer, and the decision that their answers add up to.
+//! Why a request is not approved, and what that makes of it.
 
 use std::fmt;
-use std::net::IpAddr;
-use std::sync::Arc;
 
-use jiff::Timestamp;
-
-use crate::rules::identity::recording::Grant;
-use crate::rules::rank::rank;
 use crate::text::printable;
-use crate::{Kind, NodeName, NodeState, San};
+use crate::{NodeName, NodeState};
 
 /// Leaves room for a prefix within the 1 KiB that an Event's message may hold.
 pub(crate) const MESSAGE_LIMIT: usize = 900;
@@ -129,11 +123,11 @@ impl fmt::Display for Reason {
     }
 }
 
-/// What could end a hold, and so when it is worth another look.
+/// What could end a hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Lift {
+pub(crate) enum WakeOn {
     /// A new fact at the source of identity, which nothing tells us of.
-    Facts,
+    NewFacts,
     /// A change to this Node, which was seen in this state.
     Node(NodeName, Option<NodeState>),
     /// Only another request or another policy.
@@ -147,7 +141,7 @@ pub struct Objection {
     reason: Reason,
     message: String,
     /// Boxed, as an objection is the error of most of the rules.
-    lift: Box<Lift>,
+    wake_on: Box<WakeOn>,
 }
 
 impl Objection {
@@ -166,22 +160,22 @@ impl Objection {
     }
 
     fn new(verdict: Verdict, reason: Reason, message: &str) -> Self {
-        Self { verdict, reason, message: printable(message, MESSAGE_LIMIT), lift: Lift::Facts.into() }
+        Self { verdict, reason, message: printable(message, MESSAGE_LIMIT), wake_on: WakeOn::NewFacts.into() }
     }
 
     /// Says that no new fact can lift this hold. It is then looked at every 3 minutes, and not in
     /// every round.
     #[must_use]
     pub fn lasting(self) -> Self {
-        Self { lift: Lift::Nothing.into(), ..self }
+        Self { wake_on: WakeOn::Nothing.into(), ..self }
     }
 
     pub(crate) fn until_change_of(self, node: &NodeName, seen: Option<NodeState>) -> Self {
-        Self { lift: Lift::Node(node.clone(), seen).into(), ..self }
+        Self { wake_on: WakeOn::Node(node.clone(), seen).into(), ..self }
     }
 
-    pub(crate) fn lift(&self) -> &Lift {
-        &self.lift
+    pub(crate) fn wake_on(&self) -> &WakeOn {
+        &self.wake_on
     }
 
     /// Whether this is a denial rather than a hold.
@@ -210,6 +204,19 @@ impl Objection {
     }
 }
 
+/// Puts denials first, then what could not be checked, then other holds. Equals keep their order, and
+/// a repeat is dropped.
+pub(crate) fn rank(objections: impl IntoIterator<Item = Objection>) -> Vec<Objection> {
+    let mut ranked = Vec::new();
+    for objection in objections {
+        if !ranked.contains(&objection) {
+            ranked.push(objection);
+        }
+    }
+    ranked.sort_by_key(|objection| (!objection.is_denial(), objection.reason() != Reason::UNAVAILABLE));
+    ranked
+}
+
 impl From<Objection> for Vec<Objection> {
     fn from(objection: Objection) -> Self {
         vec![objection]
@@ -231,150 +238,5 @@ impl Unavailable {
 impl From<Unavailable> for Objection {
     fn from(error: Unavailable) -> Self {
         Self::hold(Reason::UNAVAILABLE, error.0)
-    }
-}
-
-/// What a verifier learned about the machine behind a request, for logs, checks and records.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Machine {
-    /// Its id at the source of identity. To be [recorded](crate::identity), it must be valid as a Node's name.
-    pub instance: Option<String>,
-    /// The group that it belongs to.
-    pub group: Option<String>,
-    /// Its latest start.
-    pub started: Option<Timestamp>,
-    /// Its main names and addresses, as opposed to those that it holds for pods.
-    pub primary_sans: Vec<San>,
-    /// The addresses that the source itself lists for it, as opposed to those that only lie in an allowed range.
-    pub listed_addresses: Vec<IpAddr>,
-    /// Every node name that it may take. Without these, a revoked machine that has no record is held only under the
-    /// name that was revoked.
-    pub names: Vec<NodeName>,
-    /// Its first start, where that may differ. With neither time, its Node's creation stands for it.
-    pub launched: Option<Timestamp>,
-    /// The account that owns it.
-    pub account: Option<String>,
-    /// Its region.
-    pub region: Option<String>,
-    /// The part of the policy that admits it.
-    pub allowed_by: Option<String>,
-    /// The kind of proof that the requester showed.
-    pub proof: Option<String>,
-    /// Whether others could show that proof too. Such a requester never replaces a Ready Node.
-    pub has_weak_proof: bool,
-}
-
-impl Machine {
-    /// A machine of which only the id is known.
-    pub fn named(id: impl Into<String>) -> Self {
-        Self { instance: Some(id.into()), ..Self::default() }
-    }
-}
-
-/// A verifier's answer: [`Answer::proven`], or an [`Objection`] turned `into()` one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Answer {
-    /// How the request is proven. Without this it is not, even if nothing objects.
-    proof: Option<String>,
-    /// The strongest first.
-    objections: Vec<Objection>,
-    pub(crate) machine: Machine,
-}
-
-impl Answer {
-    /// The requester is the machine that it names and owns every SAN. `how` is kept in the CSR.
-    pub fn proven(how: impl AsRef<str>) -> Self {
-        Self { proof: Some(printable(how.as_ref(), MESSAGE_LIMIT)), ..Self::unproven(Vec::new()) }
-    }
-
-    /// The request is not proven, for all these reasons.
-    pub fn unproven(objections: Vec<Objection>) -> Self {
-        Self { proof: None, objections: rank(objections), machine: Machine::default() }
-    }
-
-    /// Names the machine that the answer is about.
-    #[must_use]
-    pub fn about(self, machine: Machine) -> Self {
-        Self { machine, ..self }
-    }
-
-    /// The strongest objection, if there is any.
-    pub fn objection(&self) -> Option<&Objection> {
-        self.objections.first()
-    }
-
-    pub(crate) fn is_proven(&self) -> bool {
-        self.proof.is_some()
-    }
-
-    pub(crate) fn objections(&self) -> &[Objection] {
-        &self.objections
-    }
-
-    /// Replaces the objections.
-    pub(crate) fn with_objections(self, objections: Vec<Objection>) -> Self {
-        Self { objections: rank(objections), ..self }
-    }
-}
-
-impl From<Objection> for Answer {
-    fn from(objection: Objection) -> Self {
-        Self::unproven(vec![objection])
-    }
-}
-
-/// The outcome of judging one CSR.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Decision {
-    /// What should happen to it.
-    pub verdict: Verdict,
-    /// Why, as a code.
-    pub reason: Reason,
-    /// Why, for a person: one line of printable ASCII.
-    pub message: String,
-    /// What kind of request it is, if it is for a kubelet signer.
-    pub kind: Option<Kind>,
-    /// The node that it names, if it parsed.
-    pub node: Option<NodeName>,
-    /// The id of the machine that was judged, if one was found.
-    pub instance: Option<String>,
-    /// That machine's group.
-    pub group: Option<String>,
-    /// Every objection that was raised. The first gave the verdict.
-    pub objections: Vec<Objection>,
-    pub(crate) lift: Lift,
-    pub(crate) started: Option<Timestamp>,
-    /// Set if the verifier has proven it and named its machine, whatever else objects.
-    pub(crate) grant: Option<Arc<Grant>>,
-}
-
-impl Decision {
-    pub(crate) fn new(answer: Answer, kind: Option<Kind>, node: Option<NodeName>) -> Self {
-        let Objection { verdict, reason, message, lift } = match (answer.objections.first(), answer.proof) {
-            (Some(strongest), _) => strongest.clone(),
-            (None, Some(how)) => Objection {
-                verdict: Verdict::Approve,
-                reason: Reason::AUTO_APPROVED,
-                message: how,
-                lift: Lift::Nothing.into(),
-            },
-            (None, None) => Unavailable::new("the verifier gave neither a proof nor an objection").into(),
-        };
-        let Machine { instance, group, started, .. } = answer.machine;
-        Self {
-            verdict,
-            reason,
-            message,
-            kind,
-            node,
-            instance,
-            group,
-            objections: answer.objections,
-            lift: *lift,
-            started,
-            grant: None,
-        }
     }
 }

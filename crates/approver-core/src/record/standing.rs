@@ -48,7 +48,7 @@ impl NodeIdentity {
         stored.map(|text| serde_json::from_str(text).unwrap_or_else(damaged)).unwrap_or_default()
     }
 
-    pub(super) fn set_standing(&mut self, standing: &Standing) {
+    pub(crate) fn set_standing(&mut self, standing: &Standing) {
         if *standing == Standing::default() {
             self.metadata.annotations.iter_mut().for_each(|annotations| _ = annotations.remove(ANNOTATION));
         } else {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::{NotRecorded, Record, Standing};
+use crate::identity::NotRecorded;
 use crate::pace::Backoff;
+use crate::record::{Record, Standing};
 use crate::rules::identity::recording::Grant;
 use crate::text::printable;
 use crate::{Approver, Look, NodeName, Objection, Unavailable, rules};
@@ -14,7 +15,7 @@ impl Approver {
     /// Opens the machine that has this name: the next certificate that it shows is taken as its own. This is for after a
     /// restore of etcd, a new CA, or a time with recording off. Returns the machine's id, and puts `by` on its record.
     ///
-    /// It needs [records](Self::record_identities) that are [loaded](super::Records::load), and the
+    /// It needs [records](Self::record_identities) that are [loaded](crate::identity::Records::load), and the
     /// [revocations](Self::with_revocations). It refuses a node whose renewal would not pass, and without `force` one
     /// for whose name a thief may have a key.
     pub async fn adopt(&self, node: &NodeName, by: &str, force: bool) -> Result<String, Objection> {

@@ -1,0 +1,62 @@
+//! What is stored about machines and revoked names, as plain data. [`identity`](crate::identity) reads and writes it.
+
+mod certificate;
+mod filed;
+mod resource;
+mod revocation;
+mod standing;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+pub use self::certificate::{Certificate, Fingerprint};
+pub(crate) use self::filed::Filed;
+pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
+pub(crate) use self::revocation::Listed;
+pub use self::revocation::{Note, Revocation};
+pub use self::standing::Standing;
+
+/// A [`NodeIdentity`] as the rules read it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub(crate) machine: String,
+    pub(crate) version: String,
+    /// In the index it has only the account and region of its origin, and of each certificate only its fingerprint,
+    /// kind and validity.
+    pub(crate) spec: NodeIdentitySpec,
+    pub(crate) standing: Standing,
+}
+
+impl Record {
+    pub(crate) fn with_spec(stored: &NodeIdentity, spec: NodeIdentitySpec) -> Self {
+        let version = stored.resource_version().unwrap_or_default();
+        Self { machine: stored.name_any(), version, spec, standing: stored.standing() }
+    }
+
+    /// Whether someone may be able to authenticate as it.
+    pub(crate) fn may_be_in_use(&self, now: Timestamp) -> bool {
+        self.spec.live(now).next().is_some()
+            || self.spec.awaited_clients().next().is_some()
+            || self.standing.unseen.is_some()
+    }
+}
+
+impl From<&NodeIdentity> for Record {
+    fn from(whole: &NodeIdentity) -> Self {
+        let slim = |it: &Certificate| Certificate {
+            kind: it.kind,
+            not_before: it.not_before,
+            not_after: it.not_after,
+            ..Certificate::seen_in_use(it.sha256)
+        };
+        let NodeIdentitySpec { node, origin, certificates, awaited, .. } = &whole.spec;
+        let spec = NodeIdentitySpec {
+            node: node.clone(),
+            origin: Origin { account: origin.account.clone(), region: origin.region.clone(), ..Origin::default() },
+            certificates: certificates.iter().map(slim).collect(),
+            awaited: awaited.clone(),
+            ..whole.spec
+        };
+        Self::with_spec(whole, spec)
+    }
+}

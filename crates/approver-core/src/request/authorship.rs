@@ -1,0 +1,30 @@
+//! Who wrote a verdict, by its own words.
+
+use k8s_openapi::api::certificates::v1::CertificateSigningRequestCondition;
+
+use crate::text::{printable, quote};
+
+/// Opens every message that we write. Our reason, `AutoApproved`, is the built-in approver's too.
+const SIGNATURE: &str = "kube-approver: ";
+/// Follows that where a person ran a command, and is followed by their name in quotes.
+pub(crate) const BY_A_COMMAND: &str = "approved by a command run as ";
+
+/// Whether a condition says that kube-approver wrote it. Any approver could say so.
+pub fn claims_to_be_ours(condition: &CertificateSigningRequestCondition) -> bool {
+    condition.message.as_ref().is_some_and(|message| message.starts_with(SIGNATURE))
+}
+
+/// Who wrote an approval, by its own words.
+pub(crate) fn author(approval: &CertificateSigningRequestCondition) -> String {
+    let Some(message) = approval.message.as_deref().and_then(|message| message.strip_prefix(SIGNATURE)) else {
+        return format!("someone else, as {}", quote(approval.reason.as_deref().unwrap_or_default()));
+    };
+    match message.strip_prefix(BY_A_COMMAND).and_then(|rest| rest.split_once(": ")) {
+        Some((user, _)) => format!("a command run as {}", printable(user, 300)),
+        None => "kube-approver".to_owned(),
+    }
+}
+
+pub(crate) fn signed(message: &str) -> String {
+    format!("{SIGNATURE}{message}")
+}
