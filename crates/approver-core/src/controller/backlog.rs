@@ -1,4 +1,4 @@
-//! The CSRs that still need something from us, in bounded memory, with the agenda over them.
+//! The CSRs that still need something from us, in bounded memory, with the queue over them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::LOOKS_IN_A_ROUND;
-use super::agenda::{Agenda, Key, Lane};
-use super::entry::{Entry, HEAVY_BYTES, Name, Notes, Task};
+use super::entry::{Entry, HEAVY_BYTES, Key, Name, Notes, Task};
 use super::rounds::{NEW, RESYNC, WANTED};
 use crate::csr::CLIENT_SIGNER;
+use crate::queue::{Lane, Queue, Work};
 use crate::{Look, NodeName, Reason};
 
 /// About 20,000 requests of the usual size.
@@ -30,6 +30,7 @@ pub(super) struct Turn {
     pub(super) task: Task,
     pub(super) signer: &'static str,
     version: String,
+    work: Work<Key>,
 }
 
 /// How a turn ended.
@@ -67,11 +68,11 @@ struct Listing {
 pub(super) struct Backlog {
     /// Boxed, as a table that grows is half empty and needs its old copy beside it.
     entries: HashMap<Key, Box<Entry>>,
-    agenda: Agenda,
+    pub(super) queue: Queue<Key>,
     /// The sum of the entries' `Task::bytes`.
     bytes: usize,
     /// The same for the turns of each lane that are not finished.
-    bytes_in_work: [usize; Lane::COUNT],
+    bytes_in_work: [usize; Lane::ALL.len()],
     /// How many entries have ever waited for a round.
     holds: usize,
     /// Exactly the entries that have a `blocker`.
@@ -93,8 +94,9 @@ impl Backlog {
             }
         }
         match entry.task.lane() {
-            Some(lane) => self.agenda.add(key.clone(), entry.requester, lane, entry.created.as_second()),
-            None => self.agenda.remove(&key),
+            // A requester's newest goes first, so that a pile of old requests on a shared token keeps no new node waiting.
+            Some(lane) => self.queue.add_to(lane, key.clone(), entry.requester, entry.created.as_second()),
+            None => self.queue.remove(&key),
         }
         self.bytes += entry.task.bytes();
         if let Some(known) = self.entries.get_mut(&key) {
@@ -124,26 +126,34 @@ impl Backlog {
 
     pub(super) fn remove(&mut self, key: &Key) {
         self.set_blocker(key, None);
-        self.agenda.remove(key);
+        self.queue.remove(key);
         self.bytes -= self.entries.remove(key).map_or(0, |entry| entry.task.bytes());
     }
 
     /// The next turn of a lane, or else when the next round is.
     pub(super) fn start(&mut self, lane: Lane) -> Result<Turn, Option<Instant>> {
-        let next_round = self.agenda.advance(Instant::now());
         if self.bytes_in_work[lane as usize] > MAX_BYTES_IN_WORK {
-            return Err(next_round);
+            return Err(None);
         }
-        let key = self.agenda.start(lane).ok_or(next_round)?;
-        let entry = self.entries.get(&key).ok_or(next_round)?;
+        let work = self.queue.try_next(&[lane])?;
+        let key = work.key().clone();
+        let entry = self.entries.get(&key).ok_or(None)?;
         self.bytes_in_work[lane as usize] += entry.task.bytes();
         // A look that failed has taught nothing.
         let is_unknown = lane == Lane::First || (lane == Lane::Soon && entry.notes.failing_since.is_some());
         let look = if is_unknown { Look::First } else { Look::Again };
-        Ok(Turn { lane, look, task: entry.task.clone(), signer: entry.signer, version: entry.version.clone(), key })
+        Ok(Turn {
+            lane,
+            look,
+            task: entry.task.clone(),
+            signer: entry.signer,
+            version: entry.version.clone(),
+            key,
+            work,
+        })
     }
 
-    pub(super) fn finish(&mut self, Turn { key, lane, task, version, .. }: Turn, next: Next) {
+    pub(super) fn finish(&mut self, Turn { key, lane, task, version, work, .. }: Turn, next: Next) {
         self.bytes_in_work[lane as usize] -= task.bytes();
         self.set_blocker(&key, None);
         let again_at = match (next, self.entries.get_mut(&key).filter(|entry| entry.version == version)) {
@@ -164,29 +174,30 @@ impl Backlog {
                 None
             }
         };
-        let again = again_at.map(|at| (at, self.lane_of_rounds(&key)));
-        self.agenda.finish(key, again);
+        if let Some(round) = again_at {
+            work.until_round(round, self.lane_of_rounds(&key));
+        }
     }
 
     /// No more are in the quick lane than it has room for, so each of them is in every round.
     fn lane_of_rounds(&mut self, key: &Key) -> Lane {
-        let Some(entry) = self.entries.get_mut(key) else { return Lane::Again };
+        let Some(entry) = self.entries.get_mut(key) else { return Lane::Revisit };
         let number = *entry.notes.hold_number.get_or_insert_with(|| {
             self.holds += 1;
             self.holds
         });
-        if entry.age() < NEW && self.holds - number < LOOKS_IN_A_ROUND { Lane::Soon } else { Lane::Again }
+        if entry.age() < NEW && self.holds - number < LOOKS_IN_A_ROUND { Lane::Soon } else { Lane::Revisit }
     }
 
     /// Wakes what this Node holds.
     pub(super) fn wake_blocked_by(&mut self, node: &NodeName) {
         let held = self.blocked.range((node.clone(), Key::default())..).take_while(|(name, _)| name == node);
-        held.for_each(|(_, key)| self.agenda.wake(key));
+        held.for_each(|(_, key)| self.queue.wake(key));
     }
 
     /// Wakes what any Node holds.
     pub(super) fn wake_blocked(&mut self) {
-        self.blocked.iter().for_each(|(_, key)| self.agenda.wake(key));
+        self.blocked.iter().for_each(|(_, key)| self.queue.wake(key));
     }
 
     fn set_blocker(&mut self, key: &Key, node: Option<NodeName>) {
@@ -264,9 +275,8 @@ impl Backlog {
     }
 
     pub(super) fn summarize(&mut self, now: Timestamp) -> Summary {
-        self.agenda.advance(Instant::now());
         self.approved.retain(|_, created| is_wanted(*created, now));
-        let (mut summary, mut waiting) = (Summary { due: self.agenda.due(), ..Default::default() }, HashSet::new());
+        let (mut summary, mut waiting) = (Summary { due: self.queue.depth(), ..Default::default() }, HashSet::new());
         let is_newest = |name: Name, signer: &'static str, created: Timestamp| {
             self.approved.get(&(name, signer)).is_none_or(|approved| *approved < created)
         };
@@ -321,7 +331,7 @@ mod tests {
 
         backlog.remove(&key);
 
-        assert!(backlog.entries.is_empty() && backlog.blocked.is_empty() && backlog.agenda.is_empty());
+        assert!(backlog.entries.is_empty() && backlog.blocked.is_empty() && backlog.queue.is_idle());
         assert_eq!(backlog.bytes, 0);
     }
 
@@ -362,7 +372,7 @@ mod tests {
         round(&mut backlog, Lane::First);
         round(&mut backlog, Lane::Soon);
         backlog.notes("100").unwrap().failing_since = Some(Instant::now());
-        assert_eq!([Lane::Soon, Lane::Again].map(|lane| round(&mut backlog, lane)), [(LOOKS_IN_A_ROUND, 1), (10, 0)]);
+        assert_eq!([Lane::Soon, Lane::Revisit].map(|lane| round(&mut backlog, lane)), [(LOOKS_IN_A_ROUND, 1), (10, 0)]);
     }
 
     #[test]

@@ -8,15 +8,18 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::agenda::{Lane, Requester};
 use super::events::Topic;
 use crate::cluster::Notice;
 use crate::csr::CertificateSigningRequest;
+use crate::queue::{Lane, Owner};
 use crate::{NodeName, Reason};
+
+/// A CSR's uid, so that one re-created under an old name shares nothing with the old one.
+pub(super) type Key = Arc<str>;
 
 /// More than an attested request takes, or one for hundreds of addresses.
 pub(super) const HEAVY_BYTES: usize = 16 << 10;
-/// An entry with its places in the maps and the agenda, and the text of a verdict.
+/// An entry with its places in the maps and the queue, and the text of a verdict.
 const ENTRY_BYTES: usize = 700;
 /// What an allocation and a slot in a collection add to a piece of text.
 const TEXT_BYTES: usize = 64;
@@ -47,7 +50,7 @@ impl Task {
     pub(super) fn lane(&self) -> Option<Lane> {
         match self {
             Self::Decide(_) | Self::Audit(_) | Self::Announce(..) => Some(Lane::First),
-            Self::Record(_) => Some(Lane::Issued),
+            Self::Record(_) => Some(Lane::Background),
             Self::Concluded | Self::Ignored | Self::Unreadable => None,
         }
     }
@@ -87,7 +90,8 @@ fn bytes_of(CertificateSigningRequest { metadata, spec, status }: &CertificateSi
 pub(super) struct Entry {
     pub(super) task: Task,
     pub(super) signer: &'static str,
-    pub(super) requester: Requester,
+    /// Stands for a username with its groups.
+    pub(super) requester: Owner,
     pub(super) created: Timestamp,
     pub(super) version: String,
     /// Its age when it was stored, and when that was. A request that the watch brings is new, whatever
@@ -124,7 +128,7 @@ impl Entry {
         Self {
             task,
             signer,
-            requester: Requester::default(),
+            requester: Owner::default(),
             created: Timestamp::default(),
             version,
             stored: (Duration::ZERO, Instant::now()),
@@ -136,7 +140,7 @@ impl Entry {
 
     pub(super) fn about(csr: &CertificateSigningRequest, task: Task, signer: &'static str, age: Duration) -> Self {
         Self {
-            requester: Requester(hash((&csr.spec.username, &csr.spec.groups))),
+            requester: Owner(hash((&csr.spec.username, &csr.spec.groups))),
             created: created(csr),
             stored: (age, Instant::now()),
             ..Self::new(task, signer, csr.resource_version().unwrap_or_default())

@@ -11,12 +11,12 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::Running;
-use super::agenda::{Key, Lane};
 use super::backlog::{Next, Turn};
-use super::entry::{Entry, Task};
+use super::entry::{Entry, Key, Task};
 use super::rounds::YOUNG;
 use crate::csr::{self, CertificateSigningRequest};
 use crate::identity::{NotRecorded, Records};
+use crate::queue::Lane;
 use crate::record::{Certificate, Filed, Origin, Record};
 use crate::rules::identity::recording::{self, Attribution, Grant};
 use crate::text::{list, printable};
@@ -84,7 +84,7 @@ impl Running {
         }
         self.issued.fetch_add(1, Relaxed);
         let entry = Entry::about(csr, Task::Record(csr.clone()), signer, Duration::ZERO);
-        self.change_backlog(|backlog| backlog.put(record_key(&uid), entry));
+        self.backlog.lock().put(record_key(&uid), entry);
     }
 
     pub(super) async fn record(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
@@ -100,7 +100,7 @@ impl Running {
         if matches!(next, Next::Forget) {
             records.end_doubt(&uid);
         }
-        if turn.lane == Lane::Issued && self.issued.load(Relaxed).wrapping_sub(issued_before) >= SIGNER_IS_BUSY {
+        if turn.lane == Lane::Background && self.issued.load(Relaxed).wrapping_sub(issued_before) >= SIGNER_IS_BUSY {
             sleep(GIVE_WAY).await;
         }
         next
@@ -118,7 +118,7 @@ impl Running {
         let record = match records.awaiting(&uid) {
             _ if records.has(certificate.sha256) => return Ok(Next::Forget),
             // That lane is too narrow to wait in, for the verifier or behind a machine's other writes.
-            awaiting if turn.lane == Lane::Issued && awaiting.as_ref().is_none_or(|it| records.is_busy(it)) => {
+            awaiting if turn.lane == Lane::Background && awaiting.as_ref().is_none_or(|it| records.is_busy(it)) => {
                 return Ok(Next::At(Instant::now()));
             }
             Some(machine) => records.change(&machine, approver.now(), add).await?,

@@ -3,7 +3,6 @@
 //! Everything that it sees or writes passes through its [`Client`], and all its time is tokio's or
 //! the approver's clock. So its tests put an API server in memory behind that client, and pause time.
 
-mod agenda;
 mod awaited;
 mod backlog;
 mod entry;
@@ -17,7 +16,6 @@ mod watches;
 mod worker;
 
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -25,15 +23,15 @@ use std::time::Duration;
 use kube::Client;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{sleep, timeout_at};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use self::agenda::Lane;
 use self::awaited::Ended;
 use self::backlog::{Backlog, Turn};
+use self::entry::Key;
 use self::events::Outbox;
 use self::issuance::RecentGrants;
 use self::metrics::Metrics;
@@ -42,6 +40,7 @@ use self::rounds::Rounds;
 use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use crate::identity::RevocationView;
+use crate::queue::{Lane, Queue};
 use crate::{Approver, Leadership};
 
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.
@@ -100,8 +99,8 @@ impl fmt::Debug for Controller {
 struct Running {
     setup: Controller,
     backlog: Mutex<Backlog>,
-    /// Told whenever there may be a new turn to take.
-    changed: Notify,
+    /// The backlog's, to wait on without its lock.
+    queue: Queue<Key>,
     rounds: Rounds,
     nodes: NodeCache,
     outbox: Outbox,
@@ -178,9 +177,10 @@ impl Controller {
     }
 
     async fn run_until(self, stop: CancellationToken) -> Result<(), TaskDied> {
+        let backlog = Backlog::default();
         let running = Arc::new(Running {
-            backlog: Mutex::default(),
-            changed: Notify::new(),
+            queue: backlog.queue.clone(),
+            backlog: Mutex::new(backlog),
             rounds: Rounds::starting_now(),
             nodes: NodeCache::new(self.nodes.clone().unwrap_or_default()),
             outbox: Outbox::default(),
@@ -227,13 +227,13 @@ impl Controller {
                 Some(ended) = again.join_next() => ended?,
                 Some(ended) = issued.join_next() => ended?,
                 // One at a time leaves the API server to the verdicts and the signer.
-                turn = running.next_turn(Lane::Issued), if issued.is_empty() => {
+                turn = running.next_turn(Lane::Background), if issued.is_empty() => {
                     issued.spawn(running.clone().work(turn));
                 }
                 turn = running.next_turn(Lane::Soon), if soon.len() < LOOKS_IN_A_ROUND => {
                     soon.spawn(running.clone().work(turn));
                 }
-                turn = running.next_turn(Lane::Again), if again.len() < LOOKS_IN_A_ROUND => {
+                turn = running.next_turn(Lane::Revisit), if again.len() < LOOKS_IN_A_ROUND => {
                     again.spawn(running.clone().work(turn));
                 }
                 turn = running.next_turn(Lane::First), if first.len() < FIRST_LOOKS => {
@@ -261,23 +261,18 @@ impl Running {
 
     /// Cancelling this loses nothing.
     async fn next_turn(&self, lane: Lane) -> Turn {
+        let leadership = &self.setup.leadership;
+        let attempt = || match self.may_decide() {
+            true => self.backlog.lock().start(lane).map(Some),
+            false if leadership.is_leading() => Err(None),
+            false => Ok(None),
+        };
         loop {
-            self.setup.leadership.acquired().await;
-            let changed = pin!(self.changed.notified());
-            let turn = if self.may_decide() { self.backlog.lock().start(lane) } else { Err(None) };
-            match turn {
-                Ok(turn) => return turn,
-                Err(Some(next_round)) => _ = timeout_at(next_round, changed).await,
-                Err(None) if self.setup.leadership.is_leading() => changed.await,
-                Err(None) => {}
+            leadership.acquired().await;
+            if let Some(turn) = self.queue.wait_for(attempt).await {
+                return turn;
             }
         }
-    }
-
-    fn change_backlog<T>(&self, change: impl FnOnce(&mut Backlog) -> T) -> T {
-        let result = change(&mut self.backlog.lock());
-        self.changed.notify_waiters();
-        result
     }
 
     async fn send_events(self: Arc<Self>) {

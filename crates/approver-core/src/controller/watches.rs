@@ -9,9 +9,8 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::Running;
-use super::agenda::Key;
 use super::backlog::is_wanted;
-use super::entry::{self, Entry, Task};
+use super::entry::{self, Entry, Key, Task};
 use super::node_cache::States;
 use crate::NodeName;
 use crate::cluster::{Event, Read, Sight, SlimCsr, SlimNode, Unreadable, Watch};
@@ -95,7 +94,7 @@ impl Running {
         }
         if State::of(&csr) == State::Pending {
             let entry = Entry::about(&csr, Task::Decide(csr.clone()), signer, age);
-            self.change_backlog(|backlog| backlog.put(key_of(&csr), entry));
+            self.backlog.lock().put(key_of(&csr), entry);
         } else {
             self.observe_decided(&csr, signer, was_missed);
         }
@@ -134,7 +133,7 @@ impl Running {
         }
         if foreign_approval.is_some() && setup.audit {
             let entry = Entry::about(csr, Task::Audit(csr.clone()), signer, Duration::ZERO);
-            self.change_backlog(|backlog| backlog.put(key, entry));
+            self.backlog.lock().put(key, entry);
         } else {
             self.backlog.lock().remove(&key);
         }
@@ -156,7 +155,7 @@ impl Running {
                 }
                 Ok(Event::ListEnded) => {
                     self.nodes.replace(std::mem::take(&mut listed));
-                    self.change_backlog(super::Backlog::wake_blocked);
+                    self.backlog.lock().wake_blocked();
                 }
                 Ok(Event::CurrentUntil(until)) => self.gain(&self.nodes.sight, "nodes", until),
                 Ok(Event::Changed(node)) => {
@@ -183,13 +182,13 @@ impl Running {
         if self.nodes.has_changed(name, before)
             && let Ok(name) = name.parse::<NodeName>()
         {
-            self.change_backlog(|backlog| backlog.wake_blocked_by(&name));
+            self.backlog.lock().wake_blocked_by(&name);
         }
     }
 
     fn gain(&self, sight: &Sight, what: &str, until: Instant) {
         sight.renew(what, until);
-        self.changed.notify_waiters();
+        self.queue.stir();
     }
 }
 

@@ -49,15 +49,14 @@ impl Running {
             Task::Announce(topic, notice) => (self.offer_again(&turn, *topic, notice), WakeOn::NewFacts),
             resting => (Next::Rest(resting.clone()), WakeOn::NewFacts),
         };
-        self.change_backlog(|backlog| {
-            backlog.finish(turn, next);
-            // The Node may have changed after it was read and before anything was waiting for it.
-            if let WakeOn::Node(name, seen) = &wake_on
-                && self.nodes.has_changed(name.as_str(), *seen)
-            {
-                backlog.wake_blocked_by(name);
-            }
-        });
+        let mut backlog = self.backlog.lock();
+        backlog.finish(turn, next);
+        // The Node may have changed after it was read and before anything was waiting for it.
+        if let WakeOn::Node(name, seen) = &wake_on
+            && self.nodes.has_changed(name.as_str(), *seen)
+        {
+            backlog.wake_blocked_by(name);
+        }
     }
 
     async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, WakeOn) {
@@ -205,7 +204,7 @@ impl Running {
         if !self.outbox.offer(topic, &notice) {
             let key = notice.key().into();
             let entry = Entry::about(csr, Task::Announce(topic, notice), turn.signer, Duration::ZERO);
-            self.change_backlog(|backlog| backlog.put(key, entry));
+            self.backlog.lock().put(key, entry);
         }
     }
 

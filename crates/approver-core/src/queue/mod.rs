@@ -6,6 +6,8 @@
 //!   goes first, and equal ranks go in order of arrival.
 //! - Retries back off per key from 200 ms to 100 s, and share a bucket of 10 a second, burst 100.
 //!
+//! A [`Controller`](crate::Controller) runs on one too. It has workers for each lane, and retries in rounds.
+//!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() {
 //! let queue = approver_core::queue::Queue::new();
@@ -31,7 +33,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use self::state::{Ending, Lane, State};
+use self::state::{Ending, State};
+pub(crate) use self::state::{Lane, Owner};
 use crate::pace::{Backoff, RateLimit};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(100));
@@ -72,12 +75,21 @@ impl<K: Clone + Eq + Hash> Queue<K> {
 
     /// Queues a key that is new or has changed, cutting short any delay that it is in.
     pub fn add(&self, key: K, rank: i64) {
-        self.change(|state| state.enqueue(key, rank, Lane::First));
+        self.add_to(Lane::First, key, Owner::default(), rank);
     }
 
     /// Queues a key for another look, behind all first attempts and outside the retry bucket.
     pub fn revisit(&self, key: K, rank: i64) {
-        self.change(|state| state.enqueue(key, rank, Lane::Revisit));
+        self.add_to(Lane::Revisit, key, Owner::default(), rank);
+    }
+
+    pub(crate) fn add_to(&self, lane: Lane, key: K, owner: Owner, rank: i64) {
+        self.change(|state| state.enqueue(key, owner, rank, lane));
+    }
+
+    /// Cuts short a key's delay.
+    pub(crate) fn wake(&self, key: &K) {
+        self.change(|state| state.wake(key));
     }
 
     /// Forgets a key and its failures. If it is in work, that work is not retried.
@@ -88,8 +100,8 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     /// How many keys are waiting for a worker or for a retry token.
     pub fn depth(&self) -> usize {
         let mut state = self.0.state.lock();
-        state.wake(Instant::now());
-        state.ready()
+        state.advance(Instant::now());
+        Lane::ALL.into_iter().map(|lane| state.ready_in(lane)).sum()
     }
 
     /// Whether no key is waiting, delayed or in work.
@@ -99,35 +111,45 @@ impl<K: Clone + Eq + Hash> Queue<K> {
 
     /// Waits for the next key. Cancelling this future loses nothing.
     pub async fn next(&self) -> Work<K> {
+        self.wait_for(|| self.try_next(&Lane::ALL)).await
+    }
+
+    /// Repeats `attempt` after each change, and at any time that its error gives.
+    pub(crate) async fn wait_for<T>(&self, attempt: impl Fn() -> Result<T, Option<Instant>>) -> T {
         loop {
             let changed = pin!(self.0.changed.notified());
-            match self.try_next() {
-                Ok(work) => return work,
+            match attempt() {
+                Ok(taken) => return taken,
                 Err(Some(wake_at)) => _ = timeout_at(wake_at, changed).await,
                 Err(None) => changed.await,
             }
         }
     }
 
-    /// The next key, or when there may be one without anything being added.
-    fn try_next(&self) -> Result<Work<K>, Option<Instant>> {
-        let mut state = self.0.state.lock();
-        let now = Instant::now();
-        let next_due = state.wake(now);
+    /// Has whoever [waits](Self::wait_for) try again, for a change outside the queue.
+    pub(crate) fn stir(&self) {
+        self.0.changed.notify_waiters();
+    }
+
+    /// The next key of the first of `lanes` that has any, or when there may be one without anything being added.
+    pub(crate) fn try_next(&self, lanes: &[Lane]) -> Result<Work<K>, Option<Instant>> {
+        let (mut state, now) = (self.0.state.lock(), Instant::now());
+        let next_due = state.advance(now);
+        let lane = lanes.iter().copied().find(|lane| state.ready_in(*lane) > 0).ok_or(next_due)?;
         // The token is taken now rather than reserved at the failure, so a new key's retry goes
         // ahead of any number of older ones.
-        if state.next_lane() == Some(Lane::Retry)
+        if lane == Lane::Retry
             && let Err(wait) = self.0.retries.try_acquire()
         {
             return Err(next_due.into_iter().chain([now + wait]).min());
         }
-        let (key, failures) = state.start().ok_or(next_due)?;
+        let (key, failures) = state.start(lane).ok_or(next_due)?;
         Ok(Work { queue: self.clone(), key, failures, ending: Ending::Done })
     }
 
     fn change(&self, change: impl FnOnce(&mut State<K>)) {
         change(&mut self.0.state.lock());
-        self.0.changed.notify_waiters();
+        self.stir();
     }
 }
 
@@ -155,6 +177,11 @@ impl<K: Clone + Eq + Hash> Work<K> {
     /// Finishes as a failure: the key comes back after its backoff.
     pub fn retry(mut self) {
         self.ending = Ending::RetryAt(Instant::now() + RETRY_BACKOFF.delay(self.failures));
+    }
+
+    /// Finishes as a success, and has the key come back in a lane at the time of a round.
+    pub(crate) fn until_round(mut self, round: Instant, lane: Lane) {
+        self.ending = Ending::RoundAt(round, lane);
     }
 
     /// Finishes as a success, and has the key come back after `delay`, or a year if that is less.
