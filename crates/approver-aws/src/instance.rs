@@ -66,6 +66,11 @@ impl Instance {
         }
     }
 
+    /// Every address that EC2 gives for it. One may come more than once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.primary_sans.iter().chain(&self.interface_sans).filter_map(San::address).chain(self.private_ip)
+    }
+
     /// EC2 goes on listing an instance for about an hour after it is gone.
     pub(crate) fn is_live(&self) -> bool {
         !matches!(self.state.as_str(), "shutting-down" | "terminated")

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use approver_core::{Look, NodeName, Unavailable, async_trait};
 
-use crate::rules::names;
-use crate::{Account, Attestation, Caller, Instance, InstanceId, Policy};
+use crate::{Account, Attestation, Caller, Instance, InstanceId, Policy, names};
 
 /// Which instances to find. No value can hold a wildcard.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,12 +1,13 @@
 //! Verifies a Kubernetes node against EC2 and Auto Scaling.
 //!
 //! ```text
-//! request ─► who is asking ─► Inventory ─► requester, instance, SANs, Node ─► answer
+//! request ─► who is asking ─► Inventory ─► allow list, names, addresses ─► Host, for the core's rules
 //!                                 │
 //!                                 └─► each account: cache ─► batcher ─► rate limit ─► EC2, Auto Scaling
 //! ```
 //!
-//! An [`AwsVerifier`] applies a [`Policy`] to the facts in an [`Inventory`]. `SdkInventory`, behind
+//! An [`AwsVerifier`] is the [`Source`](approver_core::source::Source) that applies a [`Policy`] to an [`Inventory`].
+//! `SdkInventory`, behind
 //! the default feature `sdk`, reads them from AWS. A [`StaticInventory`] holds them in memory, and
 //! needs no SDK.
 //!
@@ -30,10 +31,12 @@
 mod account;
 mod attestation;
 mod cli_output;
+mod host;
 mod ids;
 mod instance;
 mod inventory;
 mod listing;
+mod names;
 mod policy;
 pub mod reason;
 mod rules;

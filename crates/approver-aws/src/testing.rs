@@ -9,7 +9,7 @@ use approver_core::{San, Unavailable, csr};
 use jiff::Timestamp;
 
 use crate::attestation::{DATE_FORMAT, FIXED};
-use crate::rules::names::first_label;
+use crate::names::first_label;
 use crate::{Account, Attestation, Instance, Membership, Region, StaticInventory};
 
 /// The account that owns every [`instance`].

@@ -1,25 +1,27 @@
-//! Gathers the facts about a request, and has the [`rules`] judge them.
+//! Finds the instances that answer to a request.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Once};
 
 use approver_core::identity::Origin;
-use approver_core::{Answer, Context, Look, Objection, Request, Unavailable, Verifier, async_trait};
+use approver_core::source::{Fate, Found, Gap, Source};
+use approver_core::text::{list, quote};
+use approver_core::{Context, Kind, Look, Reason, Request, Unavailable, async_trait};
 use moka::sync::Cache;
 use tracing::warn;
 
 use crate::attestation::MAX_AGE;
-use crate::rules::admission::{self, Selection};
 use crate::rules::claims::Claims;
-use crate::rules::names::Names;
-use crate::rules::{self, Facts, Outcome};
+use crate::rules::{allow, state};
 use crate::search::Search;
-use crate::{Attestation, Caller, Freshness, Instance, Inventory, Policy, PolicyError, Query};
+use crate::{Attestation, Caller, Freshness, Instance, Inventory, Policy, PolicyError, Query, host, names};
 
-/// Proves that a requester is an allowed EC2 instance, asking for what is its own.
+/// EC2 and Auto Scaling as a [`Source`], and so a [`Verifier`](approver_core::Verifier): it has a request approved only for
+/// an allowed instance that asks for what is its own.
 pub struct AwsVerifier {
-    policy: Policy,
+    policy: Arc<Policy>,
     inventory: Box<dyn Inventory>,
     callers: Callers,
     unchecked_role_warning: Once,
@@ -47,51 +49,56 @@ impl Callers {
 }
 
 #[async_trait]
-impl Verifier for AwsVerifier {
-    async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
-        let claims = || Claims::of(request, &self.policy, context.now());
-        let own = claims();
-        if own.has_unchecked_role(request, &self.policy) {
-            self.unchecked_role_warning.call_once(|| {
-                warn!(
-                    "an instance username is trusted although nothing checks the role in its ARN: whoever may assume a \
-                     role that is mapped to such a username can pass as any instance; set aws.nodeRoles"
-                );
-            });
-        }
-        // STS says which account to ask, so that the others need not answer.
-        let Some(attestation) = own.unconfirmed().filter(|_| !self.policy.accounts.is_empty()) else {
-            return self.judge(request, own, context).await;
+impl Source for AwsVerifier {
+    async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable> {
+        let (claims, policy, node) = (self.claims(request, context).await?, &self.policy, request.node());
+        let freshness = if context.wants_fresh_facts() { Freshness::Now } else { Freshness::Recent };
+        let search = self.search(freshness, context.look());
+        let hosts = |instances: Vec<Arc<Instance>>| {
+            let existing = instances.into_iter().filter(|instance| state::exists(instance, policy));
+            Vec::from_iter(existing.map(|instance| host::describe(instance, request, &claims, policy)))
         };
-        let key = self.callers.key(attestation);
-        if let Some(caller) = self.callers.known.get(&key) {
-            let answer = Box::pin(self.judge(request, claims().confirmed(caller, &self.policy), context)).await?;
-            if answer.objection().is_some_and(|it| !it.is_denial()) {
-                return Ok(answer);
-            }
-        }
-        let caller = self.inventory.caller(attestation).await?;
-        if matches!(caller, Caller::Arn(_)) {
-            self.callers.known.insert(key, caller.clone());
-        }
-        Box::pin(self.judge(request, own.confirmed(caller, &self.policy), context)).await
-    }
+        let by_name = || match Query::for_node(node, policy) {
+            Query::Tag { key, .. } => format!("with {node} in its tag {}", quote(&key)),
+            _ => format!("named {node}"),
+        };
 
-    async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
-        self.is_gone_from(machine, &Origin::default()).await
+        let Some(id) = claims.instance() else {
+            let namesakes = hosts(self.namesakes(request, &search, context).await?);
+            let is_listed = !namesakes.is_empty();
+            return Ok(if is_listed { Found::ByName(namesakes) } else { self.unlisted(&by_name(), request, &claims) });
+        };
+        let with_id = search.within(claims.account(), None).find(&Query::Id(id.clone())).await?;
+        let Some(own) = with_id.into_iter().find(|it| it.id == *id && state::exists(it, policy)) else {
+            return Ok(self.unlisted(&format!("with the id {id}"), request, &claims));
+        };
+        let is_by_tag = allow::admits(&own, policy) && names::from_tag(&own, policy).as_ref() == Some(node);
+        let namesakes = if is_by_tag { hosts(self.namesakes(request, &search, context).await?) } else { Vec::new() };
+        Ok(Found::ByCredential { host: host::describe(own, request, &claims, policy).into(), namesakes })
     }
 
     /// Instances in different VPCs can have one name, so EC2 is asked. None ever moves to another account or region.
-    async fn is_gone_from(&self, machine: &str, origin: &Origin) -> Result<bool, Unavailable> {
-        let Ok(id) = machine.parse() else { return Ok(false) };
+    async fn fate(&self, machine: &str, origin: &Origin) -> Result<Fate, Unavailable> {
+        let Ok(id) = machine.parse() else { return Ok(Fate::Unknown) };
         let everywhere = self.search(Freshness::Now, Look::First);
         let there = everywhere.within(origin.account.as_deref(), origin.region.as_deref());
         let found = if there.is_nowhere() { everywhere } else { there }.find(&Query::Id(id)).await?;
-        Ok(!found.iter().any(|instance| instance.id.as_str() == machine && instance.is_live()))
+        Ok(if found.iter().any(|it| it.id.as_str() == machine && it.is_live()) { Fate::Alive } else { Fate::Gone })
     }
 
-    fn copyable_proof(&self, request: &Request) -> Option<String> {
+    fn replayable_proof(&self, request: &Request) -> Option<String> {
         Attestation::signature(request.annotation(Attestation::ANNOTATION)?)
+    }
+
+    fn advice(&self, reason: Reason) -> Option<&str> {
+        match reason {
+            Reason::INSTANCE_AMBIGUOUS => Some("set aws.vpcIds, or name nodes by instance id"),
+            Reason::UNKNOWN_DOMAIN => Some("add it to aws.domains"),
+            Reason::LAUNCH_WINDOW_PASSED => {
+                Some("replace the instance, run `kube-approver join` on it, or see aws.launchWindow")
+            }
+            _ => None,
+        }
     }
 }
 
@@ -106,32 +113,38 @@ impl AwsVerifier {
     pub fn new(policy: Policy, inventory: impl Inventory + 'static) -> Result<Self, PolicyError> {
         policy.validate()?;
         Ok(Self {
-            policy,
+            policy: Arc::new(policy),
             inventory: Box::new(inventory),
             callers: Callers::new(),
             unchecked_role_warning: Once::new(),
         })
     }
 
-    async fn judge(&self, request: &Request, mut claims: Claims, context: &Context<'_>) -> Result<Answer, Unavailable> {
-        let mut freshness = if context.wants_fresh_facts() { Freshness::Now } else { Freshness::Recent };
-        // Each way round is taken at most once.
-        loop {
-            let facts = self.gather(request, &claims, freshness, context).await?;
-            match rules::judge(request, &claims, &facts, &self.policy, context.now()) {
-                Outcome::AskSts(attestation) => {
-                    let caller = self.inventory.caller(attestation).await?;
-                    claims = claims.confirmed(caller, &self.policy);
-                }
-                // A denial cannot be undone, so it stands only if AWS says the same when asked again.
-                Outcome::Answer(answer)
-                    if freshness == Freshness::Recent && answer.objection().is_some_and(Objection::is_denial) =>
-                {
-                    freshness = Freshness::Now;
-                }
-                Outcome::Answer(answer) => return Ok(answer),
-            }
+    /// STS is asked last. With several accounts it is asked first, as it says which one to look in.
+    async fn claims(&self, request: &Request, context: &Context<'_>) -> Result<Claims, Unavailable> {
+        let (policy, claims) = (&self.policy, Claims::of(request, &self.policy, context.now()));
+        if claims.has_unchecked_role(request, policy) {
+            self.unchecked_role_warning.call_once(|| {
+                warn!(
+                    "an instance username is trusted although nothing checks the role in its ARN: whoever may assume a \
+                     role that is mapped to such a username can pass as any instance; set aws.nodeRoles"
+                );
+            });
         }
+        let has_several = !policy.accounts.is_empty();
+        let Some(attestation) = claims.unconfirmed().filter(|_| has_several || context.wants_confirmation()) else {
+            return Ok(claims);
+        };
+        let (key, is_for_a_verdict) =
+            (self.callers.key(attestation), context.wants_confirmation() || context.wants_fresh_facts());
+        if let Some(caller) = self.callers.known.get(&key).filter(|_| !is_for_a_verdict) {
+            return Ok(claims.with_remembered(caller, policy));
+        }
+        let caller = self.inventory.caller(attestation).await?;
+        if has_several && matches!(caller, Caller::Arn(_)) {
+            self.callers.known.insert(key, caller.clone());
+        }
+        Ok(claims.confirmed(caller, policy))
     }
 
     fn search(&self, freshness: Freshness, look: Look) -> Search<'_> {
@@ -158,28 +171,24 @@ impl AwsVerifier {
         search.for_name(request.node()).find(&query).await
     }
 
-    async fn gather(
-        &self,
-        request: &Request,
-        claims: &Claims,
-        freshness: Freshness,
-        context: &Context<'_>,
-    ) -> Result<Facts, Unavailable> {
-        let (policy, search) = (&self.policy, self.search(freshness, context.look()));
-        let with_id = match claims.instance() {
-            Some(id) => search.within(claims.account(), None).find(&Query::Id(id.clone())).await?,
-            None => Vec::new(),
-        };
-        let mut namesakes = None;
-        loop {
-            match admission::select(request, claims, &with_id, namesakes.as_deref(), policy) {
-                Selection::NeedsNamesakes => namesakes = Some(self.namesakes(request, &search, context).await?),
-                Selection::None(objection) => return Ok(Facts::NoInstance(objection)),
-                Selection::One(instance) => {
-                    let nodes = context.find_nodes(request, Names::of(&instance, policy).all()).await;
-                    return Ok(Facts::Instance(instance, nodes));
-                }
+    fn unlisted(&self, which: &str, request: &Request, claims: &Claims) -> Found {
+        let policy = &self.policy;
+        let regions = BTreeSet::from_iter(policy.all_accounts().filter_map(|account| policy.region_of(account)));
+        let region = if regions.is_empty() { String::new() } else { format!(" in {}", list(regions)) };
+        let vpcs = if policy.vpc_ids.is_empty() { String::new() } else { format!(" in {}", list(&policy.vpc_ids)) };
+        let cause = match (request.kind(), claims.account()) {
+            (Kind::Renewal, _) => {
+                "a node that renews is not new, so its instance is terminated and someone has its key, \
+                                   or it is in another account, region or VPC"
+                    .to_owned()
             }
-        }
+            (_, Some(account)) if policy.is_own_account(account) => format!(
+                "a new one can take a moment to show, and one of account {account} shows only to that account \
+                 (aws.accounts)"
+            ),
+            _ => "a new one can take a moment to show".to_owned(),
+        };
+        let why = format!("EC2 lists no live instance {which}{vpcs}{region}; {cause}");
+        Found::Nothing(Gap::new(Reason::INSTANCE_NOT_FOUND, why))
     }
 }

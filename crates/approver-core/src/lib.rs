@@ -7,7 +7,8 @@
 //! ```
 //!
 //! An [`Approver`] is built from one [`Verifier`], which proves who is asking, and any number of
-//! [`Check`]s, which can only object. It judges one CSR with no cluster; a [`Controller`] runs it
+//! [`Check`]s, which can only object. For a list of machines, write a [`source`], which is a verifier
+//! with no rules of its own. An approver judges one CSR with no cluster; a [`Controller`] runs it
 //! against one. Nothing here binds a port, exits or installs a log subscriber.
 //!
 //! ```
@@ -38,6 +39,7 @@ mod conclusion;
 mod controller;
 pub mod csr;
 pub mod gate;
+mod host;
 pub mod identity;
 mod name;
 mod no_cloud;
@@ -47,11 +49,13 @@ mod objection;
 mod one_node;
 pub mod pace;
 mod pattern;
+mod prefix;
 pub mod queue;
 mod record;
 mod request;
 mod rules;
 mod signers;
+pub mod source;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;

@@ -79,6 +79,20 @@ impl Reason {
     pub const REQUESTER_NOT_PROVEN: Self = Self("RequesterNotProven");
     /// The requester is known, and is someone else.
     pub const REQUESTER_MISMATCH: Self = Self("RequesterMismatch");
+    /// No live machine has the name or id, or the verdict needs a fact that the source has yet to list.
+    pub const INSTANCE_NOT_FOUND: Self = Self("InstanceNotFound");
+    /// The policy does not admit the machine.
+    pub const INSTANCE_NOT_ALLOWED: Self = Self("InstanceNotAllowed");
+    /// More than one admitted machine has the name.
+    pub const INSTANCE_AMBIGUOUS: Self = Self("InstanceAmbiguous");
+    /// The machine is stopped, in reserve, or on its way out.
+    pub const INSTANCE_NOT_ACTIVE: Self = Self("InstanceNotActive");
+    /// A shared token was used too long after the machine's start.
+    pub const LAUNCH_WINDOW_PASSED: Self = Self("LaunchWindowPassed");
+    /// A request that names no machine was filed before the machine of its name started.
+    pub const REQUEST_PREDATES_INSTANCE: Self = Self("RequestPredatesInstance");
+    /// No word that counts says that a SAN is the machine's own, or that it is not.
+    pub const SAN_NOT_LISTED: Self = Self("SanNotListed");
     /// A name is the machine's own but for its domain.
     pub const UNKNOWN_DOMAIN: Self = Self("UnknownDomain");
     /// A SAN is not the machine's own.

@@ -13,7 +13,7 @@ use crate::{Answer, Kind, Machine, NodeName, NodeView, Nodes, Objection, Request
 ///
 /// By the time a verifier runs, the request has a kubelet's shape, and a node is not asking for
 /// another node's name. The verifier owes the rest: that the requester is the machine it names,
-/// that the machine may join, and that every SAN is its own.
+/// that the machine may join, and that every SAN is its own. A [`Source`](crate::source::Source) owes only facts.
 #[async_trait]
 pub trait Verifier: Send + Sync {
     /// Judges one request. Return `Err` when your source of identity could not be asked.
@@ -95,6 +95,7 @@ pub struct Context<'a> {
     pub(crate) occasion: Occasion<'a>,
     pub(crate) look: Look,
     pub(crate) wants_fresh_facts: bool,
+    pub(crate) wants_confirmation: bool,
     pub(crate) records: Option<&'a Records>,
 }
 
@@ -123,6 +124,11 @@ impl Context<'_> {
     /// Whether a denial will rest on which machine the verifier names, so that it must use no cache.
     pub fn wants_fresh_facts(&self) -> bool {
         self.wants_fresh_facts
+    }
+
+    /// Whether only an [unconfirmed](crate::source::Binding::Unconfirmed) proof keeps the request from a verdict.
+    pub fn wants_confirmation(&self) -> bool {
+        self.wants_confirmation
     }
 
     /// The machine that the [records](crate::identity) take a node for, with the account and region of its origin. That

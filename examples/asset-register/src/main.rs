@@ -1,52 +1,70 @@
-//! A `Verifier` for machines in racks: a register gives each one's serial number, bootstrap token and address.
+//! A `Source` for machines in racks: a register gives each one's serial number, bootstrap token and address.
 //!
 //! It judges four samples, or with `run` decides the requests of the cluster in `KUBECONFIG`, and records them.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::net::IpAddr;
 
-use approver_core::identity::Records;
+use approver_core::identity::{Origin, Records};
+use approver_core::source::*;
 use approver_core::testing::{Csr, no_nodes};
-use approver_core::{
-    Answer, Approver, Context, Controller, Kind, Machine, Objection, Reason, Request, San, Unavailable, Verifier,
-    async_trait,
-};
+use approver_core::{Approver, Context, Controller, Reason, Request, San, Unavailable, async_trait};
 
-const NOT_REGISTERED: Reason = Reason::new("NotRegistered");
+const TOKEN: Proof = Proof { code: "Token", phrase: "its own token" };
 
 struct Asset {
-    serial: &'static str,
-    token_user: &'static str,
+    name: String,
+    serial: String,
+    token_user: String,
     address: IpAddr,
 }
 
-struct Register(HashMap<&'static str, Asset>);
+/// What a query of the register's database would give.
+struct Register(Result<Vec<Asset>, Unavailable>);
 
 #[async_trait]
-impl Verifier for Register {
-    async fn verify(&self, request: &Request, _: &Context<'_>) -> Result<Answer, Unavailable> {
-        // A register in a database would return `Unavailable` when that is down.
-        let node = request.node();
-        let Some(asset) = self.0.get(node.as_str()) else {
-            return Ok(Objection::hold(NOT_REGISTERED, format!("{node} is not in the register")).into());
+impl Source for Register {
+    async fn find(&self, request: &Request, _: &Context<'_>) -> Result<Found, Unavailable> {
+        let (assets, node) = (self.0.as_ref().map_err(Clone::clone)?, request.node());
+        let Some(asset) = assets.iter().find(|asset| asset.name == node.as_str()) else {
+            return Ok(Found::Nothing(Gap::new(
+                Reason::new("NotRegistered"),
+                format!("{node} is not in the register"),
+            )));
         };
-        // For a renewal or a serving request, the approver has seen that the node itself is asking.
-        if request.kind() == Kind::Bootstrap && request.requester().username() != asset.token_user {
-            return Ok(Objection::hold(Reason::REQUESTER_NOT_PROVEN, format!("that is not {node}'s token")).into());
-        }
-        let own = [San::Dns(node.to_string()), San::Ip(asset.address)];
-        Ok(match request.sans().iter().find(|san| !own.contains(san)) {
-            Some(san) => Objection::deny(Reason::SAN_NOT_OWNED, format!("{san} is not {node}'s")).into(),
-            None => Answer::proven(format!("{node} is in the register")).about(Machine::named(asset.serial)),
-        })
+        let has_its_token = request.requester().username() == asset.token_user;
+        Ok(Found::ByName(vec![Host {
+            id: asset.serial.clone(),
+            place: Place::default(),
+            names: Names::assigned([node.clone()]),
+            addresses: Addresses::listed([San::Ip(asset.address)]),
+            completeness: Completeness::Complete,
+            started: None,
+            first_started: None,
+            admission: Admission::By("the register".into()),
+            activity: Activity::Active,
+            binding: if has_its_token {
+                Binding::Proven(TOKEN)
+            } else {
+                Binding::NotYet("that is not its token".into())
+            },
+        }]))
+    }
+
+    async fn fate(&self, serial: &str, _: &Origin) -> Result<Fate, Unavailable> {
+        let assets = self.0.as_ref().map_err(Clone::clone)?;
+        Ok(if assets.iter().any(|asset| asset.serial == serial) { Fate::Alive } else { Fate::Gone })
+    }
+
+    fn replayable_proof(&self, _: &Request) -> Option<String> {
+        None
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let asset = Asset { serial: "sn-4711", token_user: "system:bootstrap:rack01", address: [192, 0, 2, 1].into() };
-    let approver = Approver::new(Register(HashMap::from([("rack-1", asset)])));
+    let [name, serial, token_user] = ["rack-1", "sn-4711", "system:bootstrap:rack01"].map(String::from);
+    let approver = Approver::new(Register(Ok(vec![Asset { name, serial, token_user, address: "192.0.2.1".parse()? }])));
     if std::env::args().nth(1).as_deref() == Some("run") {
         let client = kube::Client::try_default().await?;
         let approver = approver.record_identities(Records::of(&client));
@@ -63,3 +81,6 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod conformance;

@@ -1,34 +1,43 @@
-//! Rule 4: an `allow` entry admits the instance.
+//! Which `allow` entry admits an instance.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use approver_core::Objection;
+use approver_core::Reason;
+use approver_core::source::{Admission, Gap};
 use approver_core::text::{list, quote};
 
-use crate::{Allow, Instance, Policy, reason};
+use crate::{Allow, Instance, Policy};
 
-pub(super) fn check(instance: &Instance, policy: &Policy) -> Option<Objection> {
-    (!admits(instance, policy)).then(|| {
-        let account =
-            if policy.accounts.is_empty() { String::new() } else { format!("; account: {}", instance.account) };
-        let message = format!(
-            "no allow entry admits {} (group: {}; instance profile: {}{account}); \
-             if it belongs in this cluster, add it to aws.allow",
-            instance.id,
-            list(instance.group.iter().map(|group| quote(&group.name))),
-            list(&instance.profile),
-        );
-        Objection::hold(reason::INSTANCE_NOT_ALLOWED, message)
-    })
+pub(crate) fn admission(instance: &Instance, policy: &Policy) -> Admission {
+    if let Some(entry) = entries_for(instance, policy).next() {
+        return Admission::By(entry.to_string());
+    }
+    let account = if policy.accounts.is_empty() { String::new() } else { format!("; account: {}", instance.account) };
+    Admission::Refused(format!(
+        "no allow entry admits {} (group: {}; instance profile: {}{account}); \
+         if it belongs in this cluster, add it to aws.allow",
+        instance.id,
+        list(instance.group.iter().map(|group| quote(&group.name))),
+        list(&instance.profile),
+    ))
 }
 
-pub(super) fn admits(instance: &Instance, policy: &Policy) -> bool {
+pub(crate) fn admits(instance: &Instance, policy: &Policy) -> bool {
     entries_for(instance, policy).next().is_some()
 }
 
-pub(super) fn entries_for<'a>(instance: &Instance, policy: &'a Policy) -> impl Iterator<Item = &'a Allow> {
+pub(crate) fn entries_for<'a>(instance: &Instance, policy: &'a Policy) -> impl Iterator<Item = &'a Allow> {
     policy.allow.iter().filter(|entry| entry.matches(instance, policy))
+}
+
+/// For an address that would be the instance's under an entry that it may yet come to match.
+pub(crate) fn awaited_entry(address: IpAddr, instance: &Instance, policy: &Policy) -> Option<Gap> {
+    let has_it = |entry: &Allow| entry.extra_ip_prefixes.iter().any(|prefix| prefix.contains(address));
+    let may_match = |entry: &Allow| entry.awaits_facts(instance) || !admits(instance, policy);
+    let entry = policy.allow.iter().find(|entry| has_it(entry) && may_match(entry))?;
+    let why = format!("{address} is in the extraIpPrefixes of {entry}, which does not admit {}", instance.id);
+    Some(Gap::new(Reason::INSTANCE_NOT_ALLOWED, why))
 }
 
 impl Allow {
@@ -65,15 +74,11 @@ impl Allow {
     }
 
     /// Whether it may yet admit the instance, once AWS lists a group, a profile or a tag that it has not so far.
-    pub(super) fn awaits_facts(&self, instance: &Instance) -> bool {
+    fn awaits_facts(&self, instance: &Instance) -> bool {
         (self.needs_group() && instance.group.is_none())
             || ((self.instance_profile.is_some() || self.instance_profile_pattern.is_some())
                 && instance.profile.is_none())
             || self.instance_tags.keys().any(|key| !instance.tags.contains_key(key))
-    }
-
-    pub(super) fn has_extra(&self, address: IpAddr) -> bool {
-        self.extra_ip_prefixes.iter().any(|prefix| prefix.contains(address))
     }
 }
 

@@ -1,82 +1,47 @@
-//! Rule 3, first half: what a requester's identity says about an instance, and what backs that up.
+//! What a requester's identity says about an instance, and what backs that up.
 
 use std::fmt;
 
+use approver_core::source::{Binding, Proof};
 use approver_core::text::{list, quote};
-use approver_core::{Kind, Objection, Reason, Request, Requester};
+use approver_core::{Kind, Request, Requester};
 use jiff::{SignedDuration, Timestamp};
 
+use super::allow;
 use crate::attestation::MAX_AGE;
 use crate::ids::{Session, is_account};
-use crate::{Attestation, Caller, InstanceId, Policy};
+use crate::{Attestation, Caller, Instance, InstanceId, Policy};
 
 /// How far ahead of our clock another may be, as AWS itself allows.
 pub(crate) const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 const BOOTSTRAPPERS: &str = "system:bootstrappers";
-pub(super) const INSTANCE_GROUP_PREFIX: &str = "system:bootstrappers:instance:";
+const INSTANCE_GROUP_PREFIX: &str = "system:bootstrappers:instance:";
 
-/// What binds a requester to an instance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Proof {
-    NodeCredential,
-    InstanceUsername,
-    InstanceToken,
-    IamSession,
-    /// Made only by [`Claims::confirmed`], from what STS has said.
-    Attestation,
-    /// Binds nothing. It passes only where the policy says so.
+const INSTANCE_USERNAME: Proof = Proof { code: "InstanceUsername", phrase: "its instance username" };
+const INSTANCE_TOKEN: Proof = Proof { code: "InstanceToken", phrase: "its per-instance token" };
+const IAM_SESSION: Proof = Proof { code: "IamSession", phrase: "its IAM session" };
+/// Given only by [`Claims::confirmed`], on what STS has said.
+const ATTESTATION: Proof = Proof { code: "Attestation", phrase: "its attestation" };
+
+/// What a requester has to show.
+enum Evidence {
+    Proof(Proof),
     SharedToken,
-}
-
-impl Proof {
-    /// As the records store it.
-    pub(super) fn code(self) -> &'static str {
-        match self {
-            Self::NodeCredential => "NodeCredential",
-            Self::InstanceUsername => "InstanceUsername",
-            Self::InstanceToken => "InstanceToken",
-            Self::IamSession => "IamSession",
-            Self::Attestation => "Attestation",
-            Self::SharedToken => "SharedToken",
-        }
-    }
-}
-
-impl fmt::Display for Proof {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NodeCredential => "its node credential",
-            Self::InstanceUsername => "its instance username",
-            Self::InstanceToken => "its per-instance token",
-            Self::IamSession => "its IAM session",
-            Self::Attestation => "its attestation",
-            Self::SharedToken => "a shared token within the launch window",
-        })
-    }
-}
-
-/// A request's requester and proof never change.
-pub(super) fn not_proven(message: impl AsRef<str>) -> Objection {
-    Objection::hold(Reason::REQUESTER_NOT_PROVEN, message).lasting()
+    /// Well formed and recent, which anyone can make one. It proves nothing until STS has answered.
+    Unconfirmed(Attestation),
+    Flawed(String),
+    None(String),
 }
 
 fn attestation_fails(how: impl fmt::Display) -> Evidence {
-    Evidence::Lacking(not_proven(format!("the attestation {how}")))
-}
-
-/// What a requester has to show. Only a [`Proof`] can become an approval.
-pub(crate) enum Evidence {
-    Proof(Proof),
-    /// Well formed and recent, which anyone can make one. It proves nothing until STS has answered.
-    Unconfirmed(Attestation),
-    Lacking(Objection),
+    Evidence::Flawed(format!("the attestation {how}"))
 }
 
 /// Everything that a requester's identity says about an instance. All of it must be true.
 pub(crate) struct Claims {
-    pub(super) carried: Carried,
-    pub(super) evidence: Evidence,
+    carried: Carried,
+    evidence: Evidence,
 }
 
 impl Claims {
@@ -84,11 +49,10 @@ impl Claims {
         let mut carried = Carried::default();
         let evidence = match (carried.read(request, policy), request.annotation(Attestation::ANNOTATION)) {
             // Once an attestation is offered it alone counts: a failed one never falls back to the token.
-            (Ok(Proof::SharedToken | Proof::InstanceToken), Some(offered)) => {
+            (Ok(Evidence::SharedToken | Evidence::Proof(INSTANCE_TOKEN)), Some(offered)) => {
                 read_attestation(offered, request, policy, now)
             }
-            (Ok(proof), _) => Evidence::Proof(proof),
-            (Err(objection), _) => Evidence::Lacking(objection),
+            (read, _) => read.unwrap_or_else(Evidence::Flawed),
         };
         Self { carried, evidence }
     }
@@ -102,12 +66,23 @@ impl Claims {
                 quote(&code)
             )),
             Caller::Arn(arn) => match carried.read_session(&arn, policy) {
-                Ok(true) => Evidence::Proof(Proof::Attestation),
+                Ok(true) => Evidence::Proof(ATTESTATION),
                 Ok(false) => attestation_fails("needs aws.nodeRoles"),
-                Err(objection) => Evidence::Lacking(objection),
+                Err(flaw) => Evidence::Flawed(flaw),
             },
         };
         Self { carried, evidence }
+    }
+
+    /// Takes in what STS said at an earlier look. That says where to look and can hold the request, and proves nothing.
+    pub(crate) fn with_remembered(self, caller: Caller, policy: &Policy) -> Self {
+        let offered = self.unconfirmed().cloned();
+        match (self.confirmed(caller, policy), offered) {
+            (Self { carried, evidence: Evidence::Proof(_) }, Some(offered)) => {
+                Self { carried, evidence: Evidence::Unconfirmed(offered) }
+            }
+            (flawed, _) => flawed,
+        }
     }
 
     /// The instance that the requester says it is, if it says.
@@ -127,14 +102,40 @@ impl Claims {
 
     /// Whether the proof is a username that an administrator mapped, beside an ARN whose role nothing checks.
     pub(crate) fn has_unchecked_role(&self, request: &Request, policy: &Policy) -> bool {
-        matches!(self.evidence, Evidence::Proof(Proof::InstanceUsername))
+        matches!(self.evidence, Evidence::Proof(INSTANCE_USERNAME))
             && request.requester().extra(Kind::TOKEN_EXTRA).is_some()
             && policy.node_roles.is_empty()
     }
 
-    pub(super) fn is_weak(&self) -> bool {
-        matches!(self.evidence, Evidence::Proof(Proof::SharedToken))
+    pub(crate) fn binding_to(&self, instance: &Instance, policy: &Policy) -> Binding {
+        let Instance { id, account, .. } = instance;
+        if let Some(other) = self.carried.instances.iter().find(|other| *other != id) {
+            return Binding::Another(format!("the requester claims to be both {id} and {other}"));
+        }
+        if let Some(other) = self.carried.accounts.iter().find(|other| *other != account) {
+            return Binding::Another(format!("the requester is of account {other}, and {id} is of account {account}"));
+        }
+        match &self.evidence {
+            Evidence::Proof(proof) => Binding::Proven(*proof),
+            Evidence::SharedToken => shared_token(instance, policy),
+            Evidence::Unconfirmed(_) => Binding::Unconfirmed,
+            Evidence::Flawed(why) => Binding::Flawed(why.clone()),
+            Evidence::None(why) => Binding::None(why.clone()),
+        }
     }
+}
+
+fn shared_token(instance: &Instance, policy: &Policy) -> Binding {
+    if allow::entries_for(instance, policy).any(|entry| entry.allow_shared_token) {
+        return Binding::SharedToken { window: policy.launch_window };
+    }
+    let id = &instance.id;
+    let why = format!(
+        "a shared bootstrap token does not show that {id} is asking; run `kube-approver join` on the node, \
+         give it a token in the group {INSTANCE_GROUP_PREFIX}{id}, or set allowSharedToken for its group"
+    );
+    // The instance may yet show in a group that takes shared tokens.
+    if policy.allow.iter().any(|entry| entry.allow_shared_token) { Binding::NotYet(why) } else { Binding::None(why) }
 }
 
 fn read_attestation(offered: &str, request: &Request, policy: &Policy, now: Timestamp) -> Evidence {
@@ -165,41 +166,39 @@ fn read_attestation(offered: &str, request: &Request, policy: &Policy, now: Time
 
 /// The instance ids and accounts in a requester's username, groups and ARN.
 #[derive(Default)]
-pub(super) struct Carried {
-    pub(super) instances: Vec<InstanceId>,
-    pub(super) accounts: Vec<String>,
+struct Carried {
+    instances: Vec<InstanceId>,
+    accounts: Vec<String>,
 }
 
 impl Carried {
     /// Gathers every claim before any early return: a hold must not hide a mismatch.
-    fn read(&mut self, request: &Request, policy: &Policy) -> Result<Proof, Objection> {
+    fn read(&mut self, request: &Request, policy: &Policy) -> Result<Evidence, String> {
         let requester = request.requester();
         let has_instance_username = self.read_username(requester.username());
         let instance_groups = self.read_groups(requester);
         let has_trusted_session = match requester.extra(Kind::TOKEN_EXTRA) {
             None => false,
             Some([arn]) => self.read_session(arn, policy)?,
-            Some(arns) => return Err(not_proven(format!("the requester carries {} ARNs; expected one", arns.len()))),
+            Some(arns) => return Err(format!("the requester carries {} ARNs; expected one", arns.len())),
         };
         let instance_groups = instance_groups?;
 
-        if request.kind() != Kind::Bootstrap && requester.node() == Some(request.node().as_str()) {
-            Ok(Proof::NodeCredential)
-        } else if has_instance_username && requester.is_in(BOOTSTRAPPERS) {
-            Ok(Proof::InstanceUsername)
+        Ok(if has_instance_username && requester.is_in(BOOTSTRAPPERS) {
+            Evidence::Proof(INSTANCE_USERNAME)
         } else if has_trusted_session {
-            Ok(Proof::IamSession)
+            Evidence::Proof(IAM_SESSION)
         } else if is_bootstrap_token(requester) && instance_groups <= 1 {
-            Ok(if instance_groups == 1 { Proof::InstanceToken } else { Proof::SharedToken })
+            if instance_groups == 1 { Evidence::Proof(INSTANCE_TOKEN) } else { Evidence::SharedToken }
         } else if requester.extra(Kind::TOKEN_EXTRA).is_some() {
-            Err(not_proven("an IAM session proves an instance only if its role is in aws.nodeRoles"))
+            Evidence::None("an IAM session proves an instance only if its role is in aws.nodeRoles".to_owned())
         } else {
-            Err(not_proven(format!(
+            Evidence::None(format!(
                 "{} is not tied to one instance; \
                  expected a node, an instance username, a per-instance token or an IAM session",
                 quote(requester.username())
-            )))
-        }
+            ))
+        })
     }
 
     fn read_username(&mut self, username: &str) -> bool {
@@ -215,7 +214,7 @@ impl Carried {
     }
 
     /// Returns how many groups name an instance.
-    fn read_groups(&mut self, requester: &Requester) -> Result<usize, Objection> {
+    fn read_groups(&mut self, requester: &Requester) -> Result<usize, String> {
         let mut count = Ok(0);
         for id in requester.groups().iter().filter_map(|group| group.strip_prefix(INSTANCE_GROUP_PREFIX)) {
             match id.parse() {
@@ -223,28 +222,28 @@ impl Carried {
                     self.instances.push(id);
                     count = count.map(|count| count + 1);
                 }
-                Err(invalid) => count = Err(not_proven(format!("in the requester's instance group, {invalid}"))),
+                Err(invalid) => count = Err(format!("in the requester's instance group, {invalid}")),
             }
         }
         count
     }
 
     /// Returns whether the session's role is one whose session names are believed.
-    fn read_session(&mut self, arn: &str, policy: &Policy) -> Result<bool, Objection> {
+    fn read_session(&mut self, arn: &str, policy: &Policy) -> Result<bool, String> {
         let session = Session::parse(arn)
-            .ok_or_else(|| not_proven(format!("{} is not a role session named after an instance", quote(arn))))?;
+            .ok_or_else(|| format!("{} is not a role session named after an instance", quote(arn)))?;
         self.instances.push(session.instance.clone());
         self.accounts.push(session.account.to_owned());
         let trusted = policy.trusts(arn);
         if trusted || policy.node_roles.is_empty() {
             return Ok(trusted);
         }
-        Err(not_proven(format!(
+        Err(format!(
             "the role {} of account {} is not in aws.nodeRoles ({})",
             quote(session.role),
             session.account,
             list(&policy.node_roles)
-        )))
+        ))
     }
 }
 

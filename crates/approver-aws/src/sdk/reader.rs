@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use approver_core::source::Activity;
 use approver_core::{Look, Unavailable};
 use aws_config::SdkConfig;
 use futures::future::{Either, select, try_join_all};
@@ -17,7 +18,7 @@ use super::cache::{Cache, Dated, MAX_AGE};
 use super::ec2::{self, Ec2, Instances};
 use super::metrics::Metrics;
 use super::room::Room;
-use crate::rules::admission;
+use crate::rules::state;
 use crate::{Freshness, Instance, InstanceId, Membership, Policy, Query};
 
 /// How long one request that is ahead of EC2 suggests that others are too.
@@ -212,5 +213,5 @@ impl Reader {
 fn is_settled(instance: &Instance) -> bool {
     instance.private_dns_name.is_some()
         && instance.group.is_some()
-        && admission::check_active(instance, approver_core::Kind::Bootstrap).is_none()
+        && matches!(state::activity(instance), Activity::Active)
 }

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod attestation;
+mod conformance;
 mod denials;
 mod entries;
 mod instance;

@@ -214,7 +214,7 @@ impl Approver {
 
     fn context<'a>(&'a self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
         let occasion = Occasion { now: self.now(), nodes, all_nodes: nodes };
-        Context { occasion, look, records: self.records(), wants_fresh_facts: false }
+        Context { occasion, look, records: self.records(), wants_fresh_facts: false, wants_confirmation: false }
     }
 
     fn context_of_filing<'a>(&'a self, csr: &CertificateSigningRequest, nodes: Option<&'a dyn Nodes>) -> Context<'a> {

@@ -2,8 +2,6 @@
 
 mod dns;
 
-use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 
 use async_trait::async_trait;
@@ -12,6 +10,7 @@ use regex::Regex;
 use serde::Deserialize;
 
 pub use self::dns::{ResolveDns, Resolver, SystemResolver};
+pub use crate::prefix::IpPrefix;
 use crate::rules::optional;
 use crate::{Check, Invalid, Machine, Objection, Request, Unavailable};
 
@@ -57,43 +56,6 @@ impl TryFrom<String> for NodeNamePattern {
 impl Check for NodeNamePattern {
     async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
         Ok(optional::check_node_name(request, &self.anchored, &self.written))
-    }
-}
-
-/// A range of addresses in CIDR notation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct IpPrefix(IpNet);
-
-impl IpPrefix {
-    /// Whether `address` is in the range.
-    pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.contains(&address)
-    }
-}
-
-impl FromStr for IpPrefix {
-    type Err = Invalid;
-
-    fn from_str(prefix: &str) -> Result<Self, Invalid> {
-        // ipnet alone would read 010.0.0.0 as 10.0.0.0, where other tools read it as octal.
-        let has_plain_address = prefix.split_once('/').is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok());
-        let parsed = prefix.parse().ok().filter(|_| has_plain_address);
-        parsed.map(Self).ok_or_else(|| Invalid::new(prefix, "an IP prefix such as 10.0.0.0/16 or 2001:db8::/56"))
-    }
-}
-
-impl TryFrom<String> for IpPrefix {
-    type Error = Invalid;
-
-    fn try_from(prefix: String) -> Result<Self, Invalid> {
-        prefix.parse()
-    }
-}
-
-impl fmt::Display for IpPrefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -74,6 +74,11 @@ impl San {
     pub fn parse(text: &str) -> Self {
         text.parse().map_or_else(|_| Self::Dns(DnsName::fold(text)), |ip: IpAddr| Self::Ip(ip.to_canonical()))
     }
+
+    /// The address, if it is one.
+    pub fn address(&self) -> Option<IpAddr> {
+        if let Self::Ip(address) = self { Some(*address) } else { None }
+    }
 }
 
 impl fmt::Display for San {

@@ -1,9 +1,11 @@
-//! Every condition of an approval that needs no cloud. Nothing here waits or asks.
+//! Every condition of an approval, for every source. Nothing here waits or asks.
 //!
-//! A request is approved only if neither list objects, and its verifier has proven it.
+//! A request is approved only if neither list objects, and its verifier has proven it. The verifier of a source
+//! does that by the rules of [`host`].
 
 pub(crate) mod credential;
 pub(crate) mod decision;
+pub(crate) mod host;
 pub(crate) mod identity;
 pub(crate) mod key;
 pub(crate) mod no_cloud;

@@ -5,6 +5,7 @@ mod layers;
 mod queue;
 mod ranking;
 mod shape;
+mod source;
 
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::testing::{no_nodes, verifier_fn};

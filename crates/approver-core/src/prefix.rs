@@ -1,0 +1,47 @@
+//! Ranges of addresses.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::Invalid;
+
+/// A range of addresses in CIDR notation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct IpPrefix(pub(crate) IpNet);
+
+impl IpPrefix {
+    /// Whether `address` is in the range.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address)
+    }
+}
+
+impl FromStr for IpPrefix {
+    type Err = Invalid;
+
+    fn from_str(prefix: &str) -> Result<Self, Invalid> {
+        // ipnet alone would read 010.0.0.0 as 10.0.0.0, where other tools read it as octal.
+        let has_plain_address = prefix.split_once('/').is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok());
+        let parsed = prefix.parse().ok().filter(|_| has_plain_address);
+        parsed.map(Self).ok_or_else(|| Invalid::new(prefix, "an IP prefix such as 10.0.0.0/16 or 2001:db8::/56"))
+    }
+}
+
+impl TryFrom<String> for IpPrefix {
+    type Error = Invalid;
+
+    fn try_from(prefix: String) -> Result<Self, Invalid> {
+        prefix.parse()
+    }
+}
+
+impl fmt::Display for IpPrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,113 @@
+//! Rule 5: the node name, and every name and address asked for, are the machine's own.
+
+use std::collections::BTreeSet;
+
+use super::Advice;
+use crate::host::{Addresses, Claim, Completeness, Gap, Host};
+use crate::text::{list, quote};
+use crate::{NodeName, Objection, Reason, Request, San};
+
+/// How a name or an address stands to a machine.
+pub(super) enum Ownership<'a> {
+    Own,
+    /// The source may yet list it.
+    Undecided(Gap),
+    /// It is the machine's host name under this domain, which is not configured.
+    UnknownDomain {
+        name: &'a str,
+        domain: &'a str,
+    },
+    Foreign,
+}
+
+pub(super) fn of_node_name<'a>(name: &'a NodeName, host: &Host) -> Ownership<'a> {
+    if host.names.all().any(|own| own == name) { Ownership::Own } else { of_unlisted(Claim::Node(name), host) }
+}
+
+fn of_unlisted<'a>(claim: Claim<'a>, host: &Host) -> Ownership<'a> {
+    if let Completeness::Partial(may_yet_list) = &host.completeness
+        && let Some(gap) = may_yet_list(claim)
+    {
+        return Ownership::Undecided(gap);
+    }
+    let name = match claim {
+        Claim::Node(name) => name.as_str(),
+        Claim::Name(name) => name,
+        Claim::Address(address) if host.addresses.self_reported.contains(&address) => {
+            let why = format!("only {} itself says that {address} is its address", host.id);
+            return Ownership::Undecided(Gap::new(Reason::SAN_NOT_LISTED, why));
+        }
+        Claim::Address(_) => return Ownership::Foreign,
+    };
+    let (label, domain) = name.split_once('.').unwrap_or((name, ""));
+    if host.names.hosts.iter().any(|own| own == label) {
+        Ownership::UnknownDomain { name, domain }
+    } else {
+        Ownership::Foreign
+    }
+}
+
+impl Ownership<'_> {
+    fn objection(self, host: &Host, advice: &Advice<'_>, denial: impl FnOnce() -> Objection) -> Option<Objection> {
+        match self {
+            Self::Own => None,
+            Self::Undecided(Gap(why)) => Some(why),
+            Self::UnknownDomain { name, domain } => {
+                let (id, name, domain) = (&host.id, quote(name), quote(domain));
+                let mend = advice(Reason::UNKNOWN_DOMAIN).unwrap_or("have the source list that name");
+                let message =
+                    format!("{name} has the host name of {id} under an unknown domain; if {domain} is yours, {mend}");
+                Some(Objection::hold(Reason::UNKNOWN_DOMAIN, message))
+            }
+            Self::Foreign => Some(denial()),
+        }
+    }
+}
+
+pub(super) fn check_node_name(request: &Request, host: &Host, advice: &Advice<'_>) -> Option<Objection> {
+    let (id, node) = (&host.id, request.node());
+    of_node_name(node, host).objection(host, advice, || {
+        let message = format!("{id} asked to be {node}, which is not its name (it may be {})", list(host.names.all()));
+        Objection::deny(Reason::REQUESTER_MISMATCH, message)
+    })
+}
+
+/// The machine's main addresses and names, its node names, and the addresses that it asks for in its ranges.
+pub(super) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
+    let Addresses { primary, secondary, ranges, .. } = &host.addresses;
+    // Its pods' addresses may be in those ranges too.
+    let is_in_range = |san: &&San| {
+        san.address().is_some_and(|ip| ranges.iter().any(|it| it.contains(ip))) && !secondary.contains(san)
+    };
+    // A chosen name was checked against other machines' only if it is the node's.
+    let names = host.names.assigned.iter().chain(host.names.chosen.iter().filter(|name| *name == request.node()));
+    (primary.iter().cloned())
+        .chain(names.map(|name| San::Dns(name.to_string())))
+        .chain(request.sans().iter().filter(is_in_range).cloned())
+        .collect()
+}
+
+/// The first denial, or else the first hold.
+pub(super) fn check_sans(request: &Request, host: &Host, primary: &[San], advice: &Advice<'_>) -> Option<Objection> {
+    let own: BTreeSet<&San> = primary.iter().chain(&host.addresses.secondary).collect();
+    let mut hold = None;
+    for san in request.sans().iter().filter(|san| !own.contains(san)) {
+        let claim = match san {
+            San::Dns(name) if name == request.node().as_str() => Claim::Node(request.node()),
+            San::Dns(name) => Claim::Name(name),
+            San::Ip(address) => Claim::Address(*address),
+        };
+        match of_unlisted(claim, host).objection(host, advice, || not_owned(san, host, &own)) {
+            Some(denial) if denial.is_denial() => return Some(denial),
+            objection => hold = hold.or(objection),
+        }
+    }
+    hold
+}
+
+fn not_owned(san: &San, host: &Host, own: &BTreeSet<&San>) -> Objection {
+    let is_address = |san: &San| san.address().is_some();
+    let noun = if is_address(san) { "an address" } else { "a name" };
+    let alike = list(own.iter().filter(|own| is_address(own) == is_address(san)));
+    Objection::deny(Reason::SAN_NOT_OWNED, format!("{san} is not {noun} of {} (it has {alike})", host.id))
+}

@@ -1,0 +1,82 @@
+//! The seam for a list of machines: a source reports facts, and the rules judge them.
+//!
+//! ```text
+//! request ─► Source::find ─► Hosts ─► which one, requester, admission, names, SANs, Nodes ─► answer
+//!                 ▲                                        │
+//!                 └── again, to confirm a proof, or with no cache before a denial
+//! ```
+//!
+//! Every [`Source`] is a [`Verifier`], so give it to [`Approver::new`](crate::Approver::new). Test it with
+//! `testing::conformance`.
+
+use async_trait::async_trait;
+
+pub use crate::host::{
+    Activity, Addresses, Admission, Binding, Claim, Completeness, Fate, Found, Gap, Host, MayYetList, Names, Place,
+    Proof,
+};
+use crate::identity::Origin;
+use crate::rules::host::{self as rules, Outcome};
+use crate::{Answer, Context, Objection, Reason, Request, Unavailable, Verifier};
+
+/// Knows which machines there are. Return `Err` when that could not be asked.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// The machines that answer to a request. Use no cache when the context [says so](Context::wants_fresh_facts).
+    async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable>;
+
+    /// What has become of a machine on [record](crate::identity). `origin` has its account and region.
+    async fn fate(&self, machine: &str, origin: &Origin) -> Result<Fate, Unavailable>;
+
+    /// What identifies a bootstrap's proof, if anyone who can read the request could file that again, as they could an
+    /// annotation. It must be the same however a copy spells the proof.
+    fn replayable_proof(&self, request: &Request) -> Option<String>;
+
+    /// What to do about `InstanceAmbiguous`, `UnknownDomain` or `LaunchWindowPassed`, in the words of this source's
+    /// settings. It only ends their messages.
+    fn advice(&self, _reason: Reason) -> Option<&str> {
+        None
+    }
+}
+
+#[async_trait]
+impl<S: Source> Verifier for S {
+    async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
+        let (mut context, advice) = (Context { ..*context }, |reason| self.advice(reason));
+        // Each way round is taken at most once.
+        loop {
+            let outcome = match rules::select(request, self.find(request, &context).await?, &advice) {
+                Ok(selected) => {
+                    let nodes = context.find_nodes(request, &Vec::from_iter(selected.host.names.all().cloned())).await;
+                    rules::judge(request, selected, &nodes, context.now(), &advice)
+                }
+                Err(outcome) => *outcome,
+            };
+            match outcome {
+                Outcome::NeedsConfirmation if context.wants_confirmation => {
+                    return Err(Unavailable::new("the source did not confirm the requester's proof"));
+                }
+                Outcome::NeedsConfirmation => context.wants_confirmation = true,
+                // A denial cannot be undone, so it stands only if the source says the same when asked again.
+                Outcome::Answer(answer)
+                    if !context.wants_fresh_facts && answer.objection().is_some_and(Objection::is_denial) =>
+                {
+                    context.wants_fresh_facts = true;
+                }
+                Outcome::Answer(answer) => return Ok(answer),
+            }
+        }
+    }
+
+    async fn is_gone(&self, machine: &str) -> Result<bool, Unavailable> {
+        self.is_gone_from(machine, &Origin::default()).await
+    }
+
+    async fn is_gone_from(&self, machine: &str, origin: &Origin) -> Result<bool, Unavailable> {
+        Ok(self.fate(machine, origin).await? == Fate::Gone)
+    }
+
+    fn copyable_proof(&self, request: &Request) -> Option<String> {
+        self.replayable_proof(request)
+    }
+}
