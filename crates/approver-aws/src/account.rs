@@ -2,17 +2,17 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Instance, Policy, Region, Role};
 
 /// One account in one region. The default is the approver's own, in its own region.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Account {
     /// The role to read it with. With none, it is the approver's own account.
-    #[serde(deserialize_with = "crate::policy::not_null")]
+    #[serde(deserialize_with = "crate::policy::not_null", skip_serializing_if = "Option::is_none")]
     pub role_arn: Option<Role>,
     /// What that role's trust policy wants as `sts:ExternalId`.
     pub external_id: Option<String>,

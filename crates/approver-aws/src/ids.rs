@@ -4,12 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use approver_core::{Invalid, Pattern};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident, $expected:literal, $is_valid:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -136,6 +136,12 @@ impl FromStr for ProfilePattern {
             Some(Ok(sample)) => Ok(Self { account: sample.account().parse()?, pattern: text.parse()? }),
             _ => Err(Invalid::new(text, EXPECTED)),
         }
+    }
+}
+
+impl Serialize for ProfilePattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 use approver_core::checks::IpPrefix;
 use approver_core::text::{list, quote};
 use approver_core::{DnsName, Pattern};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::ids::Session;
 use crate::{Account, AccountId, ClusterId, InstanceProfile, ProfilePattern, Region, Role, VpcId};
 
 /// The settings of an [`AwsVerifier`](crate::AwsVerifier).
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Policy {
@@ -31,7 +31,7 @@ pub struct Policy {
     /// Accepts attestations that were made for this id.
     pub cluster_id: Option<ClusterId>,
     /// How long after its launch an instance may join on a shared token. The default is an hour.
-    #[serde(deserialize_with = "approver_core::text::deserialize_duration")]
+    #[serde(deserialize_with = "approver_core::text::deserialize_duration", serialize_with = "as_written")]
     pub launch_window: Duration,
     /// An instance tag whose value is one more name that the instance may take. Whoever can set
     /// that tag chooses the names of admitted nodes.
@@ -116,31 +116,31 @@ impl Policy {
 }
 
 /// One way to be admitted. Every field that is set must hold.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Allow {
     /// The instance's account. With none, and no profile that names one, it is the approver's own.
-    #[serde(deserialize_with = "not_null")]
+    #[serde(deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
     pub account: Option<AccountId>,
     /// The exact name of the instance's Auto Scaling group.
-    #[serde(deserialize_with = "not_null")]
+    #[serde(deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
     pub asg: Option<String>,
     /// A pattern for that name.
-    #[serde(deserialize_with = "not_null")]
+    #[serde(deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
     pub asg_pattern: Option<Pattern>,
     /// Tags that the group must have.
-    #[serde(deserialize_with = "some_tags")]
+    #[serde(deserialize_with = "some_tags", skip_serializing_if = "BTreeMap::is_empty")]
     pub asg_tags: BTreeMap<String, String>,
     /// The instance's profile.
-    #[serde(deserialize_with = "not_null")]
+    #[serde(deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
     pub instance_profile: Option<InstanceProfile>,
     /// A pattern for that ARN.
-    #[serde(deserialize_with = "not_null")]
+    #[serde(deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
     pub instance_profile_pattern: Option<ProfilePattern>,
     /// Tags that the instance must have. Anyone with `ec2:CreateTags` can set these, so they only
     /// narrow an entry that has another field.
-    #[serde(deserialize_with = "some_tags")]
+    #[serde(deserialize_with = "some_tags", skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_tags: BTreeMap<String, String>,
     /// Lets these instances join on a shared bootstrap token, soon after their launch. In that
     /// time, whoever holds the token can take the identity of one that has not yet joined.
@@ -192,6 +192,10 @@ impl Allow {
 pub(crate) fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     let value = Option::deserialize(deserializer)?;
     value.ok_or_else(|| serde::de::Error::custom("this key needs a value")).map(Some)
+}
+
+fn as_written<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_duration(*duration))
 }
 
 fn some_tags<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {

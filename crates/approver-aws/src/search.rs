@@ -101,7 +101,7 @@ impl<'a> Search<'a> {
         match self.inventory.find_in(account, self.look, query, self.freshness).await {
             Ok(found) => Ok(found.into_iter().filter(|instance| self.policy.is_in(account, instance)).collect()),
             Err(failure) if self.policy.accounts.is_empty() => Err(failure),
-            Err(failure) => Err(Unavailable::new(format!("{account}: {failure}"))),
+            Err(failure) => Err(Unavailable::of_kind(failure.kind(), format!("{account}: {failure}"))),
         }
     }
 }

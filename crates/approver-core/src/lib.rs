@@ -70,7 +70,7 @@ pub use name::{DnsName, NodeName};
 pub use no_cloud::NoCloud;
 pub use node_state::NodeState;
 pub use nodes::Nodes;
-pub use objection::{Objection, Reason, Unavailable, Verdict};
+pub use objection::{Objection, Reason, Unavailable, UnavailableKind, Verdict};
 pub use one_node::{NotJoined, OneNode};
 pub use pattern::Pattern;
 pub use request::{Kind, Request, Requester, San};

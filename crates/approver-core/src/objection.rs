@@ -239,18 +239,43 @@ impl From<Objection> for Vec<Objection> {
 
 /// Something could not be checked. This never approves and never denies.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Unavailable(String);
+#[error("{message}")]
+pub struct Unavailable {
+    message: String,
+    kind: UnavailableKind,
+}
+
+/// Why something could not be checked, where that calls for a remedy of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UnavailableKind {
+    /// The approver's identity lacks a right.
+    Forbidden,
+    /// It could not take on the identity that it asks with, such as a role in another account.
+    IdentityRefused,
+    /// The message says what.
+    Other,
+}
 
 impl Unavailable {
     /// Says what failed and, where that is known, how to mend it.
     pub fn new(message: impl AsRef<str>) -> Self {
-        Self(printable(message.as_ref(), MESSAGE_LIMIT))
+        Self::of_kind(UnavailableKind::Other, message)
+    }
+
+    /// The same for a failure of a known kind.
+    pub fn of_kind(kind: UnavailableKind, message: impl AsRef<str>) -> Self {
+        Self { message: printable(message.as_ref(), MESSAGE_LIMIT), kind }
+    }
+
+    /// What kind of failure it is.
+    pub fn kind(&self) -> UnavailableKind {
+        self.kind
     }
 }
 
 impl From<Unavailable> for Objection {
     fn from(error: Unavailable) -> Self {
-        Self::hold(Reason::UNAVAILABLE, error.0)
+        Self::hold(Reason::UNAVAILABLE, error.message)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use globset::{ErrorKind, Glob, GlobMatcher, GlobSet};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::Invalid;
 
@@ -44,6 +44,12 @@ impl FromStr for Pattern {
             }
             Err(error) => Err(Invalid::new(pattern, format!("a pattern: {}", error.kind()))),
         }
+    }
+}
+
+impl Serialize for Pattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

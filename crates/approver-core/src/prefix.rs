@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::Invalid;
 
@@ -29,6 +29,12 @@ impl FromStr for IpPrefix {
         let has_plain_address = prefix.split_once('/').is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok());
         let parsed = prefix.parse().ok().filter(|_| has_plain_address);
         parsed.map(Self).ok_or_else(|| Invalid::new(prefix, "an IP prefix such as 10.0.0.0/16 or 2001:db8::/56"))
+    }
+}
+
+impl Serialize for IpPrefix {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
-use approver_core::Unavailable;
 use approver_core::text::causes;
+use approver_core::{Unavailable, UnavailableKind};
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::config::interceptors::AfterDeserializationInterceptorContextRef;
 use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
@@ -30,6 +30,7 @@ pub(super) enum Failure {
     Throttled,
     TimedOut,
     Forbidden,
+    RoleRefused(String),
     /// Trying again may help.
     Passing(String),
     /// Trying again at once will not.
@@ -55,17 +56,25 @@ impl Failure {
             Self::Throttled => "throttled",
             Self::TimedOut => "timeout",
             Self::Forbidden => "forbidden",
-            Self::Passing(_) | Self::Lasting(_) => "error",
+            Self::RoleRefused(_) | Self::Passing(_) | Self::Lasting(_) => "error",
         }
     }
 
     pub(super) fn explain(&self, Operation { service, name }: Operation) -> Unavailable {
-        Unavailable::new(match self {
+        let kind = match self {
+            Self::Forbidden => UnavailableKind::Forbidden,
+            Self::RoleRefused(_) => UnavailableKind::IdentityRefused,
+            _ => UnavailableKind::Other,
+        };
+        let message = match self {
             Self::Throttled => format!("AWS is throttling {service}:{name}"),
             Self::TimedOut => format!("{service}:{name} gave no answer in {} s", ATTEMPT_DEADLINE.as_secs()),
             Self::Forbidden => format!("the approver's IAM identity lacks the permission {service}:{name}"),
-            Self::Passing(cause) | Self::Lasting(cause) => format!("{service}:{name} failed: {cause}"),
-        })
+            Self::RoleRefused(cause) | Self::Passing(cause) | Self::Lasting(cause) => {
+                format!("{service}:{name} failed: {cause}")
+            }
+        };
+        Unavailable::of_kind(kind, message)
     }
 }
 
@@ -73,7 +82,7 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
     fn from(error: SdkError<E>) -> Self {
         let chain = || std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
         if let Some(cause) = chain().find(|cause| cause.is::<NotAssumed>()) {
-            return Self::Lasting(cause.to_string());
+            return Self::RoleRefused(cause.to_string());
         }
         if let Some(cause) = chain().find(|cause| cause.is::<CredentialsError>()) {
             return Self::Lasting(format!("found no AWS credentials ({})", causes(cause)));

@@ -13,6 +13,8 @@ use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, 
 use aws_sigv4::sign::v4::SigningParams;
 use aws_types::service_config::ServiceConfigKey;
 use futures::FutureExt;
+use http_body_util::{BodyExt, Limited};
+use reqwest::Body;
 use reqwest::redirect::Policy;
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -138,21 +140,19 @@ impl Sts {
 
         // The URL holds the proof.
         let passing = |error: reqwest::Error| Failure::Passing(causes(&error.without_url()));
-        let mut response = request.send().await.map_err(passing)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(passing)? {
-            body.extend(chunk);
-            if body.len() > MAX_REPLY_BYTES {
-                return Err(Failure::Lasting("its answer is too long".to_owned()));
-            }
-        }
+        let response = request.send().await.map_err(passing)?;
+        let status = response.status().as_u16();
+        let body = Limited::new(Body::from(response), MAX_REPLY_BYTES).collect().await.map_err(|error| {
+            error.downcast().map_or_else(|_| Failure::Lasting("its answer is too long".to_owned()), |it| passing(*it))
+        })?;
+        let body = body.to_bytes();
         let whole = check_whole(&body).ok().and_then(|()| quick_xml::de::from_reader(&body[..]).ok());
         let reply: Reply = whole.unwrap_or_default();
         let code = reply
             .error
             .map(|error| error.code)
             .filter(|code| code.len() <= 48 && code.bytes().all(|b| b.is_ascii_alphabetic()));
-        match (response.status().as_u16(), reply.get_caller_identity_result, code) {
+        match (status, reply.get_caller_identity_result, code) {
             (200, Some(identity), None) => Ok(Caller::Arn(identity.arn)),
             (_, _, Some(code)) if Failure::is_throttling(&code) => Err(Failure::Throttled),
             (429, ..) => Err(Failure::Throttled),

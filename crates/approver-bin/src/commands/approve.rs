@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use approver_core::text::parse_duration;
-use approver_core::{NodeName, NotJoined, OneNode};
+use approver_core::{Approver, NodeName, NotJoined, OneNode};
 use tokio::time::{Instant, timeout_at};
 
 use crate::exit::{Outcome, bad_input, timed_out};
@@ -51,7 +51,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         ));
     }
     let client = connect::deciding_client(args.policy.cluster.config().await?)?;
-    let approver = policy.with_records(approver, &client).await?;
+    let approver = policy.records(&client).into_iter().fold(approver, Approver::record_identities);
     let job = || OneNode::new(client.clone(), approver.clone(), args.node.clone());
     let jobs = [
         approver.judges_clients().then(|| job().replace_denied(args.replace_denied)),

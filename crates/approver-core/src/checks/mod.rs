@@ -7,7 +7,7 @@ use std::str::FromStr;
 use async_trait::async_trait;
 use ipnet::IpNet;
 use regex::Regex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::dns::{ResolveDns, Resolver, SystemResolver};
 pub use crate::prefix::IpPrefix;
@@ -41,6 +41,12 @@ impl FromStr for NodeNamePattern {
                 Err(Invalid::new(pattern, format!("a regular expression: {cause}")))
             }
         }
+    }
+}
+
+impl Serialize for NodeNamePattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.written)
     }
 }
 

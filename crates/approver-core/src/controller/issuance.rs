@@ -171,7 +171,7 @@ impl Running {
 
     pub(super) async fn watch_records(self: Arc<Self>, records: Records) {
         let begins = || self.recording().map(|_| self.setup.approver.now());
-        match records.follow(begins).await {}
+        records.follow(begins, |_| None).await
     }
 
     pub(super) async fn sweep_records(self: Arc<Self>, records: Records) {

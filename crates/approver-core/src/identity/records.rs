@@ -1,7 +1,6 @@
 //! A view of the records, and the facts that rule 7 needs from it.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::fmt;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -98,10 +97,16 @@ impl Records {
 
     /// Reads them once, for judgements that write nothing.
     pub async fn load(&self) -> Result<(), ApiError> {
+        self.load_each(drop).await
+    }
+
+    /// The same, and hands over each one whole, as the view keeps only what the rules read.
+    pub async fn load_each(&self, mut take: impl FnMut(Read<NodeIdentity>)) -> Result<(), ApiError> {
         let Some(client) = &self.shared.client else { return Ok(()) };
         let (mut listed, mut index) = (pin!(NodeIdentity::all(client).list()), Index::default());
         while let Some(read) = listed.try_next().await? {
             index.take_in(&read);
+            take(read);
         }
         self.settle(index);
         Ok(())
@@ -112,8 +117,13 @@ impl Records {
         self.shared.sight.renew(WHAT, Instant::now() + FOR_GOOD);
     }
 
-    /// Keeps the view current. If there is no record, recording begins at the time that `begins` gives.
-    pub(crate) async fn follow(&self, begins: impl Fn() -> Option<Timestamp>) -> Infallible {
+    /// Keeps the view current. If there is no record, recording begins at the time that `begins` gives. It ends
+    /// when `gives_up` makes something of a failure.
+    pub(crate) async fn follow<T>(
+        &self,
+        begins: impl Fn() -> Option<Timestamp>,
+        gives_up: impl Fn(&ApiError) -> Option<T>,
+    ) -> T {
         let Shared { client: Some(client), index, sight, .. } = &*self.shared else {
             return std::future::pending().await;
         };
@@ -126,6 +136,7 @@ impl Records {
                 Ok(Event::CurrentUntil(until)) => sight.renew(WHAT, until),
                 Ok(Event::Changed(read)) => index.write().take_in(noted(&read)),
                 Ok(Event::Deleted(gone)) => index.write().remove(&gone.name),
+                Err(error) if let Some(end) = gives_up(&error) => return end,
                 Err(error) => sight.lose(&error),
             }
             let mut index = index.write();

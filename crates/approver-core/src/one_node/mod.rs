@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use self::follow::{Seen, follow};
@@ -25,6 +25,7 @@ use crate::{Approver, Decision, Look, NodeName, Nodes, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
 const ORIGINAL_REQUESTER: &str = "kube-approver.io/original-requester";
+const TO_LIST_RECORDS: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 
 /// Why a node will not get its certificate.
@@ -101,9 +102,10 @@ impl OneNode {
     pub async fn run(mut self, mut progress: impl FnMut(String)) -> Result<String, NotJoined> {
         let (sender, seen) = watch::channel(Seen::NotYet);
         let records = self.approver.records().cloned();
-        let follow_records = OptionFuture::from(records.as_ref().map(|records| records.follow(|| None)));
+        let is_final = |error: &ApiError| (error.is_refusal() || error.is_not_found()).then(|| error.clone());
+        let follow_records = OptionFuture::from(records.as_ref().map(|records| records.follow(|| None, is_final)));
         tokio::select! {
-            Some(never) = follow_records => match never {},
+            Some(refusal) = follow_records => Err(refusal.into()),
             never = follow(self.client.clone(), self.signer, self.node.clone(), sender) => match never {},
             finished = self.finish(seen, &mut progress) => finished,
         }
@@ -120,6 +122,13 @@ impl OneNode {
                 format!("waiting for a serving CSR for {}, which its kubelet files with serverTLSBootstrap", self.node)
             }
         });
+        // A look before the records are in would only say that.
+        let records_are_in = async {
+            while self.approver.records().is_some_and(|records| !records.sight().is_current()) {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        _ = timeout(TO_LIST_RECORDS, records_are_in).await;
         let mut round: u32 = 0;
         loop {
             let current = seen.borrow_and_update().clone();

@@ -5,10 +5,11 @@ use std::time::Duration;
 use approver_core::text::{causes, printable, quote};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::{AUTHORIZATION, RETRY_AFTER};
-use reqwest::{Identity, Request, RequestBuilder, Response, StatusCode, Url, redirect};
+use reqwest::{Body, Identity, Request, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde::de::DeserializeOwned;
 
 use super::EnrollmentSpec;
@@ -158,15 +159,13 @@ fn retry_after(response: &Response) -> Retry {
         .map_or(Retry::WithBackoff, |seconds| Retry::After(Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs())))
 }
 
-async fn read_bounded(mut response: Response) -> Result<Vec<u8>, Error> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        body.extend(chunk);
-        if body.len() > MAX_REPLY_BYTES {
-            return Err(bad_reply("the reply is over 1 MiB"));
+async fn read_bounded(response: Response) -> Result<Vec<u8>, Error> {
+    match Limited::new(Body::from(response), MAX_REPLY_BYTES).collect().await {
+        Ok(body) => Ok(body.to_bytes().into()),
+        Err(error) => {
+            Err(error.downcast().map_or_else(|_| bad_reply("the reply is over 1 MiB"), |it| unreachable(*it)))
         }
     }
-    Ok(body)
 }
 
 fn is_html(body: &[u8]) -> bool {

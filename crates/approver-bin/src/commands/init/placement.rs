@@ -30,14 +30,12 @@ impl<'a> Placed<'a> {
 
     /// The domains under which the Node has its instance's host name, beyond EC2's own.
     pub(super) fn domains(&self) -> impl Iterator<Item = DnsName> {
-        let assigned = self.instance.private_dns_name.as_deref().and_then(|name| name.split_once('.'));
-        let by_address = self.instance.private_ip.map(|ip| format!("ip-{ip}").replace('.', "-"));
+        let internal = self.instance.private_dns_name.as_deref().and_then(|name| Some(name.split_once('.')?.1));
+        let hosts = self.instance.host_names();
         let own_domain = move |name: &String| {
             let name = DnsName::fold(name);
             let (host, domain) = name.split_once('.')?;
-            let hosts = [Some(self.instance.id.as_str()), assigned.map(|(host, _)| host), by_address.as_deref()];
-            let is_new = hosts.contains(&Some(host)) && assigned.is_none_or(|(_, internal)| internal != domain);
-            domain.parse().ok().filter(|_| is_new)
+            domain.parse().ok().filter(|_| hosts.iter().any(|own| own == host) && internal != Some(domain))
         };
         std::iter::once(&self.node.slim.name).chain(&self.node.slim.addresses).filter_map(own_domain)
     }

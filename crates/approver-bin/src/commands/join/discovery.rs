@@ -11,8 +11,9 @@ use approver_core::text::{causes, list};
 use aws_lc_rs::{digest, hmac};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use http_body_util::{BodyExt, Limited};
 use kube::config::{Cluster, Kubeconfig};
-use reqwest::{Certificate, ClientBuilder, Url, redirect};
+use reqwest::{Body, Certificate, ClientBuilder, Url, redirect};
 use serde::Deserialize;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -162,12 +163,12 @@ impl Discovery {
 pub(super) async fn download(client: ClientBuilder, url: &Url, what: &str) -> Result<Vec<u8>, Failure> {
     let read = async {
         let response = async { client.timeout(DEADLINE).build()?.get(url.clone()).send().await?.error_for_status() };
-        let (mut response, mut body) = (response.await.map_err(reqwest::Error::without_url)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-            body.extend(chunk);
-            ensure!(body.len() <= MAX_BYTES, "it is over 2 MiB");
-        }
-        Ok(body)
+        let body = Body::from(response.await.map_err(reqwest::Error::without_url)?);
+        let body = Limited::new(body, MAX_BYTES).collect().await.map_err(|error| match error.downcast() {
+            Ok(error) => reqwest::Error::without_url(*error).into(),
+            Err(_) => anyhow!("it is over 2 MiB"),
+        });
+        anyhow::Ok(body?.to_bytes().into())
     };
     let server = url.origin().ascii_serialization();
     read.await.map_err(|error| Failure::Passing(format!("could not read {what}: {server}: {}", causes(error.as_ref()))))
