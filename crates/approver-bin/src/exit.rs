@@ -1,10 +1,8 @@
 //! Exit codes.
 
-use std::fmt::Display;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use approver_core::text::causes;
+use approver_ops::{Error, ErrorKind};
 
 use crate::logging;
 
@@ -15,29 +13,18 @@ pub(crate) enum Outcome {
     No,
 }
 
-/// An error with an exit code of its own. Any other error exits 1.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-struct Exit {
-    code: u8,
-    message: String,
-}
-
-pub(crate) fn bad_input(message: impl Display) -> anyhow::Error {
-    Exit { code: 2, message: message.to_string() }.into()
-}
-
-pub(crate) fn timed_out(after: Duration, status: impl Display) -> anyhow::Error {
-    Exit { code: 3, message: format!("timed out after {}: {status}", humantime::format_duration(after)) }.into()
-}
-
 pub(crate) fn code(result: anyhow::Result<Outcome>) -> ExitCode {
     ExitCode::from(match result {
         Ok(Outcome::Yes) => 0,
         Ok(Outcome::No) => 1,
         Err(error) => {
-            logging::fatal(&causes(error.as_ref()));
-            error.downcast_ref().map_or(1, |exit: &Exit| exit.code)
+            let error = Error::of(error);
+            logging::fatal(&error.to_string());
+            match error.kind() {
+                ErrorKind::BadInput => 2,
+                ErrorKind::TimedOut => 3,
+                _ => 1,
+            }
         }
     })
 }

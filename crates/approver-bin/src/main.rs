@@ -1,4 +1,4 @@
-//! The `kube-approver` binary: flags, config, wiring and output. It makes no decisions.
+//! The `kube-approver` binary: flags, wiring and output. It makes no decisions.
 //!
 //! ```text
 //! flags, variables, config file ─► policy ─► Approver ─► command ─► stdout, logs, exit code
@@ -6,15 +6,9 @@
 
 mod cli;
 mod commands;
-mod config;
 mod connect;
-mod deployed;
 mod exit;
-mod expansion;
-mod input;
-mod kubelet;
 mod logging;
-mod nodes;
 mod output;
 mod policy;
 mod service;

@@ -1,14 +1,11 @@
-//! Results on stdout and in files, and progress on stderr.
+//! Results on stdout.
 
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
 
 use anyhow::{Context, Result};
-use approver_core::ApiError;
 use approver_core::text::printable;
 use clap::ValueEnum;
 use serde::Serialize;
-use tempfile::NamedTempFile;
 
 #[derive(clap::Args)]
 pub(crate) struct OutputArgs {
@@ -61,59 +58,4 @@ pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("could not write the result"),
     }
-}
-
-/// Writes a file that only its owner can read, whole or not at all.
-pub(crate) fn write_private(path: &Path, content: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(content)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("could not write {}", path.display()))
-}
-
-/// Says on stderr what a command is waiting for, once each time that changes.
-#[derive(Default)]
-pub(crate) struct Progress {
-    said: String,
-    awaited: &'static str,
-}
-
-impl Progress {
-    pub(crate) fn say(&mut self, status: impl Into<String>) {
-        let status = status.into();
-        if status != self.said {
-            eprintln!("{status}");
-            self.said = status;
-        }
-    }
-
-    /// Notes a step that is too quick to mention, unless the time runs out in it.
-    pub(crate) fn awaits(&mut self, what: &'static str) {
-        self.awaited = what;
-    }
-
-    /// Reports a passing fault of the API server, and hands any other error back.
-    pub(crate) fn ride_out(&mut self, error: anyhow::Error) -> Result<()> {
-        if error.downcast_ref().is_none_or(ApiError::is_refusal) {
-            return Err(error);
-        }
-        self.say(format!("{error}; trying again"));
-        Ok(())
-    }
-
-    pub(crate) fn last(&self) -> String {
-        match (&*self.said, self.awaited) {
-            (said, "") => said.to_owned(),
-            ("", awaited) => format!("it was waiting for {awaited}"),
-            (said, awaited) => format!("{said} (it was waiting for {awaited})"),
-        }
-    }
-}
-
-pub(crate) fn count(n: usize, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use approver_core::text::quote;
+use approver_ops::expansion::PREFIX;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Command};
 
-pub(crate) const PREFIX: &str = "KUBE_APPROVER_";
 /// The heading of flags that are another program's, and have no variable.
 pub(crate) const BORROWED: &str = "Borrowed";
 

@@ -6,12 +6,11 @@ use anyhow::{Result, bail};
 use approver_core::cluster::{self, SlimNode};
 use approver_core::text::list;
 use approver_core::{NodeName, Objection, Verdict};
+use approver_ops::{CONCURRENCY, bad_input};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::check::CONCURRENCY;
-use crate::deployed;
-use crate::exit::{Outcome, bad_input};
+use crate::exit::Outcome;
 use crate::output::OutputArgs;
 use crate::policy::PolicyArgs;
 
@@ -59,8 +58,8 @@ struct Row {
 const REFUSED: &str = "refused";
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut policy = deployed::policy_or(&args.policy).await?;
-    if !policy.config.record_identities {
+    let policy = args.policy.or_deployed().await?;
+    if !policy.config().record_identities {
         return Err(bad_input("this policy keeps no records, so no node needs adopting: see recordIdentities"));
     }
     let (approver, client) = (policy.approver(&mut Default::default()).await?, args.policy.cluster.client().await?);

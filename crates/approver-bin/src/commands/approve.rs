@@ -5,12 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use approver_core::text::parse_duration;
 use approver_core::{Approver, NodeName, NotJoined, OneNode};
+use approver_ops::output::Progress;
+use approver_ops::{bad_input, connect, timed_out};
 use tokio::time::{Instant, timeout_at};
 
-use crate::exit::{Outcome, bad_input, timed_out};
-use crate::output::{self, Progress};
+use crate::exit::Outcome;
+use crate::output;
 use crate::policy::PolicyArgs;
-use crate::{connect, deployed};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -40,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut policy = deployed::policy_or(&args.policy).await?;
+    let policy = args.policy.or_deployed().await?;
     let approver = policy.approver(&mut Default::default()).await?;
     if args.serving && !approver.judges_serving() {
         return Err(bad_input("--serving is for serving certificates, which --signers client leaves out"));
@@ -58,7 +59,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         args.serving.then(|| job().serving()),
     ];
 
-    let (mut progress, deadline) = (Progress::default(), Instant::now() + args.timeout);
+    let (mut progress, deadline) = (Progress::new(|status| eprintln!("{status}")), Instant::now() + args.timeout);
     for job in jobs.into_iter().flatten() {
         let finished = timeout_at(deadline, job.run(|status| progress.say(status))).await;
         match finished.map_err(|_| timed_out(args.timeout, progress.last()))? {

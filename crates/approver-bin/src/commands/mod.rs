@@ -5,7 +5,9 @@ pub(crate) mod approve;
 pub(crate) mod check;
 pub(crate) mod doctor;
 pub(crate) mod identities;
+#[cfg(feature = "aws")]
 pub(crate) mod init;
+#[cfg(feature = "aws")]
 pub(crate) mod join;
 pub(crate) mod pki;
 pub(crate) mod revoke;
@@ -13,3 +15,8 @@ pub(crate) mod run;
 pub(crate) mod trust;
 pub(crate) mod user;
 pub(crate) mod validate;
+#[cfg(not(feature = "aws"))]
+pub(crate) mod without_aws;
+
+#[cfg(not(feature = "aws"))]
+pub(crate) use self::{without_aws as init, without_aws as join};

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use approver_ops::input::Input;
+use approver_ops::{bad_input, connect};
 use approver_pki::Pki;
 use approver_pki::trust::Publication;
 use approver_pki::user::{Endpoint, MIN_TTL, UserLimits};
@@ -10,11 +12,11 @@ use prometheus_client::registry::Registry;
 use serde::Deserialize;
 use tracing::info;
 
-use crate::connect::{self, ClusterArgs};
-use crate::exit::{Outcome, bad_input};
+use crate::connect::ClusterArgs;
+use crate::exit::Outcome;
 use crate::logging::LogArgs;
+use crate::output;
 use crate::service::{self, ServiceArgs};
-use crate::{config, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -84,7 +86,8 @@ struct EnrollmentConfig {
 }
 
 pub(crate) async fn execute(args: Args, mut registry: Registry) -> Result<Outcome> {
-    let config: Config = config::load(args.config.as_deref())?;
+    let config: Config =
+        args.config.as_deref().map_or_else(|| Ok(Config::default()), |path| Input::read(path)?.settings())?;
     config.validate(&args.enable)?;
     let cluster = args.cluster.config().await?;
     let client = connect::client(cluster.clone())?;

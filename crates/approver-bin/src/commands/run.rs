@@ -1,20 +1,20 @@
 //! `run`: the controller.
 
-use anyhow::Result;
-use approver_aws::Region;
+use anyhow::{Result, anyhow};
+use approver_core::text::printable;
 use approver_core::{Approver, Controller};
-use futures::future::OptionFuture;
+use approver_ops::connect;
+use approver_ops::deployed::{DEFAULT_LEASE, Flags};
+use approver_ops::expansion::Expanded;
+use clap::{Args as _, FromArgMatches};
 use prometheus_client::registry::Registry;
 use tracing::{info, warn};
 
-use crate::config::Cloud;
-use crate::connect;
 use crate::exit::Outcome;
 use crate::logging::LogArgs;
 use crate::policy::PolicyArgs;
 use crate::service::{self, ServiceArgs};
-
-pub(crate) const DEFAULT_LEASE: &str = "kube-approver";
+use crate::variables;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,7 +24,7 @@ Examples:
 pub(crate) struct Args {
     /// Log and count verdicts, and write nothing to the cluster
     #[arg(long)]
-    pub(crate) dry_run: bool,
+    dry_run: bool,
 
     /// Hold whatever would be denied
     #[arg(long)]
@@ -38,20 +38,38 @@ pub(crate) struct Args {
     pub(crate) policy: PolicyArgs,
 
     #[command(flatten)]
-    pub(crate) service: ServiceArgs,
+    service: ServiceArgs,
 
     #[command(flatten)]
     pub(crate) log: LogArgs,
 }
 
+/// Reads the flags and variables of a `run` other than this process.
+pub(crate) fn parse(container: &Expanded) -> Result<Args> {
+    let command = Args::augment_args(clap::Command::new("run")).no_binary_name(true);
+    let matches = variables::from_map(command, &container.variables).try_get_matches_from(&container.flags);
+    matches.and_then(|matches| Args::from_arg_matches(&matches)).map_err(|error| {
+        anyhow!(printable(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "), 400))
+    })
+}
+
+pub(crate) fn read_flags(container: &Expanded) -> Result<Flags> {
+    let Args { dry_run, policy, service, .. } = parse(container)?;
+    Ok(Flags {
+        dry_run,
+        leader_election: service.leader_election,
+        lease_namespace: service.leader_election_namespace,
+        lease: service.leader_election_id,
+        config: policy.config.clone(),
+        lay_over: Box::new(move |config| policy.lay_over(config)),
+    })
+}
+
 pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Outcome> {
-    let mut policy = args.policy.resolve()?;
+    let policy = args.policy.resolve()?;
     let approver = policy.approver(&mut registry).await?;
-    let sdk = if policy.config.cloud == Cloud::Aws { Some(policy.sdk().await?) } else { None };
-    if let Some(sdk) = &sdk {
-        // A replica that could approve nothing must not turn ready.
-        connect::aws_credentials(sdk).await?;
-    }
+    // A replica that could approve nothing must not turn ready.
+    policy.check_credentials().await?;
     let cluster = args.policy.cluster.config().await?;
     let server = cluster.cluster_url.to_string();
     let client = connect::deciding_client(cluster)?;
@@ -70,15 +88,12 @@ pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Ou
     let (readiness, termination) = (controller.readiness(), service::termination()?);
     // No verdict waits for this: a private network may have no way to STS.
     tokio::spawn(async move {
-        let account = OptionFuture::from(sdk.as_ref().map(approver_aws::own_account)).await;
-        if let Some(Ok(own)) = &account {
-            policy.config.aws.unread_account_warnings(own).iter().for_each(|warning| warn!("{warning}"));
-        }
+        let place = policy.whereabouts().await;
         info!(
             version = env!("CARGO_PKG_VERSION"),
             cluster = server,
-            account = account.map(|account| account.unwrap_or_else(|cause| format!("unknown: {cause}"))),
-            region = policy.config.aws.region.as_ref().map(Region::as_str),
+            account = place.account,
+            region = place.region,
             dry_run = args.dry_run,
             no_deny = args.no_deny,
             audit = args.audit,

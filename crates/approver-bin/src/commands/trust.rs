@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use approver_core::text::parse_duration;
+use approver_ops::bad_input;
+use approver_ops::input::Input;
 use approver_pki::trust::{Authorities, Publication, Trust};
 use serde::Serialize;
 
 use crate::connect::ClusterArgs;
-use crate::exit::{Outcome, bad_input};
-use crate::input::Source;
+use crate::exit::Outcome;
 use crate::output::{self, OutputArgs};
 
 #[derive(clap::Args)]
@@ -110,7 +111,7 @@ impl PublishArgs {
 fn read_authorities(paths: &[PathBuf]) -> Result<Authorities> {
     let mut authorities = Authorities::default();
     for path in paths {
-        let source = Source::read(path)?;
+        let source = Input::read(path)?;
         authorities.add_pem(&source.text).map_err(|error| source.error(error))?;
     }
     Ok(authorities)

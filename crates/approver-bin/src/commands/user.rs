@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use approver_core::Invalid;
 use approver_core::text::{parse_duration, quote};
+use approver_ops::{bad_input, connect, timed_out};
 use approver_pki::user::{self, Endpoint, MIN_TTL, Person};
 use jiff::Timestamp;
 
-use crate::connect::{self, ClusterArgs};
-use crate::exit::{Outcome, bad_input, timed_out};
+use crate::connect::ClusterArgs;
+use crate::exit::Outcome;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -82,7 +83,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
 
     let kubeconfig = credential.kubeconfig(&endpoint)?;
     match &args.out {
-        Some(path) => output::write_private(path, kubeconfig.as_bytes())?,
+        Some(path) => approver_ops::output::write_private(path, kubeconfig.as_bytes())?,
         None => output::print(kubeconfig)?,
     }
     Ok(Outcome::Yes)

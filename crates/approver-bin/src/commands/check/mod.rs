@@ -2,29 +2,24 @@
 
 mod row;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use approver_aws::{Allow, CliOutput, InstanceId, StaticInventory};
 use approver_core::cluster::{Read, SlimCsr, SlimNode};
 use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::text::{list, quote};
+use approver_core::text::list;
 use approver_core::{ApiError, Decision, NodeName, NodeState, Nodes};
+use approver_ops::input::{Input, Objects};
+use approver_ops::{CONCURRENCY, Policy, bad_input};
 use futures::stream::LocalBoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use kube::Client;
 
 use self::row::{HEADINGS, Row};
-use crate::config::Cloud;
-use crate::deployed;
-use crate::exit::{Outcome, bad_input};
-use crate::input::{Objects, Source};
+use crate::exit::Outcome;
 use crate::output::OutputArgs;
-use crate::policy::{Policy, PolicyArgs};
-
-/// Enough at once to fill the batches to AWS.
-pub(super) const CONCURRENCY: usize = 256;
+use crate::policy::PolicyArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -65,9 +60,9 @@ type Csrs = LocalBoxStream<'static, Result<Read<SlimCsr>, ApiError>>;
 
 impl Args {
     /// One that cannot be read may well be the one that is sought.
-    fn selects(&self, read: &Read<SlimCsr>) -> bool {
+    fn selects(&self, read: &Read<SlimCsr>, instance: Option<&str>) -> bool {
         let Ok(SlimCsr(csr)) = read else { return true };
-        (!self.pending || State::of(csr) == State::Pending) && (self.is_named(csr) || self.instance().is_some())
+        (!self.pending || State::of(csr) == State::Pending) && (self.is_named(csr) || instance.is_some())
     }
 
     fn is_named(&self, csr: &CertificateSigningRequest) -> bool {
@@ -75,36 +70,38 @@ impl Args {
     }
 
     /// Which requests are an instance's shows only once they are judged.
-    fn instance(&self) -> Option<&str> {
-        self.node.as_ref().map(NodeName::as_str).filter(|name| name.parse::<InstanceId>().is_ok())
+    fn instance(&self, policy: &Policy) -> Option<&str> {
+        self.node.as_ref().map(NodeName::as_str).filter(|name| policy.is_machine_id(name))
     }
 
     /// An instance that EC2 does not list still has the requests that name it.
-    fn keeps(&self, csr: &CertificateSigningRequest, decision: &Decision) -> bool {
+    fn keeps(&self, csr: &CertificateSigningRequest, decision: &Decision, instance: Option<&str>) -> bool {
         let is_of = |id: &str| {
             let sessions = csr.spec.extra.iter().flat_map(|extra| extra.values().flatten());
             let names = csr.spec.username.iter().chain(csr.spec.groups.iter().flatten()).chain(sessions);
             let mut names = names.map(String::as_str).chain(decision.node.as_ref().map(NodeName::as_str));
             decision.instance.as_deref() == Some(id) || names.any(|name| name.split([':', '/', '.']).any(|it| it == id))
         };
-        self.is_named(csr) || self.instance().is_some_and(is_of)
+        self.is_named(csr) || instance.is_some_and(is_of)
     }
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut policy = deployed::policy_or(&args.policy).await?;
+    let policy = args.policy.or_deployed().await?;
     let names: Option<Vec<&str>> = args.inputs.iter().map(|input| as_csr_name(input)).collect();
     let from_files = if names.is_some() { None } else { Some(read_files(&args.inputs)?) };
     let mut approver = if args.inventory.is_empty() {
         policy.approver(&mut Default::default()).await?
     } else {
-        policy.approver_on(read_inventory(&args.inventory, &policy)?)?
+        let (approver, notes) = policy.approver_on(&args.inventory)?;
+        notes.iter().for_each(|note| eprintln!("note: {note}"));
+        approver
     };
     let (csrs, nodes): (Csrs, _) = match from_files {
         Some(Objects { csrs, nodes, records, .. }) => {
             if !records.is_empty() {
                 approver = approver.record_identities(records.into_iter().collect());
-            } else if policy.config.record_identities {
+            } else if policy.config().record_identities {
                 eprintln!("note: the input has no NodeIdentity objects, so the identity rule is not applied");
             }
             (stream::iter(csrs).map(|csr| Ok(Ok(SlimCsr(csr)))).boxed_local(), Some(nodes).filter(|it| !it.is_empty()))
@@ -121,17 +118,17 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         }
     };
 
-    let nodes = nodes.as_ref().map(|nodes| nodes as &dyn Nodes);
+    let (nodes, instance) = (nodes.as_ref().map(|nodes| nodes as &dyn Nodes), args.instance(&policy));
     let explain = async |read: Read<SlimCsr>| {
         Ok::<_, ApiError>(match read {
             Ok(SlimCsr(csr)) => {
                 let decision = approver.explain(&csr, nodes).await;
-                args.keeps(&csr, &decision).then(|| Row::new(&csr, decision))
+                args.keeps(&csr, &decision, instance).then(|| Row::new(&csr, decision))
             }
             Err(unreadable) => Some(Row::unreadable(unreadable)),
         })
     };
-    let selected = csrs.try_filter(|read| future::ready(args.selects(read)));
+    let selected = csrs.try_filter(|read| future::ready(args.selects(read, instance)));
     let rows = selected.map_ok(explain).try_buffered(CONCURRENCY).try_filter_map(future::ok);
     let rows: Vec<Row> = rows.try_collect().await?;
     if rows.is_empty() {
@@ -166,7 +163,7 @@ async fn read_csrs(client: &Client, names: &[&str]) -> Result<Csrs> {
 fn read_files(paths: &[PathBuf]) -> Result<Objects> {
     let mut objects = Objects::default();
     for path in paths {
-        Source::read(path)?.documents()?.each(|document| objects.add(document, ""))?;
+        Input::read(path)?.documents()?.each(|document| objects.add(document, ""))?;
     }
     if objects.csrs.is_empty() && !objects.has_empty_list {
         let names = list(paths.iter().map(|path| path.display()));
@@ -177,43 +174,4 @@ fn read_files(paths: &[PathBuf]) -> Result<Objects> {
 
 async fn read_nodes(client: &Client) -> Result<HashMap<String, NodeState>, ApiError> {
     SlimNode::all(client).list().map_ok(|read| SlimNode::from_read(read).into_entry()).try_collect().await
-}
-
-fn read_inventory(paths: &[PathBuf], policy: &Policy) -> Result<StaticInventory> {
-    let mut outputs: Vec<CliOutput> = Vec::new();
-    for path in paths {
-        outputs.extend(Source::read(path)?.cli_outputs()?);
-    }
-    if policy.config.cloud == Cloud::None {
-        return Err(bad_input("--cloud none has no use for --inventory"));
-    }
-    // A missing file would look like instances that are in no group, and give a wrong reason.
-    let allow = &policy.config.aws.allow;
-    let missing = |command: &str| bad_input(format!("--inventory also needs the output of `aws {command}`"));
-    if !outputs.iter().any(CliOutput::has_instances) {
-        return Err(missing("ec2 describe-instances"));
-    }
-    if allow.iter().all(Allow::needs_group) && !outputs.iter().any(CliOutput::has_memberships) {
-        return Err(missing("autoscaling describe-auto-scaling-instances"));
-    }
-    if allow.iter().any(|entry| !entry.asg_tags.is_empty()) && !outputs.iter().any(CliOutput::has_group_tags) {
-        eprintln!("note: asgTags match nothing without the output of `aws autoscaling describe-auto-scaling-groups`");
-    }
-    check_accounts(&outputs, &policy.config.aws)?;
-    Ok(outputs.into_iter().collect())
-}
-
-/// Offline, whichever account the config does not list stands for the approver's own.
-fn check_accounts(outputs: &[CliOutput], policy: &approver_aws::Policy) -> Result<()> {
-    let ids = outputs.iter().flat_map(CliOutput::accounts);
-    let unlisted = BTreeSet::from_iter(ids.filter(|id| policy.is_own_account(id)));
-    if unlisted.len() > 1 {
-        let ids = list(unlisted.into_iter().map(quote));
-        let flaw = format!("--inventory has the accounts {ids}, and only one can be the approver's own");
-        if !policy.accounts.is_empty() {
-            return Err(bad_input(format!("{flaw}; add the others to aws.accounts, or leave their files out")));
-        }
-        eprintln!("note: {flaw}; each is judged as if it were");
-    }
-    Ok(())
 }

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use approver_ops::join::{Bootstrap, Endpoint, Pin, Token};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 
-use super::bootstrap::Bootstrap;
-use super::discovery::{Discovery, Endpoint, Pin, Token};
 use crate::variables;
 
 #[derive(clap::Args)]
@@ -50,11 +49,11 @@ impl KubeadmFlags {
     pub(super) fn bootstrap(&self) -> Result<Option<Bootstrap>> {
         let token = |own: &Option<String>| {
             let given = [own, &self.token].into_iter().flatten().find(|text| !text.is_empty());
-            given.map(|text| Token::parse(text)).transpose().map_err(anyhow::Error::msg)
+            given.map(|text| text.parse::<Token>()).transpose()
         };
         let asking = token(&self.tls_bootstrap_token)?;
         if let Some(path) = self.discovery_file.as_ref().filter(|path| !path.as_os_str().is_empty()) {
-            return Bootstrap::of_discovery_file(path.clone(), asking).map(Some);
+            return Ok(Some(Bootstrap::discovery_file(path, asking)?));
         }
         let Some(endpoint) = self.endpoint.clone() else { return Ok(None) };
         let finding = token(&self.discovery_token)?.context("HOST:PORT needs --token")?;
@@ -63,8 +62,7 @@ impl KubeadmFlags {
             !pins.is_empty(),
             "HOST:PORT needs --discovery-token-ca-cert-hash, as join never skips the check of the CA"
         );
-        let token = asking.unwrap_or_else(|| finding.clone());
-        Ok(Some(Bootstrap::Discovery { discovery: Discovery { endpoint, token: finding, pins }, token }))
+        Ok(Some(Bootstrap::discovery(endpoint, pins, finding, asking)))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use approver_core::identity::{NodeIdentity, Revocation, RevocationList};
+use approver_ops::revoke::all_records;
 use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
-use super::targets;
 use crate::exit::Outcome;
 use crate::output::OutputArgs;
 
@@ -26,7 +26,7 @@ struct Row {
 }
 
 pub(super) async fn print(client: &Client, output: &OutputArgs) -> Result<Outcome> {
-    let (entries, records) = (RevocationList::of(client).entries().await?, targets::all_records(client).await);
+    let (entries, records) = (RevocationList::of(client).entries().await?, all_records(client).await);
     let rows = Vec::from_iter(entries.iter().map(|entry| Row::new(entry, &records)));
     output.print(&rows, HEADINGS, |row| vec![row.cells.each_ref().map(String::as_str)])?;
     Ok(Outcome::Yes)

@@ -1,39 +1,14 @@
 //! `revoke`: contain a node that was taken over.
-//!
-//! ```text
-//! targets ─► the list ─► a refused write ─► marks, cordon, Event, Secrets ─► --evict ─► what is left to do
-//! ```
-//!
-//! The list comes first, and no later step's failure keeps the others from being tried.
 
-mod gaps;
 mod list;
-mod node;
-mod secrets;
-mod targets;
-mod undo;
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use anyhow::Result;
+use approver_ops::revoke::{self, Order};
 
-use anyhow::{Result, bail};
-use approver_core::identity::{Note, Revocation, RevocationList};
-use approver_core::text::{causes, list, printable};
-use approver_core::{ApiError, cluster};
-use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
-use kube::Client;
-use tokio::time::{Instant, sleep};
-use tracing::warn;
-
-use self::targets::Target;
+use super::run;
 use crate::connect::ClusterArgs;
 use crate::exit::Outcome;
-use crate::output::{self, OutputArgs, count};
-
-/// An API server loads its policies once a second.
-const TO_TAKE_EFFECT: Duration = Duration::from_secs(10);
-const AT_ONCE: usize = 16;
+use crate::output::{self, OutputArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -81,163 +56,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let client = args.cluster.client().await?;
+    let Args { sought, reason, evict, force, dry_run, .. } = args;
+    let (client, say) = (args.cluster.client().await?, |line: &str| output::print(format!("{line}\n")));
     if args.list {
         return list::print(&client, &args.output).await;
     }
     if args.undo {
-        return undo::execute(&client, &args.sought, args.dry_run).await;
+        return Ok(if revoke::undo(&client, &sought, dry_run, &say).await? { Outcome::Yes } else { Outcome::No });
     }
-    let (targets, by) = tokio::join!(targets::find(&client, &args.sought, args.force), cluster::own_username(&client));
-    let targets = targets?;
-    if args.dry_run {
-        let verb = if args.evict { "revoke and evict" } else { "revoke" };
-        targets.iter().try_for_each(|it| say(format!("would {verb} {it}; nothing was written")))?;
-        return Ok(Outcome::Yes);
-    }
-    let mut note = Note::default();
-    note.by = by.ok().flatten().unwrap_or_default();
-    (note.at, note.reason) = (Timestamp::now(), args.reason.unwrap_or_default());
-    Containment { revocations: RevocationList::of(&client), client, note, evicts: args.evict }.run(&targets).await
-}
-
-struct Containment {
-    client: Client,
-    revocations: RevocationList,
-    note: Note,
-    evicts: bool,
-}
-
-/// What was done about one Node.
-#[derive(Default)]
-struct Report {
-    lines: Vec<String>,
-    secrets: BTreeSet<String>,
-    is_marked: bool,
-    failures: Vec<String>,
-}
-
-impl Report {
-    fn attempt<T>(&mut self, step: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
-        step.map_err(|error| self.failures.push(causes(error.into().as_ref()))).ok()
-    }
-}
-
-impl Containment {
-    async fn run(&self, targets: &[Target]) -> Result<Outcome> {
-        let entries = Vec::from_iter(targets.iter().map(|target| target.entry(&self.note)));
-        let refused = match self.revocations.add(&entries).await {
-            Ok(()) => self.confirm(&entries).await,
-            Err(error) if error.is_not_found() => Err(anyhow::anyhow!(
-                "the API server still takes their writes, as refusing them needs Kubernetes 1.30; \
-                 until their certificates expire, only a new CA stops those"
-            )),
-            Err(error) => return Err(error.into()),
-        };
-
-        let each = stream::iter(targets).map(|target| self.contain(target, refused.is_ok())).buffered(AT_ONCE);
-        let reports: Vec<Report> = each.collect().await;
-        reports.iter().flat_map(|report| &report.lines).try_for_each(say)?;
-        let secrets = BTreeSet::from_iter(reports.iter().flat_map(|report| &report.secrets));
-        say(self.what_is_left(targets, &secrets))?;
-        let is_marked = reports.iter().all(|report| report.is_marked);
-        gaps::find(&self.client, is_marked).await.iter().for_each(|gap| warn!("{gap}"));
-
-        let failures = Vec::from_iter(reports.iter().flat_map(|report| &report.failures));
-        match refused {
-            Ok(()) if failures.is_empty() => Ok(Outcome::Yes),
-            Ok(()) => bail!("the names are revoked, and this is not done; run it again: {}", list(failures)),
-            Err(error) => {
-                failures.iter().for_each(|failure| warn!("{failure}"));
-                Err(error)
-            }
-        }
-    }
-
-    async fn confirm(&self, entries: &[Revocation]) -> Result<()> {
-        let confirm =
-            async |entry: &Revocation| await_effect(async || self.revocations.refuses_name(&entry.node).await).await;
-        stream::iter(entries).map(confirm).buffer_unordered(AT_ONCE).try_collect().await
-    }
-
-    /// This follows the refusal of the node's writes, so that it can undo none of it.
-    async fn contain(&self, target: &Target, is_refused: bool) -> Report {
-        let (mut report, name) = (Report::default(), &target.name);
-        report.lines.push(match is_refused {
-            true => format!("{target} is revoked: the API server refuses every write by that name"),
-            false => format!("{target} is NOT stopped: no write by that name was seen to be refused"),
-        });
-        for record in &target.records {
-            // The list holds its requests too, and `gaps` says if the approver cannot see that.
-            match self.revocations.mark(&record.machine, self.note.at).await {
-                Ok(()) => report.is_marked = true,
-                Err(error) => warn!("{error}"),
-            }
-        }
-        if let Some(node) = &target.node {
-            if report.attempt(node::set_cordon(&self.client, name, true).await).is_some() {
-                report.lines.push("  its Node is cordoned".to_owned());
-            }
-            let why = if self.note.reason.is_empty() { "no reason was given" } else { &self.note.reason };
-            let message = printable(&format!("revoked by {}: {why}", self.note.by), 900);
-            if let Err(error) = node.notice(name, &message).record(&self.client).await {
-                warn!("{error}");
-            }
-        }
-        if let Some(secrets) = report.attempt(secrets::readable_by(&self.client, name).await) {
-            report.secrets = secrets;
-            // Once the pods are gone, nothing would say which Secrets to rotate.
-            if self.evicts
-                && let Some(pods) = report.attempt(node::evict(&self.client, name).await)
-            {
-                report
-                    .lines
-                    .push(format!("  its Node is deleted with {}, and no pod is bound to it", count(pods, "pod")));
-            }
-        }
-        report
-    }
-
-    fn what_is_left(&self, targets: &[Target], secrets: &BTreeSet<&String>) -> String {
-        let names = Vec::from_iter(targets.iter().map(|it| it.name.as_str())).join(" ");
-        let mut steps = Vec::new();
-        if !self.evicts {
-            steps.push(format!(
-                "End its reads of Secrets, which deletes its pods: kube-approver revoke --evict {names}"
-            ));
-        }
-        steps.push("Stop the machine, and delete any bootstrap token that it has.".to_owned());
-        steps.push("Restart each API server. A watch that the node has open lasts until then.".to_owned());
-        let each = String::from_iter(secrets.iter().map(|secret| format!("\n       {}", printable(secret, 320))));
-        steps.push(match secrets.len() {
-            0 => "Only then rotate the Secrets of the pods that it has had. No pod on it names one now.".to_owned(),
-            n => format!("Only then rotate the {} that it could read:{each}", count(n, "Secret")),
-        });
-        steps
-            .iter()
-            .zip(1..)
-            .fold("\nWhat is left to do:".to_owned(), |text, (step, n)| format!("{text}\n  {n}. {step}"))
-    }
-}
-
-/// Waits until the API server does as the list says.
-async fn await_effect(has_effect: impl AsyncFn() -> Result<bool, ApiError>) -> Result<()> {
-    let started = Instant::now();
-    loop {
-        match has_effect().await {
-            Ok(true) => return Ok(()),
-            Err(error) if error.is_refusal() || started.elapsed() > TO_TAKE_EFFECT => {
-                bail!("the list is written, and its effect is not confirmed: {error}")
-            }
-            _ if started.elapsed() > TO_TAKE_EFFECT => bail!("the list is written, and {NOT_FOLLOWED}"),
-            _ => sleep(Duration::from_millis(100)).await,
-        }
-    }
-}
-
-pub(super) const NOT_FOLLOWED: &str =
-    "the API server does not follow it; check that its admission plugin ValidatingAdmissionPolicy is on";
-
-fn say(line: impl AsRef<str>) -> Result<()> {
-    output::print(format!("{}\n", line.as_ref()))
+    let order =
+        Order { sought, reason: reason.unwrap_or_default(), evict, force, dry_run, read_flags: run::read_flags };
+    revoke::revoke(client, order, &say).await.map(|()| Outcome::Yes)
 }

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use approver_core::text::quote;
+use approver_ops::input::Input;
 use serde_json::{Map, Value};
-
-use crate::input::Source;
 
 /// Where other tools keep a release's values: Flux, Argo CD, and an umbrella chart.
 const PLACES: [&str; 3] = ["/spec/values", "/spec/source/helm/valuesObject", "/kube-approver"];
@@ -25,18 +24,18 @@ pub(super) enum Layer {
 }
 
 impl Layer {
-    pub(super) fn of(source: &Source) -> Result<Self> {
+    pub(super) fn of(input: &Input) -> Result<Self> {
         let options = serde_saphyr::options! { strict_booleans: true };
-        let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&source.text, options)
-            .map_err(|error| source.yaml_error(&error))?;
+        let documents: Vec<Value> =
+            serde_saphyr::from_multiple_with_options(&input.text, options).map_err(|error| input.yaml_error(&error))?;
         let mut parts = documents.iter().filter_map(part_of).filter(|part| is_values(part));
         match (parts.next(), parts.next(), documents.first()) {
             (Some(part), None, _) => Ok(Self::Part(part.clone())),
-            (Some(_), Some(_), _) => Err(source.error("it has several releases; pass this chart's alone")),
+            (Some(_), Some(_), _) => Err(input.error("it has several releases; pass this chart's alone")),
             (None, _, Some(whole)) if whole["kind"].is_string() => {
-                Err(source.error("it is a Kubernetes object with no values of this chart inline; pass those values"))
+                Err(input.error("it is a Kubernetes object with no values of this chart inline; pass those values"))
             }
-            (None, _, Some(whole)) if let Some(alias) = alias_in(whole).map(quote) => Err(source.error(format!(
+            (None, _, Some(whole)) if let Some(alias) = alias_in(whole).map(quote) => Err(input.error(format!(
                 "this chart's values seem to be under {alias}; pass that part alone, as `yq '.{alias}'` prints it"
             ))),
             (None, _, Some(whole)) if is_values(whole) => Ok(Self::Values(whole.clone())),

@@ -6,6 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use approver_core::text::{list, quote};
+use approver_ops::Config;
+use approver_ops::expansion::Expanded;
+use approver_ops::input::Input;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::EnvVar;
 use serde::Deserialize;
@@ -13,12 +16,10 @@ use serde_json::Value;
 use tracing::warn;
 
 use self::layer::Layer;
-use super::pki;
-use crate::config::{self, Config};
+use super::{pki, run};
 use crate::exit::Outcome;
-use crate::expansion::Expanded;
-use crate::input::Source;
-use crate::{deployed, output};
+use crate::output;
+use crate::policy::with_warnings;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -68,41 +69,41 @@ struct PkiValues {
 
 pub(crate) fn execute(args: &Args) -> Result<Outcome> {
     let paths = if args.files.is_empty() { args.config.as_slice() } else { &args.files };
-    let sources = paths.iter().map(|path| Source::read(path)).collect::<Result<Vec<_>>>()?;
-    let all = Source { name: list(sources.iter().map(|source| &source.name)), text: String::new() };
-    let (values, is_values) = match &sources[..] {
+    let inputs = paths.iter().map(|path| Input::read(path)).collect::<Result<Vec<_>>>()?;
+    let all = Input { name: list(inputs.iter().map(|input| &input.name)), text: String::new() };
+    let (values, is_values) = match &inputs[..] {
         [only] => match Layer::of(only)? {
-            Layer::Config => (Values { config: Some(config::parse(only)?), ..Default::default() }, false),
+            Layer::Config => (Values { config: Some(only.settings()?), ..Default::default() }, false),
             // Read from its own text, so that an error has its line.
-            Layer::Values(_) => (config::parse(only)?, true),
-            Layer::Part(_) => (merge(&sources, &all)?, true),
+            Layer::Values(_) => (only.settings()?, true),
+            Layer::Part(_) => (merge(&inputs, &all)?, true),
         },
-        _ => (merge(&sources, &all)?, true),
+        _ => (merge(&inputs, &all)?, true),
     };
     check(values, is_values).map_err(|error| all.error(error))?;
     output::print(format!("{}: valid {}\n", all.name, if is_values { "Helm values" } else { "config" }))?;
     Ok(Outcome::Yes)
 }
 
-fn merge(sources: &[Source], all: &Source) -> Result<Values> {
+fn merge(inputs: &[Input], all: &Input) -> Result<Values> {
     let mut merged = Value::Null;
-    for source in sources {
-        match Layer::of(source)? {
+    for input in inputs {
+        match Layer::of(input)? {
             Layer::Values(values) | Layer::Part(values) => layer::lay(values, &mut merged),
-            Layer::Config if config::parse::<Value>(source)?.as_object().is_none_or(|it| it.is_empty()) => {}
-            Layer::Config => return Err(source.error("it has no values of this chart, and only those can be layered")),
+            Layer::Config if input.settings::<Value>()?.as_object().is_none_or(|it| it.is_empty()) => {}
+            Layer::Config => return Err(input.error("it has no values of this chart, and only those can be layered")),
         }
     }
     // By way of YAML, as the chart writes the config: a number there can be read as a name.
     let name = format!("the values of {}", all.name);
-    config::parse(&Source { name, text: serde_saphyr::to_string(&merged)? })
+    Input { name, text: serde_saphyr::to_string(&merged)? }.settings()
 }
 
 fn check(Values { config, extra_args, extra_env, pki, .. }: Values, is_values: bool) -> Result<()> {
     let container = Expanded::new(&extra_args.unwrap_or_default(), &extra_env.unwrap_or_default());
     container.unknown().for_each(|it| warn!("{} is not checked, as its value is not in these files", quote(it)));
-    let (run, config) = (deployed::parse_run(&container)?, config.unwrap_or_default());
-    let admits_nobody = is_values && config.aws.allow.is_empty() && !run.policy.is_given();
+    let (run, config) = (run::parse(&container)?, config.unwrap_or_default());
+    let admits_nobody = is_values && !config.admits_anybody() && !run.policy.is_given();
     let advice = if container.unknown().next().is_some() {
         "; if a variable gives that, add a last file whose extraEnv has its value"
     } else if admits_nobody {
@@ -110,7 +111,7 @@ fn check(Values { config, extra_args, extra_env, pki, .. }: Values, is_values: b
     } else {
         ""
     };
-    run.policy.lay_over(config).map_err(|error| anyhow!("{error}{advice}"))?.with_warnings();
+    with_warnings(run.policy.lay_over(config).map_err(|error| anyhow!("{error}{advice}"))?);
     let pki = pki.unwrap_or_default();
     pki.config.trust.warnings(Timestamp::now()).iter().for_each(|warning| warn!("{warning}"));
     pki.config.validate(&pki.enable)

@@ -1,0 +1,157 @@
+//! The policy flags, and how they lie over the config file.
+
+#[cfg(feature = "aws")]
+mod aws;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use approver_core::checks::{IpPrefix, NodeNamePattern};
+use approver_core::text::{causes, parse_duration};
+use approver_core::{DnsName, Pattern, Signers};
+use approver_ops::deployed::Installation;
+use approver_ops::{Cloud, Config, Policy, bad_input};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use tracing::warn;
+
+use crate::commands::run;
+use crate::connect::ClusterArgs;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Policy")]
+pub(crate) struct PolicyArgs {
+    /// A YAML or JSON config file [default for check, approve, doctor and adopt: the one that is deployed]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) cluster: ClusterArgs,
+
+    /// The source of identity; with none, only serving requests are judged [default: aws]
+    #[arg(long, value_parser = PossibleValuesParser::new(Cloud::NAMES).try_map(|name| name.parse::<Cloud>()))]
+    cloud: Option<Cloud>,
+
+    /// The kubelet certificates to judge: both, client or serving [default: both]
+    #[arg(long, value_name = "WHICH")]
+    signers: Option<Signers>,
+
+    #[cfg(feature = "aws")]
+    #[command(flatten)]
+    aws: aws::Args,
+
+    /// Further domains under which a node may take its own host name
+    #[arg(long, value_delimiter = ',')]
+    domains: Vec<DnsName>,
+
+    /// Patterns of node names to leave alone, such as fargate-*
+    #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
+    ignore_nodes: Vec<Pattern>,
+
+    /// The longest spec.expirationSeconds to accept [default: 367d]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    max_expiration: Option<Duration>,
+
+    /// A regular expression that the whole node name must match
+    #[arg(long, value_name = "REGEX")]
+    node_name_pattern: Option<NodeNamePattern>,
+
+    /// CIDR prefixes that every IP SAN must be in
+    #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
+    ip_prefixes: Vec<IpPrefix>,
+
+    /// CIDR prefixes, such as the API server's, in which a node gets only the addresses that its cloud lists for it
+    #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
+    reserved_ip_prefixes: Vec<IpPrefix>,
+
+    /// Require DNS SANs to resolve to the request's addresses
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    resolve_dns: Option<bool>,
+
+    /// Hold requests for pods' addresses and for secondary interfaces
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    primary_addresses_only: Option<bool>,
+
+    /// Tie each certificate to the instance that earned it, in NodeIdentity objects
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    record_identities: Option<bool>,
+
+    /// How long a record is kept after its name has lost its Node or passed on [default: 14d]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    identity_retention: Option<Duration>,
+}
+
+impl PolicyArgs {
+    /// Whether these say who may join. The other flags only adjust a policy.
+    pub(crate) fn is_given(&self) -> bool {
+        #[cfg(feature = "aws")]
+        if !self.aws.allowed_asgs.is_empty() {
+            return true;
+        }
+        self.config.is_some() || self.cloud == Some(Cloud::None)
+    }
+
+    /// The config file with the flags laid over it. Nothing is contacted.
+    pub(crate) fn resolve(&self) -> Result<Policy> {
+        self.lay_over(self.config.as_ref().map(Config::load).transpose()?.unwrap_or_default()).map(with_warnings)
+    }
+
+    /// The policy that was given, or else the deployed one.
+    pub(crate) async fn or_deployed(&self) -> Result<Policy> {
+        if self.is_given() {
+            return self.resolve();
+        }
+        let read = async {
+            let client = self.cluster.client().await?;
+            let installations = Installation::all(&client, run::read_flags).await?;
+            let chosen = Installation::choose(&installations)?.context("the chart is not installed")?;
+            let config = chosen.config(&client).await?;
+            eprintln!("using the config of {chosen}");
+            anyhow::Ok(config)
+        };
+        let config = read.await.map_err(|error| {
+            let cause = causes(error.as_ref());
+            bad_input(format!(
+                "no instance is allowed: give --config or --allowed-asgs, as no deployed config was read: {cause}"
+            ))
+        })?;
+        self.lay_over(config).map(with_warnings)
+    }
+
+    pub(crate) fn lay_over(&self, mut config: Config) -> Result<Policy> {
+        override_list(&mut config.ignore_nodes, &self.ignore_nodes);
+        config.max_expiration = self.max_expiration.or(config.max_expiration);
+
+        config.cloud = self.cloud.unwrap_or(config.cloud);
+        config.signers = self.signers.unwrap_or(config.signers);
+        config.node_name_pattern = self.node_name_pattern.clone().or(config.node_name_pattern);
+        override_list(&mut config.ip_prefixes, &self.ip_prefixes);
+        override_list(&mut config.reserved_ip_prefixes, &self.reserved_ip_prefixes);
+        config.resolve_dns = self.resolve_dns.unwrap_or(config.resolve_dns);
+        config.primary_addresses_only = self.primary_addresses_only.unwrap_or(config.primary_addresses_only);
+        config.record_identities = self.record_identities.unwrap_or(config.record_identities);
+        config.identity_retention = self.identity_retention.or(config.identity_retention);
+
+        if !self.domains.is_empty() {
+            config.set_domains(self.domains.clone());
+        }
+        #[cfg(feature = "aws")]
+        self.aws.lay_over(&mut config.aws)?;
+        Ok(Policy::new(config)?)
+    }
+}
+
+/// Logs what is most likely a mistake.
+pub(crate) fn with_warnings(policy: Policy) -> Policy {
+    policy.warnings().iter().for_each(|warning| warn!("{warning}"));
+    policy
+}
+
+fn override_list<T: Clone>(from_file: &mut Vec<T>, from_flag: &[T]) {
+    if !from_flag.is_empty() {
+        *from_file = from_flag.to_vec();
+    }
+}

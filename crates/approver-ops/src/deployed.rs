@@ -1,0 +1,171 @@
+//! The approver as a cluster runs it: the chart's workload, with its flags and config file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use approver_core::cluster::Objects;
+use approver_core::text::list;
+use futures::TryStreamExt;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, PodSpec};
+use kube::{Api, Client, Resource};
+use serde::Deserialize;
+
+use crate::expansion::Expanded;
+use crate::input::Input;
+use crate::{Config, Policy};
+
+pub const DEFAULT_LEASE: &str = "kube-approver";
+/// What every release of the chart has, whatever its names are overridden to.
+const COMPONENT: &str = "app.kubernetes.io/component=approver";
+const CONTAINER: &str = "kube-approver";
+
+/// Reads the flags and variables of a `run` other than this process. Only the binary knows them.
+pub type ReadFlags = fn(&Expanded) -> Result<Flags>;
+
+pub struct Flags {
+    pub dry_run: bool,
+    pub leader_election: bool,
+    pub lease_namespace: Option<String>,
+    pub lease: Option<String>,
+    pub config: Option<PathBuf>,
+    /// Lays the policy flags over that file.
+    pub lay_over: Box<dyn Fn(Config) -> Result<Policy> + Send + Sync>,
+}
+
+#[derive(Deserialize)]
+struct Workload {
+    metadata: Metadata,
+    spec: Spec,
+    #[serde(default)]
+    status: Pods,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+    namespace: String,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    template: Template,
+}
+
+#[derive(Deserialize)]
+struct Template {
+    spec: PodSpec,
+}
+
+/// The status of a Deployment, or of a DaemonSet.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Pods {
+    #[serde(rename = "replicas", alias = "currentNumberScheduled")]
+    pub all: u32,
+    #[serde(rename = "readyReplicas", alias = "numberReady")]
+    pub ready: u32,
+    #[serde(rename = "updatedReplicas", alias = "updatedNumberScheduled")]
+    pub updated: u32,
+}
+
+#[derive(Deserialize)]
+struct Files {
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+}
+
+pub struct Installation {
+    /// As kubectl takes it, such as `daemonset/kube-approver`.
+    pub workload: String,
+    pub namespace: String,
+    pub pods: Pods,
+    pub run: Flags,
+    pod: PodSpec,
+    container: Container,
+    expanded: Expanded,
+}
+
+impl fmt::Display for Installation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.workload, self.namespace)
+    }
+}
+
+impl Installation {
+    pub async fn all(client: &Client, read_flags: ReadFlags) -> Result<Vec<Self>> {
+        let (mut all, more) = tokio::try_join!(
+            Self::of_kind::<DaemonSet>(client, read_flags),
+            Self::of_kind::<Deployment>(client, read_flags)
+        )?;
+        all.extend(more);
+        Ok(all)
+    }
+
+    /// The one that decides, or else the one that shadows.
+    pub fn choose(all: &[Self]) -> Result<Option<&Self>> {
+        let is_shadow = all.iter().all(|it| it.run.dry_run);
+        match Vec::from_iter(all.iter().filter(|it| it.run.dry_run == is_shadow))[..] {
+            [] => Ok(None),
+            [only] => Ok(Some(only)),
+            ref several => bail!("there are several approvers: {}", list(several)),
+        }
+    }
+
+    async fn of_kind<K: Resource<DynamicType = ()>>(client: &Client, read_flags: ReadFlags) -> Result<Vec<Self>> {
+        let workloads = Objects::<Workload>::of(Api::<K>::all(client.clone())).labels(COMPONENT).list();
+        let mut found = Vec::new();
+        for workload in workloads.try_collect::<Vec<_>>().await? {
+            let Workload { metadata: Metadata { name, namespace }, spec, status: pods } = workload?;
+            let (workload, pod) = (format!("{}/{name}", K::kind(&()).to_lowercase()), spec.template.spec);
+            let Some(container) = pod.containers.iter().find(|it| it.name == CONTAINER).cloned() else { continue };
+            let flags = container.args.as_deref().and_then(|args| args.get(1..)).unwrap_or_default();
+            let expanded = Expanded::new(flags, container.env.as_deref().unwrap_or_default());
+            let run = read_flags(&expanded)
+                .with_context(|| format!("this version cannot read the flags of {workload} in {namespace}"))?;
+            found.push(Self { workload, namespace, pods, run, pod, container, expanded });
+        }
+        Ok(found)
+    }
+
+    pub fn service_account(&self) -> &str {
+        self.pod.service_account_name.as_deref().unwrap_or("default")
+    }
+
+    /// The namespace and name of its Lease.
+    pub fn lease(&self) -> (&str, &str) {
+        let Flags { lease_namespace, lease, .. } = &self.run;
+        (lease_namespace.as_deref().unwrap_or(&self.namespace), lease.as_deref().unwrap_or(DEFAULT_LEASE))
+    }
+
+    /// Its config file, with its flags and variables laid over it.
+    pub async fn config(&self, client: &Client) -> Result<Config> {
+        let is_hidden = self.expanded.unknown().next().is_some();
+        ensure!(!is_hidden && self.container.env_from.is_none(), "{self} takes variables from other objects");
+
+        let from_file = match &self.run.config {
+            Some(path) => self.file(client, path).await?.settings()?,
+            None => Config::default(),
+        };
+        let config = (self.run.lay_over)(from_file)?.config().clone();
+        #[cfg(feature = "aws")]
+        let config = crate::sources::aws::with_variables(config, &self.expanded.variables);
+        Ok(config)
+    }
+
+    async fn file(&self, client: &Client, path: &Path) -> Result<Input> {
+        let place = || {
+            let mut mounts = self.container.volume_mounts.iter().flatten();
+            let mount = mounts.find(|mount| path.parent() == Some(Path::new(&mount.mount_path)))?;
+            let volume = self.pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
+            Some((&volume.config_map.as_ref()?.name, path.file_name()?.to_str()?))
+        };
+        let (name, key) = place().with_context(|| format!("the config file of {self} is not in a ConfigMap"))?;
+        let maps = Objects::<Files>::of(Api::<ConfigMap>::namespaced(client.clone(), &self.namespace));
+        let text = maps.get(name).await?.transpose()?.and_then(|mut files| files.data.remove(key));
+        let name = format!("{key} of configmap/{name} in {}", self.namespace);
+        Ok(Input { text: text.with_context(|| format!("there is no {name}"))?, name })
+    }
+}

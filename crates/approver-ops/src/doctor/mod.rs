@@ -1,0 +1,189 @@
+//! Can nodes join and renew now, and does anything get past the approver?
+
+mod bypass;
+mod identities;
+mod installation;
+mod nodes;
+mod prefixes;
+mod record_writes;
+mod requests;
+mod revocations;
+mod rights;
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use approver_core::gate::Gate;
+use approver_core::identity::{NodeIdentity, Records};
+use approver_core::text::causes;
+use approver_core::{ApiError, Approver};
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube::Client;
+
+#[cfg(feature = "aws")]
+pub(crate) use self::bypass::is_kubeadms;
+use self::identities::Credentials;
+use self::nodes::Forecast;
+pub use self::rights::ServiceAccount;
+pub(crate) use self::rights::Subject;
+use crate::deployed::{Installation, ReadFlags};
+pub use crate::finding::{Finding, Status, grouped};
+use crate::nodes::Node;
+use crate::{Error, Policy, connect, kubelet};
+
+/// Which approver to examine.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Whose rights to check. The default is the caller's own.
+    pub service_account: Option<ServiceAccount>,
+    /// The name of its Lease. The default is `kube-approver`.
+    pub lease: Option<String>,
+    /// With this the chart's installations are checked, and give those two their defaults.
+    #[doc(hidden)]
+    pub read_flags: Option<ReadFlags>,
+    #[doc(hidden)]
+    pub compares_policies: bool,
+}
+
+/// Runs the checks of `kube-approver doctor`, but for those of the chart's pods, and writes nothing.
+///
+/// It wants a cluster admin's rights, and the approver's identity at its source. What it cannot read is a finding.
+pub async fn examine(cluster: kube::Config, policy: &Policy, options: &Options) -> Result<Vec<Finding>, Error> {
+    let mut findings = vec![Finding::ok("cluster", &cluster.cluster_url)];
+    let server = cluster.cluster_url.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
+    let client = connect::client(cluster).map_err(Error::of)?;
+    Doctor { client, server, policy, findings: &mut findings }.examine(options).await.map_err(Error::of)?;
+    Ok(findings)
+}
+
+struct Doctor<'a> {
+    client: Client,
+    /// The address at which that reaches the API server, unless it uses a name.
+    server: Option<IpAddr>,
+    policy: &'a Policy,
+    findings: &'a mut Vec<Finding>,
+}
+
+/// The records, from one reading.
+#[derive(Default)]
+struct OnRecord {
+    whole: Vec<NodeIdentity>,
+    /// `None` if the policy keeps none.
+    view: Option<Records>,
+    credentials: Option<Credentials>,
+}
+
+impl Doctor<'_> {
+    async fn examine(mut self, options: &Options) -> Result<()> {
+        let (client, config, source) = (&self.client.clone(), self.policy.config(), &*self.policy.source);
+        let installations = self.installations(options.read_flags).await;
+        let chosen = Installation::choose(&installations).ok().flatten();
+        let is_shadow = !installations.is_empty() && installations.iter().all(|it| it.run.dry_run);
+        if let Some(chosen) = chosen.filter(|_| options.compares_policies) {
+            self.findings.push(installation::compare(client, chosen, config).await);
+        }
+        let subject = Subject::new(options.service_account.clone(), options.lease.as_deref(), chosen);
+        self.add("rbac", rights::check(client, &subject, config).await);
+
+        let gate = self.value("bypass", Gate::read(client).await);
+        if let Some(gate) = &gate {
+            self.add("bypass", bypass::check(client, gate, config, is_shadow).await);
+        }
+        self.findings.extend(bypass::check_node_restriction(client).await);
+        if config.judges_clients() {
+            self.add("token", source.check_tokens(client).await);
+        }
+
+        let OnRecord { whole: records, view, credentials } = self.identities(&subject).await.unwrap_or_default();
+        self.add("revocation", revocations::check(client, &subject, &records).await);
+
+        if let Err(name) = source.check_access(self.findings).await {
+            let message = format!("no Node or request was checked, as {name} cannot be read");
+            self.findings.push(Finding::warning("node", message, "mend the above and run doctor again"));
+            return Ok(());
+        }
+        let approver = self.policy.approver(&mut Default::default()).await?;
+        // Records or a list that cannot be read have had their finding.
+        let approver = approver.clone().with_revocations(client).await.unwrap_or(approver);
+        let approver = &view.into_iter().fold(approver, Approver::record_identities);
+        let Some(nodes) = self.value("node", crate::nodes::read(client).await) else { return Ok(()) };
+        let states = nodes.iter().map(Node::entry).collect();
+        if credentials.is_some() {
+            self.add("identity", identities::check_keys(client, &records, &states).await);
+        }
+        self.add("request", requests::check(client, approver, &states, source, is_shadow).await);
+        self.add("prefix", prefixes::check(client, self.server, self.policy, &nodes).await);
+        let forecast = Forecast {
+            approver,
+            key: &kubelet::new_key()?,
+            source,
+            credentials: credentials.as_ref(),
+            built_in_renews: gate.is_some_and(|gate| gate.lets_renew()),
+        };
+        self.findings.extend(forecast.of_all(&nodes).await);
+        Ok(())
+    }
+
+    async fn installations(&mut self, read_flags: Option<ReadFlags>) -> Vec<Installation> {
+        let Some(read_flags) = read_flags else { return Vec::new() };
+        match Installation::all(&self.client, read_flags).await {
+            Ok(all) => {
+                self.add("approver", installation::check(&self.client, &all).await);
+                all
+            }
+            Err(error) => {
+                let fix = error.downcast_ref().map_or("use the version of kube-approver that is deployed", fix_for);
+                self.findings.push(Finding::problem("approver", causes(error.as_ref()), fix));
+                Vec::new()
+            }
+        }
+    }
+
+    /// Records that are left from a time with recording on may have marks of revocation, so they are read in any case.
+    async fn identities(&mut self, subject: &Subject<'_>) -> Option<OnRecord> {
+        let view = Records::of(&self.client);
+        let read = identities::read(&view).await;
+        if !self.policy.config().record_identities {
+            return Some(OnRecord { whole: read.ok()?.0, ..OnRecord::default() });
+        }
+        if read.as_ref().is_err_and(ApiError::is_not_found) {
+            let fix = "install the chart with config.recordIdentities, which adds it";
+            self.findings.push(Finding::problem("identity", "the cluster has no CRD for NodeIdentity", fix));
+            return None;
+        }
+        let (records, unreadable) = self.value("identity", read)?;
+        self.findings.extend(unreadable);
+        let checked = identities::check(&self.client, &records).await;
+        let (finding, credentials) = self.value("identity", checked)?;
+        let mut flaws = Vec::new();
+        if !subject.is_dry_run {
+            let tried = record_writes::check(&self.client, subject, records.last()).await;
+            flaws = self.value("identity", tried).unwrap_or_default();
+        }
+        if !flaws.iter().any(Finding::is_problem) {
+            self.findings.push(finding);
+        }
+        self.findings.extend(flaws);
+        Some(OnRecord { whole: records, view: Some(view), credentials })
+    }
+
+    fn add(&mut self, check: &'static str, findings: Result<Vec<Finding>, ApiError>) {
+        let findings = self.value(check, findings);
+        self.findings.extend(findings.into_iter().flatten());
+    }
+
+    /// What could not be checked is not known to be sound.
+    fn value<T>(&mut self, check: &'static str, read: Result<T, ApiError>) -> Option<T> {
+        read.map_err(|error| self.findings.push(Finding::problem(check, &error, fix_for(&error)))).ok()
+    }
+}
+
+/// Whether Kubernetes is older than 1.`minor`.
+fn is_before(version: &Info, minor: u32) -> bool {
+    version.minor.trim_end_matches('+').parse().is_ok_and(|own: u32| own < minor)
+}
+
+fn fix_for(error: &ApiError) -> &'static str {
+    if error.is_refusal() { "run doctor as a cluster admin" } else { "check the kubeconfig and the API server" }
+}

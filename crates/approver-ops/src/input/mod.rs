@@ -1,0 +1,97 @@
+//! Reads the files that people hand us, however they were saved.
+
+mod documents;
+mod objects;
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::Result;
+use approver_core::text::printable;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use serde::de::DeserializeOwned;
+
+pub use self::documents::{Document, Documents};
+pub use self::objects::Objects;
+use crate::bad_input;
+
+const MAX_BYTES: u64 = 256 << 20;
+
+/// One file's text, or that of standard input.
+pub struct Input {
+    pub name: String,
+    pub text: String,
+}
+
+impl Input {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let mut input = Self {
+            name: if is_stdin { "standard input".to_owned() } else { path.display().to_string() },
+            text: String::new(),
+        };
+        let bytes = if is_stdin { read_bounded(io::stdin()) } else { File::open(path).and_then(read_bounded) };
+        input.text = decode(bytes.map_err(|cause| input.error(cause))?).map_err(|cause| input.error(cause))?;
+        Ok(input)
+    }
+
+    /// In an empty file every setting has its default.
+    pub fn settings<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        let settings: Option<T> = serde_saphyr::from_str(&self.text).map_err(|error| self.yaml_error(&error))?;
+        Ok(settings.unwrap_or_default())
+    }
+
+    /// A bad-input error that names this input.
+    pub fn error(&self, cause: impl Display) -> anyhow::Error {
+        bad_input(format!("{}: {}", self.name, printable(&cause.to_string(), 1000)))
+    }
+
+    /// The same for an error in its YAML, quoting the line that it is on.
+    pub fn yaml_error(&self, error: &serde_saphyr::Error) -> anyhow::Error {
+        let cause = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let line =
+            error.location().and_then(|at| self.text.lines().nth(usize::try_from(at.line()).ok()?.checked_sub(1)?));
+        match line.map(str::trim).filter(|line| !line.is_empty()) {
+            Some(line) => self.error(format!("{cause}: `{}`", printable(line, 120))),
+            None => self.error(cause),
+        }
+    }
+}
+
+fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+/// UTF-8, or UTF-16 as PowerShell's `>` writes it. Every format read here starts with ASCII, so
+/// UTF-16 shows even without a byte order mark.
+fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or(match bytes[..] {
+        [1..=0x7f, 0, ..] => (UTF_16LE, 0),
+        [0, 1..=0x7f, ..] => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    });
+    let (text, is_damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    if let Some(at) = text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
+        let line = 1 + text[..at].matches('\n').count();
+        return Err(format!("line {line} is not {} text; save the file as UTF-8", encoding.name()));
+    }
+    // In place, as it may be large.
+    let mut text = match text {
+        Cow::Owned(text) => text,
+        Cow::Borrowed(_) => String::from_utf8(bytes).map_err(|error| error.to_string())?,
+    };
+    // Files that were joined with `cat` keep their marks.
+    if text.contains('\u{feff}') {
+        let mut before = '\n';
+        text.retain(|c| (std::mem::replace(&mut before, c), c) != ('\n', '\u{feff}'));
+    }
+    Ok(text)
+}

@@ -1,0 +1,166 @@
+//! `cloud: aws`.
+
+mod access;
+pub(crate) mod connect;
+pub mod init;
+mod inventory;
+mod tokens;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use approver_aws::{
+    AwsVerifier, Freshness, Instance, InstanceId, Inventory, Policy, PolicyError, Query, Region, SdkInventory,
+};
+use approver_core::csr::CertificateSigningRequest;
+use approver_core::source::Place;
+use approver_core::text::{list, quote};
+use approver_core::{ApiError, Kind, Unavailable, Verifier, async_trait};
+use aws_config::SdkConfig;
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Client;
+use prometheus_client::registry::Registry;
+use tokio::sync::OnceCell;
+use tracing::warn;
+
+use super::{Ranges, Support};
+use crate::finding::Finding;
+use crate::nodes::Node;
+use crate::{CONCURRENCY, Config, bad_input};
+
+struct Aws {
+    as_written: Policy,
+    /// The SDK's settings from their standard chain, and the policy with their region.
+    connected: OnceCell<(SdkConfig, Policy)>,
+    /// The first verifier's.
+    inventory: OnceLock<Arc<SdkInventory>>,
+}
+
+pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
+    config.aws.validate().map_err(|error| match error {
+        PolicyError::NothingAllowed => bad_input(format!("{error}, or give --allowed-asgs")),
+        PolicyError::AttestationNeedsRoles => bad_input(format!("{error} (--cluster-id and --node-roles)")),
+        _ => bad_input(error),
+    })?;
+    Ok(Box::new(Aws { as_written: config.aws.clone(), connected: OnceCell::new(), inventory: OnceLock::new() }))
+}
+
+/// A config as a process with these variables would take it.
+pub(crate) fn with_variables(mut config: Config, variables: &HashMap<String, String>) -> Config {
+    config.aws.region = config.aws.region.take().or_else(|| variables.get("AWS_REGION")?.parse().ok());
+    config
+}
+
+impl Aws {
+    async fn connect(&self) -> Result<&(SdkConfig, Policy)> {
+        self.connected.get_or_try_init(|| connect::with_region(self.as_written.clone())).await
+    }
+
+    fn policy(&self) -> &Policy {
+        self.connected.get().map_or(&self.as_written, |(_, policy)| policy)
+    }
+}
+
+#[async_trait]
+impl Support for Aws {
+    async fn verifier(&self, registry: &mut Registry) -> Result<Arc<dyn Verifier>> {
+        let (sdk, policy) = self.connect().await?;
+        let inventory = Arc::new(SdkInventory::new(sdk, policy).metrics(registry));
+        _ = self.inventory.set(inventory.clone());
+        Ok(Arc::new(AwsVerifier::new(policy.clone(), inventory)?))
+    }
+
+    fn verifier_on(&self, files: &[PathBuf]) -> Result<(Arc<dyn Verifier>, Vec<String>)> {
+        let (inventory, notes) = inventory::read(files, self.policy())?;
+        Ok((Arc::new(AwsVerifier::new(self.policy().clone(), inventory)?), notes))
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.policy().warnings()
+    }
+
+    async fn check_credentials(&self) -> Result<()> {
+        connect::credentials(&self.connect().await?.0).await.map(drop)
+    }
+
+    async fn whereabouts(&self) -> Place {
+        let Ok((sdk, policy)) = self.connect().await else { return Place::default() };
+        let account = approver_aws::own_account(sdk).await;
+        account.iter().flat_map(|own| policy.unread_account_warnings(own)).for_each(|warning| warn!("{warning}"));
+        let account = Some(account.unwrap_or_else(|cause| format!("unknown: {cause}")));
+        Place { group: None, account, region: policy.region.as_ref().map(Region::to_string) }
+    }
+
+    fn is_machine_id(&self, text: &str) -> bool {
+        text.parse::<InstanceId>().is_ok()
+    }
+
+    async fn check_tokens(&self, client: &Client) -> Result<Vec<Finding>, ApiError> {
+        tokens::check(client, self.policy()).await
+    }
+
+    async fn check_access(&self, findings: &mut Vec<Finding>) -> Result<(), &'static str> {
+        match self.connect().await {
+            Ok((sdk, policy)) if access::check(sdk, policy, findings).await => return Ok(()),
+            Ok(_) => {}
+            Err(error) => findings.push(Finding::problem("region", error, "give --region, or set aws.region")),
+        }
+        Err("AWS")
+    }
+
+    /// A session's ARN, less the session's name.
+    fn unknown_sender(&self, csr: &CertificateSigningRequest) -> Option<String> {
+        let arn = csr.spec.extra.as_ref()?.get(Kind::TOKEN_EXTRA)?.first().filter(|arn| !self.policy().trusts(arn))?;
+        Some(quote(arn.rsplit_once('/').map_or(arn, |(role, _)| role)))
+    }
+
+    fn check_senders(&self, roles: &BTreeSet<String>) -> Option<Finding> {
+        let message = format!("recent requests come from {}, which aws.nodeRoles does not list", list(roles));
+        let fix = "add the role to aws.nodeRoles if it is your nodes' and trusts only EC2";
+        // With no roles at all, a node's username and an instance username pass unchecked.
+        let finding = if self.policy().node_roles.is_empty() { Finding::warning } else { Finding::problem };
+        (!roles.is_empty()).then(|| finding("role", message, fix))
+    }
+
+    async fn open_ranges(&self, nodes: &[Node]) -> Result<Option<Ranges>, Unavailable> {
+        let prefixes = Vec::from_iter(self.policy().allow.iter().flat_map(|entry| entry.extra_ip_prefixes.clone()));
+        let Some(inventory) = self.inventory.get().filter(|_| !prefixes.is_empty()) else { return Ok(None) };
+        let each = Vec::from_iter(nodes.iter().map(|node| namesakes(node, inventory, self.policy())));
+        let found: Vec<_> = stream::iter(each).buffered(CONCURRENCY).try_collect().await?;
+        let mut owners = BTreeMap::new();
+        for (node, instances) in nodes.iter().zip(found) {
+            owners.extend(instances.iter().flat_map(|it| it.addresses()).map(|ip| (ip, node.slim.name.clone())));
+        }
+        Ok(Some(Ranges { key: "extraIpPrefixes", prefixes, owners }))
+    }
+
+    fn why_unlisted(&self, node: &Node, is_listed_by_id: bool) -> &'static str {
+        match &node.provider {
+            _ if is_in_another_region(node, self.policy()) => {
+                "its providerID is of another region than the approver's; check aws.region, or add it to aws.accounts"
+            }
+            _ if is_listed_by_id => "its instance is listed under other names; see aws.nodeNameTag",
+            _ if !node.entry().1.ready => "it is not Ready; delete the Node if its instance is gone",
+            Some(_) => {
+                "it is running, so its instance is of another account than the approver's (aws.accounts), or outside \
+                 aws.vpcIds"
+            }
+            None => {
+                "it is running, so it is of another account, region or VPC than the approver's, or has a name that \
+                 EC2 did not give (aws.nodeNameTag), or is not an EC2 instance"
+            }
+        }
+    }
+}
+
+fn is_in_another_region(node: &Node, policy: &Policy) -> bool {
+    node.provider.as_ref().and_then(|(zone, _)| Region::of_zone(zone)).is_some_and(|own| !policy.has_region(&own))
+}
+
+/// Every instance that could have a Node's name.
+async fn namesakes(node: &Node, inventory: &SdkInventory, policy: &Policy) -> Result<Vec<Arc<Instance>>, Unavailable> {
+    let Ok(name) = node.slim.name.parse() else { return Ok(Vec::new()) };
+    inventory.find(&Query::for_node(&name, policy), Freshness::Recent).await
+}

@@ -1,0 +1,97 @@
+//! The sources of identity that a config file can name. Each owns its section of that file, and its findings for `doctor`.
+
+#[cfg_attr(not(feature = "aws"), path = "without_aws.rs")]
+pub(crate) mod aws;
+mod none;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use approver_core::checks::IpPrefix;
+use approver_core::csr::CertificateSigningRequest;
+use approver_core::source::Place;
+use approver_core::{ApiError, Unavailable, Verifier, async_trait};
+use kube::Client;
+use prometheus_client::registry::Registry;
+
+use crate::finding::Finding;
+use crate::nodes::Node;
+use crate::{Cloud, Config, bad_input};
+
+/// The one place that knows them all. It fails if the source cannot enforce the config, and contacts nothing.
+pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {
+    match config.cloud {
+        Cloud::Aws => aws::support(config),
+        Cloud::None => none::support(config),
+    }
+}
+
+/// What the commands need of a source. Only its verifier has a say in any verdict.
+#[async_trait]
+pub(crate) trait Support: Send + Sync {
+    async fn verifier(&self, registry: &mut Registry) -> Result<Arc<dyn Verifier>>;
+
+    /// One that has its facts from files, and any notes on those.
+    fn verifier_on(&self, _files: &[PathBuf]) -> Result<(Arc<dyn Verifier>, Vec<String>)> {
+        Err(bad_input("only --cloud aws has a use for --inventory"))
+    }
+
+    /// What is valid, and is most likely a mistake.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Fails if the verifier could approve nothing.
+    async fn check_credentials(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where the approver itself is, for its first log line.
+    async fn whereabouts(&self) -> Place {
+        Place::default()
+    }
+
+    fn is_machine_id(&self, _text: &str) -> bool {
+        false
+    }
+
+    /// Whether a node could join on any of the cluster's bootstrap tokens.
+    async fn check_tokens(&self, _client: &Client) -> Result<Vec<Finding>, ApiError> {
+        Ok(Vec::new())
+    }
+
+    /// Adds its findings, and fails with the source's name if nothing can be looked up.
+    async fn check_access(&self, _findings: &mut Vec<Finding>) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    /// What a request comes from, if the policy should know that and does not.
+    fn unknown_sender(&self, _csr: &CertificateSigningRequest) -> Option<String> {
+        None
+    }
+
+    fn check_senders(&self, _unknown: &BTreeSet<String>) -> Option<Finding> {
+        None
+    }
+
+    /// The ranges in which it lets a node have any address, if there are any.
+    async fn open_ranges(&self, _nodes: &[Node]) -> Result<Option<Ranges>, Unavailable> {
+        Ok(None)
+    }
+
+    /// What to do about a Node for which it lists no machine. `is_listed_by_id` is about its `providerID`.
+    fn why_unlisted(&self, _node: &Node, _is_listed_by_id: bool) -> &'static str {
+        "delete the Node if its machine is gone"
+    }
+}
+
+pub(crate) struct Ranges {
+    /// The config key that sets them.
+    pub(crate) key: &'static str,
+    pub(crate) prefixes: Vec<IpPrefix>,
+    /// The Node whose machine has each address, as far as that is known.
+    pub(crate) owners: BTreeMap<IpAddr, String>,
+}
