@@ -8,7 +8,7 @@ use std::time::Duration;
 use approver_core::csr::CLIENT_SIGNER;
 use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance, Metadata, Sts};
-use lab::{Cluster, Kubelet, Options, Process, Replica, Scratch, binary, eventually, repository};
+use lab::{Cluster, Kubelet, Options, Process, Replica, Scratch, binary, eventually, program, repository};
 
 use crate::ISSUED;
 use crate::kubelet::{registered, request_of};
@@ -82,6 +82,26 @@ async fn a_real_kubelet_starts_on_the_joined_certificate_and_renews() {
     assert_eq!(cluster.fate(&renewal).await.0, ISSUED);
     eventually("the link to move", async || (fs::read_link(&current).unwrap() != joined).then_some(())).await;
     setting.join(&folder, &[]).finish().await.expect(0, "has a valid certificate");
+}
+
+#[tokio::test]
+async fn an_embedder_joins_and_runs_doctors_checks_through_the_library() {
+    let Setting { cluster, aws, sts, metadata, node, kubeconfig, _approver } = &Setting::new(Options::default()).await;
+    let (mut join, folder) = (program("example-toolkit", &sts.url), cluster.scratch.path("pki"));
+    metadata.serve_to(join.args(["join", "lab", kubeconfig, &folder]));
+    Process::run(&mut join).await.expect(0, &format!("{} has {folder}/kubelet-client-current.pem", node.name));
+    assert_eq!(files(&folder), 2);
+
+    cluster.add_node(&node.name, Cluster::readiness(true)).await;
+    for (config, code, expected) in [
+        ("aws: {allow: [{asg: workers}]}", 0, format!("ok node: {}: renewal: approve", node.name)),
+        ("aws: {allow: [{asg: gpu}]}", 0, format!("problem node: {}: renewal: hold InstanceNotAllowed", node.name)),
+        ("aws: {alow: []}", 1, "BadInput".to_owned()),
+    ] {
+        let mut doctor = program("example-toolkit", &aws.url);
+        doctor.args(["doctor", &cluster.scratch.write("config.yaml", config)]);
+        Process::run(doctor.env("KUBECONFIG", &cluster.admin_kubeconfig)).await.expect(code, &expected);
+    }
 }
 
 #[tokio::test]

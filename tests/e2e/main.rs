@@ -39,5 +39,6 @@ mod trust;
 mod usage;
 mod users;
 mod validate;
+mod without_aws;
 
 const ISSUED: &str = "Issued AutoApproved";
