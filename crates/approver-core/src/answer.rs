@@ -37,6 +37,10 @@ pub struct Machine {
     pub proof: Option<String>,
     /// Whether others could show that proof too. Such a requester never replaces a Ready Node.
     pub has_weak_proof: bool,
+    /// Whether that proof is good only while it has no record.
+    pub(crate) joins_once: bool,
+    /// Why its source's facts may deny nothing just now.
+    pub(crate) unsettled: Option<String>,
 }
 
 impl Machine {

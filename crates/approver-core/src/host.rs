@@ -97,8 +97,18 @@ pub struct Addresses {
     pub secondary: Vec<San>,
     /// Ranges in which the policy lets it have any address.
     pub ranges: Vec<IpPrefix>,
-    /// Those that the guest could have written. A request for one of these is held.
-    pub self_reported: Vec<IpAddr>,
+    /// Those that the guest could have written. Leave out any that the source knows to be another's.
+    pub self_reported: Vec<SelfReported>,
+}
+
+/// An address on a guest's word. It is earned unless it is on another live machine's [record](crate::identity), or has
+/// a rival and is on no record. It never counts as [listed](crate::Machine::listed_addresses).
+#[derive(Clone, Debug)]
+pub struct SelfReported {
+    /// The address.
+    pub address: IpAddr,
+    /// Another machine whose guest reports it too.
+    pub rival: Option<String>,
 }
 
 impl Addresses {
@@ -113,18 +123,21 @@ impl Addresses {
     }
 
     /// Addresses on the guest's word.
-    pub fn self_reported(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
+    pub fn self_reported(addresses: impl IntoIterator<Item = SelfReported>) -> Self {
         Self { self_reported: addresses.into_iter().collect(), ..Self::listed([]) }
     }
 }
 
 /// Whether a name or an address that is not listed for a machine is known not to be its own.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Completeness {
     /// It is, so a request for one is denied.
     Complete,
     /// The function says of each why it may yet be listed, if it may. That makes a denial a hold, and approves nothing.
     Partial(Arc<MayYetList>),
+    /// The source is in upheaval, for this reason. Whatever its facts would have denied is held.
+    Unsettled(String),
 }
 
 /// See [`Completeness::Partial`].
@@ -132,7 +145,11 @@ pub type MayYetList = dyn Fn(Claim<'_>) -> Option<Gap> + Send + Sync;
 
 impl fmt::Debug for Completeness {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if matches!(self, Self::Complete) { "Complete" } else { "Partial" })
+        f.write_str(match self {
+            Self::Complete => "Complete",
+            Self::Partial(_) => "Partial",
+            Self::Unsettled(_) => "Unsettled",
+        })
     }
 }
 
@@ -188,6 +205,8 @@ pub enum Activity {
 pub enum Binding {
     /// Only this machine could have made the request.
     Proven(Proof),
+    /// The same for a proof that is spent once a Node has one of the machine's names, Ready or not.
+    ProvenUntilJoined(Proof),
     /// It offers a proof that takes a call to confirm. If nothing else stands against the request, the source is asked
     /// again, [for that](crate::Context::wants_confirmation).
     Unconfirmed,
@@ -196,6 +215,8 @@ pub enum Binding {
         /// For how long.
         window: Duration,
     },
+    /// It has such a token, and the policy takes that while the machine has no Node and no record.
+    SharedTokenOnce,
     /// It is provably another machine, or is not of this one's account. The request is denied.
     Another(String),
     /// It shows something that does not hold up.

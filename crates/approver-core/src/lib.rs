@@ -33,6 +33,7 @@
 
 mod answer;
 mod approver;
+mod changes;
 pub mod checks;
 pub mod cluster;
 mod conclusion;
@@ -56,6 +57,7 @@ mod request;
 mod rules;
 mod signers;
 pub mod source;
+mod static_list;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
@@ -77,5 +79,6 @@ pub use request::{Kind, Request, Requester, San};
 pub use rules::decision::Decision;
 pub use rules::node::NodeView;
 pub use signers::Signers;
+pub use static_list::StaticList;
 pub use text::Invalid;
 pub use verifier::{Check, Context, Look, Verifier};

@@ -22,7 +22,8 @@ fn is_subdomain(name: &str) -> bool {
 }
 
 /// A name that the API server accepts for a Node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct NodeName(String);
 
 impl NodeName {
@@ -40,6 +41,14 @@ impl FromStr for NodeName {
             return Err(Invalid::new(name, "a Node name (lower-case letters, digits, - and .)"));
         }
         Ok(Self(name.to_owned()))
+    }
+}
+
+impl TryFrom<String> for NodeName {
+    type Error = Invalid;
+
+    fn try_from(name: String) -> Result<Self, Invalid> {
+        name.parse()
     }
 }
 

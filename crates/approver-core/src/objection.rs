@@ -184,6 +184,15 @@ impl Objection {
         Self { wake_on: WakeOn::Nothing.into(), ..self }
     }
 
+    /// Makes a hold of a denial, and says why.
+    pub(crate) fn put_off(self, why: &str) -> Self {
+        if self.is_denial() {
+            Self::hold(self.reason, format!("{why}, so this is not denied: {}", self.message))
+        } else {
+            self
+        }
+    }
+
     pub(crate) fn until_change_of(self, node: &NodeName, seen: Option<NodeState>) -> Self {
         Self { wake_on: WakeOn::Node(node.clone(), seen).into(), ..self }
     }

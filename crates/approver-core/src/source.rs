@@ -11,11 +11,13 @@
 
 use async_trait::async_trait;
 
+pub use crate::changes::Changes;
 pub use crate::host::{
     Activity, Addresses, Admission, Binding, Claim, Completeness, Fate, Found, Gap, Host, MayYetList, Names, Place,
-    Proof,
+    Proof, SelfReported,
 };
 use crate::identity::Origin;
+use crate::rules::host::guests::{self, OnRecord};
 use crate::rules::host::{self as rules, Outcome};
 use crate::{Answer, Context, Objection, Reason, Request, Unavailable, Verifier};
 
@@ -37,6 +39,11 @@ pub trait Source: Send + Sync {
     fn advice(&self, _reason: Reason) -> Option<&str> {
         None
     }
+
+    /// Where it tells of news, if it watches its machines. Without this a held request waits for its round.
+    fn changes(&self) -> Option<&Changes> {
+        None
+    }
 }
 
 #[async_trait]
@@ -48,7 +55,8 @@ impl<S: Source> Verifier for S {
             let outcome = match rules::select(request, self.find(request, &context).await?, &advice) {
                 Ok(selected) => {
                     let nodes = context.find_nodes(request, &Vec::from_iter(selected.host.names.all().cloned())).await;
-                    rules::judge(request, selected, &nodes, context.now(), &advice)
+                    let records = on_record(self, request, &selected.host, &context).await?;
+                    rules::judge(request, selected, &nodes, &records, context.now(), &advice)
                 }
                 Err(outcome) => *outcome,
             };
@@ -59,7 +67,9 @@ impl<S: Source> Verifier for S {
                 Outcome::NeedsConfirmation => context.wants_confirmation = true,
                 // A denial cannot be undone, so it stands only if the source says the same when asked again.
                 Outcome::Answer(answer)
-                    if !context.wants_fresh_facts && answer.objection().is_some_and(Objection::is_denial) =>
+                    if !context.wants_fresh_facts
+                        && answer.machine.unsettled.is_none()
+                        && answer.objection().is_some_and(Objection::is_denial) =>
                 {
                     context.wants_fresh_facts = true;
                 }
@@ -79,4 +89,25 @@ impl<S: Source> Verifier for S {
     fn copyable_proof(&self, request: &Request) -> Option<String> {
         self.replayable_proof(request)
     }
+
+    fn changes(&self) -> Option<&Changes> {
+        Source::changes(self)
+    }
+}
+
+/// Who has the addresses on record that a guest asks for on its own word, but for machines that are gone.
+async fn on_record(
+    source: &impl Source,
+    request: &Request,
+    host: &Host,
+    context: &Context<'_>,
+) -> Result<Vec<OnRecord>, Unavailable> {
+    let (asked, mut found) = (Vec::from_iter(guests::asked(request, host).map(|it| it.address)), Vec::new());
+    let Some(records) = context.records.filter(|_| !asked.is_empty()) else { return Ok(found) };
+    for record in records.serving_at(&asked)? {
+        if record.machine == host.id || source.fate(&record.machine, &record.spec.origin).await? != Fate::Gone {
+            found.extend(record.addresses.iter().map(|&address| OnRecord { address, machine: record.machine.clone() }));
+        }
+    }
+    Ok(found)
 }

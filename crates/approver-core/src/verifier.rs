@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use crate::changes::Changes;
 use crate::identity::{Occasion, Origin, Records};
 use crate::{Answer, Kind, Machine, NodeName, NodeView, Nodes, Objection, Request, Unavailable};
 
@@ -42,6 +43,11 @@ pub trait Verifier: Send + Sync {
     fn copyable_proof(&self, _request: &Request) -> Option<String> {
         None
     }
+
+    /// Where it tells of news, if it watches its machines. Without this a held request waits for its round.
+    fn changes(&self) -> Option<&Changes> {
+        None
+    }
 }
 
 #[async_trait]
@@ -64,6 +70,10 @@ impl<V: Verifier + ?Sized> Verifier for Arc<V> {
 
     fn copyable_proof(&self, request: &Request) -> Option<String> {
         (**self).copyable_proof(request)
+    }
+
+    fn changes(&self) -> Option<&Changes> {
+        (**self).changes()
     }
 }
 

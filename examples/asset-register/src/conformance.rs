@@ -21,7 +21,8 @@ async fn the_register_conforms() {
         address: it.address,
     };
     let fake = |listed: Option<&[Specimen]>| {
-        Register(listed.map(|all| all.iter().map(asset).collect()).ok_or_else(|| Unavailable::new("it is down")))
+        let assets = listed.map(|all| all.iter().map(asset).collect());
+        Some(Register(assets.ok_or_else(|| Unavailable::new("it is down"))))
     };
     assert_eq!(failures(&specimens, fake).await, [""; 0]);
 }

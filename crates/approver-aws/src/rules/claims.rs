@@ -188,7 +188,7 @@ impl Carried {
             Evidence::Proof(INSTANCE_USERNAME)
         } else if has_trusted_session {
             Evidence::Proof(IAM_SESSION)
-        } else if is_bootstrap_token(requester) && instance_groups <= 1 {
+        } else if requester.token_id().is_some() && instance_groups <= 1 {
             if instance_groups == 1 { Evidence::Proof(INSTANCE_TOKEN) } else { Evidence::SharedToken }
         } else if requester.extra(Kind::TOKEN_EXTRA).is_some() {
             Evidence::None("an IAM session proves an instance only if its role is in aws.nodeRoles".to_owned())
@@ -245,8 +245,4 @@ impl Carried {
             list(&policy.node_roles)
         ))
     }
-}
-
-fn is_bootstrap_token(requester: &Requester) -> bool {
-    requester.username().starts_with("system:bootstrap:") && requester.is_in(BOOTSTRAPPERS)
 }

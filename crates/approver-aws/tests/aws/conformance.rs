@@ -19,7 +19,7 @@ async fn aws_passes_the_conformance_suite() {
         if listed.is_none() {
             cloud.fail("down");
         }
-        AwsVerifier::new(Policy::allowing([Allow::asg("workers")]), cloud).unwrap()
+        AwsVerifier::new(Policy::allowing([Allow::asg("workers")]), cloud).ok()
     };
     assert_eq!(conformance::failures(&specimens, fake).await, [""; 0]);
 }

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 
 use self::inquiry::{Checks, Inquiry, in_time};
+use crate::changes::Changes;
 use crate::identity::{Occasion, Records, RevocationView};
 use crate::record::Record;
 use crate::request::csr::{self, CertificateSigningRequest};
@@ -194,6 +195,10 @@ impl Approver {
     /// Whether serving requests are in scope.
     pub fn judges_serving(&self) -> bool {
         self.scope.serving
+    }
+
+    pub(crate) fn changes(&self) -> Option<&Changes> {
+        self.verifier.changes()
     }
 
     pub(crate) fn now(&self) -> Timestamp {

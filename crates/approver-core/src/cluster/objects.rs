@@ -74,13 +74,14 @@ impl<T> fmt::Debug for Objects<T> {
 impl<T: DeserializeOwned> Objects<T> {
     /// All that `api` reaches.
     pub fn of<K: Resource<DynamicType = ()>>(api: Api<K>) -> Self {
-        Self {
-            request: Request::new(api.resource_url()),
-            client: api.into_client(),
-            plural: K::plural(&()).into_owned(),
-            selection: ListParams::default(),
-            read_as: PhantomData,
-        }
+        let path = api.resource_url().to_owned();
+        Self::at(api.into_client(), path)
+    }
+
+    /// All under a path such as `/apis/example.com/v1/widgets`, for a resource that has no Rust type.
+    pub fn at(client: Client, path: String) -> Self {
+        let plural = path.rsplit('/').next().unwrap_or_default().to_owned();
+        Self { client, request: Request::new(path), plural, selection: ListParams::default(), read_as: PhantomData }
     }
 
     /// Only those that match a field selector.

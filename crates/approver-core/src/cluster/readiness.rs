@@ -37,7 +37,8 @@ impl Sight {
         }
     }
 
-    pub(crate) fn is_current(&self) -> bool {
+    /// Whether the view may be relied on just now.
+    pub fn is_current(&self) -> bool {
         self.0.lock().is_some_and(|until| Instant::now() < until)
     }
 }

@@ -37,7 +37,7 @@ pub(super) struct Turn {
 pub(super) enum Next {
     /// Look again in this round.
     At(Instant),
-    /// The same, or as soon as this Node changes.
+    /// The same, or as soon as there is news of this name, from its Node or from the source.
     AtOrOnChange(Instant, NodeName),
     /// The entry rests with a task that needs no turn.
     Rest(Task),

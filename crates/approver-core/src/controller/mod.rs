@@ -205,6 +205,9 @@ impl Controller {
             }
         }
 
+        if let Some(changes) = running.setup.approver.changes() {
+            background.spawn(running.clone().watch_source(changes.clone()));
+        }
         if let Some(records) = running.setup.approver.records() {
             background.spawn(running.clone().watch_records(records.clone()));
         }

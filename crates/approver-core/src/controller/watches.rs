@@ -13,6 +13,7 @@ use super::backlog::is_wanted;
 use super::entry::{self, Entry, Key, Task};
 use super::node_cache::States;
 use crate::NodeName;
+use crate::changes::Changes;
 use crate::cluster::{Event, Read, Sight, SlimCsr, SlimNode, Unreadable, Watch};
 use crate::csr::{self, CertificateSigningRequest, State};
 use crate::text::{printable, quote};
@@ -141,6 +142,16 @@ impl Running {
 
     pub(super) async fn watch_revocations(self: Arc<Self>) {
         match self.setup.approver.revocations.follow(&self.setup.client).await {}
+    }
+
+    pub(super) async fn watch_source(self: Arc<Self>, changes: Changes) {
+        let mut news = changes.subscribe();
+        loop {
+            match news.recv().await {
+                Ok(Some(name)) => self.backlog.lock().wake_blocked_by(&name),
+                Ok(None) | Err(_) => self.backlog.lock().wake_blocked(),
+            }
+        }
     }
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {

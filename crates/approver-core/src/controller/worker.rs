@@ -81,12 +81,16 @@ impl Running {
 
     fn hold(&self, turn: &Turn, decision: &Decision) -> Next {
         self.setup.metrics.retries.inc();
+        let or_on_news = |round| match decision.node.as_ref().filter(|_| self.setup.approver.changes().is_some()) {
+            Some(node) => Next::AtOrOnChange(round, node.clone()),
+            None => Next::At(round),
+        };
         if decision.reason == Reason::UNAVAILABLE {
-            return Next::At(self.after_failure(turn));
+            return or_on_news(self.after_failure(turn));
         }
         self.note(turn, |notes| notes.failing_since = None);
         match &decision.wake_on {
-            WakeOn::NewFacts => Next::At(self.rounds.for_age(self.age(turn))),
+            WakeOn::NewFacts => or_on_news(self.rounds.for_age(self.age(turn))),
             WakeOn::Node(name, _) => Next::AtOrOnChange(self.rounds.resync(), name.clone()),
             WakeOn::Nothing => Next::At(self.rounds.resync()),
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -168,6 +169,21 @@ impl Records {
         self.shared.index.read().names.get(name.as_str()).cloned().unwrap_or_default()
     }
 
+    /// The records whose latest serving certificates have any of these addresses. Few requests ask, so there is no index.
+    pub(crate) fn serving_at(&self, addresses: &[IpAddr]) -> Result<Vec<Arc<Record>>, Unavailable> {
+        self.check_current()?;
+        let has_one = |record: &&Arc<Record>| record.addresses.iter().any(|own| addresses.contains(own));
+        Ok(self.shared.index.read().machines.values().filter(has_one).cloned().collect())
+    }
+
+    fn check_current(&self) -> Result<(), Unavailable> {
+        self.shared
+            .sight
+            .is_current()
+            .then_some(())
+            .ok_or_else(|| Unavailable::new(format!("the watch on {WHAT} is down")))
+    }
+
     /// The record that has or awaits the certificate that a node asks with. Where that is not given, the only one with
     /// its name.
     pub(crate) fn of_requester(&self, request: &Request) -> Option<Arc<Record>> {
@@ -238,9 +254,7 @@ impl Records {
         now: Timestamp,
         filed: Option<Arc<Vec<Filed>>>,
     ) -> Result<RecordView, Unavailable> {
-        if !self.shared.sight.is_current() {
-            return Err(Unavailable::new(format!("the watch on {WHAT} is down")));
-        }
+        self.check_current()?;
         // Before the index, in which whatever ends a doubt is by then.
         let mut strays = filed.as_deref().map(|filed| self.with_doubted(request.node(), filed)).unwrap_or_default();
         let index = self.shared.index.read();

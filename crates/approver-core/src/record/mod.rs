@@ -6,6 +6,8 @@ mod resource;
 mod revocation;
 mod standing;
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -25,12 +27,16 @@ pub(crate) struct Record {
     /// kind and validity.
     pub(crate) spec: NodeIdentitySpec,
     pub(crate) standing: Standing,
+    /// Those of its latest serving certificate.
+    pub(crate) addresses: Box<[IpAddr]>,
 }
 
 impl Record {
     pub(crate) fn with_spec(stored: &NodeIdentity, spec: NodeIdentitySpec) -> Self {
         let version = stored.resource_version().unwrap_or_default();
-        Self { machine: stored.name_any(), version, spec, standing: stored.standing() }
+        let serving = stored.spec.certificates.iter().filter(|it| !it.is_client()).max_by_key(|it| it.not_before);
+        let addresses = serving.into_iter().flat_map(|it| &it.sans).filter_map(|san| san.parse().ok()).collect();
+        Self { machine: stored.name_any(), version, spec, standing: stored.standing(), addresses }
     }
 
     /// Whether someone may be able to authenticate as it.

@@ -42,6 +42,11 @@ impl Requester {
         self.extra.get(key).map(Vec::as_slice)
     }
 
+    /// The id of the bootstrap token whose credential this is.
+    pub fn token_id(&self) -> Option<&str> {
+        self.username.strip_prefix("system:bootstrap:").filter(|_| self.is_in("system:bootstrappers"))
+    }
+
     /// The node whose credential this is: `system:node:<name>` in the group `system:nodes`.
     pub fn node(&self) -> Option<&str> {
         self.username.strip_prefix(NODE_USER_PREFIX).filter(|_| self.is_in(NODES_GROUP))

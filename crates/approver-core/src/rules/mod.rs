@@ -86,6 +86,7 @@ pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, revoked, r
         .chain(checks.iter().cloned())
         .chain(nodes.check(request, None))
         .chain(by_records)
+        .map(|objection| answer.machine.unsettled.iter().fold(objection, |it, why| it.put_off(why)))
         .collect();
     answer.clone().with_objections(objections)
 }

@@ -49,6 +49,17 @@ impl NodeView {
         })
     }
 
+    /// Holds a bootstrap on the Nodes that [`check`](Self::check) lets pass: those that are not Ready.
+    pub(crate) fn check_never_joined(&self) -> Option<Objection> {
+        self.first_objection(|name, node| {
+            node.filter(|node| !node.ready).map(|_| {
+                exists(format!(
+                    "there is a Node {name}, and this token is good only until there is one; delete it to join again"
+                ))
+            })
+        })
+    }
+
     fn first_objection(&self, object: impl Fn(&NodeName, Option<NodeState>) -> Option<Objection>) -> Option<Objection> {
         match &self.0 {
             Ok(nodes) => nodes.iter().find_map(|(name, node)| Some(object(name, *node)?.until_change_of(name, *node))),

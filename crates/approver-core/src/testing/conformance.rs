@@ -47,17 +47,17 @@ impl Specimen {
 
 /// Returns a line for each case that a source gets wrong.
 ///
-/// `fake` makes a source that lists just the machines that it is given, or with `None` one that is down. The two
+/// `fake` makes a source that lists just the machines that it is given, or with `None` one that is down, if it can be. The two
 /// specimens must share no id, name, address or credential.
 pub async fn failures<S: Source + 'static>(
     [own, neighbour]: &[Specimen; 2],
-    fake: impl Fn(Option<&[Specimen]>) -> S,
+    fake: impl Fn(Option<&[Specimen]>) -> Option<S>,
 ) -> Vec<String> {
     use Expected::{Approval, Hold, Refusal};
     let (both, name) = ([own.clone(), neighbour.clone()], &own.names[0]);
-    let mut suite = Suite(Vec::new());
+    let (mut suite, listing) = (Suite(Vec::new()), |machines: &[Specimen]| fake(Some(machines)).expect("a source"));
 
-    let approver = Approver::new(fake(Some(&both)));
+    let approver = Approver::new(listing(&both));
     for (case, csr, expected) in [
         ("its own bootstrap", own.bootstrap(name), Approval),
         ("its own renewal", Csr::renewal(name), Approval),
@@ -77,27 +77,30 @@ pub async fn failures<S: Source + 'static>(
         suite.judge("one of its names", &approver, own.bootstrap(alias), Some(&no_nodes()), Approval).await;
         suite.judge("a second identity", &approver, own.bootstrap(alias), Some(&running), Refusal).await;
     }
-    suite.fate("a live machine", &fake(Some(&both)), own, Fate::Gone).await;
+    suite.fate("a live machine", &listing(&both), own, Fate::Gone).await;
 
-    let without_it = || fake(Some(&both[1..]));
+    let without_it = || listing(&both[1..]);
     suite.judge("a dead machine's bootstrap", &Approver::new(without_it()), own.bootstrap(name), None, Refusal).await;
     suite.judge("a dead machine's renewal", &Approver::new(without_it()), Csr::renewal(name), None, Refusal).await;
     suite.fate("a dead machine", &without_it(), own, Fate::Alive).await;
 
     let successor = Specimen { names: own.names.clone(), address: own.address, ..neighbour.clone() };
     let records = [own.record(), successor.record()].into_iter().collect();
-    let approver = Approver::new(fake(Some(std::slice::from_ref(&successor)))).record_identities(records);
-    for (case, holder, expected) in
-        [("its successor's key", &successor, Approval), ("a dead machine's key", own, Refusal)]
-    {
+    let approver = Approver::new(listing(std::slice::from_ref(&successor))).record_identities(records);
+    // Where a machine's id is its name, none has a successor.
+    let cases = [("its successor's key", &successor, Approval), ("a dead machine's key", own, Refusal)];
+    for (case, holder, expected) in cases.into_iter().filter(|_| own.id != *name) {
         let csr = Csr::renewal(name).extra(Fingerprint::EXTRA, &holder.key().to_extra());
         suite.judge(case, &approver, csr, None, expected).await;
     }
 
-    for csr in [own.bootstrap(name), Csr::renewal(name), own.serving(None)] {
-        suite.judge("a request while the source is down", &Approver::new(fake(None)), csr, None, Hold).await;
+    if let Some(down) = fake(None) {
+        suite.fate("a live machine while the source is down", &down, own, Fate::Gone).await;
+        let approver = Approver::new(down);
+        for csr in [own.bootstrap(name), Csr::renewal(name), own.serving(None)] {
+            suite.judge("a request while the source is down", &approver, csr, None, Hold).await;
+        }
     }
-    suite.fate("a live machine while the source is down", &fake(None), own, Fate::Gone).await;
     suite.0
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// Each may import only from those before it.
-const LAYERS: &str = "text name pattern prefix signers node_state pace queue objection request answer cluster nodes gate \
-    record host rules identity verifier source checks no_cloud approver conclusion csr controller one_node testing";
+const LAYERS: &str = "text name pattern prefix signers node_state pace queue changes objection request answer cluster nodes gate \
+    record host rules identity verifier source checks no_cloud static_list approver conclusion csr controller one_node testing";
 
 fn files(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {

@@ -6,6 +6,7 @@ mod queue;
 mod ranking;
 mod shape;
 mod source;
+mod static_list;
 
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::testing::{no_nodes, verifier_fn};

@@ -63,7 +63,7 @@ impl List {
     }
 
     async fn failed_cases(self) -> Vec<String> {
-        let fake = |listed: Option<&[Specimen]>| Self { machines: listed.map(<[_]>::to_vec), ..self.clone() };
+        let fake = |listed: Option<&[Specimen]>| Some(Self { machines: listed.map(<[_]>::to_vec), ..self.clone() });
         let failures = conformance::failures(&specimens(), fake).await;
         failures.iter().map(|line| line.split_once(':').unwrap().0.to_owned()).collect()
     }
@@ -153,10 +153,10 @@ async fn a_node_credential_makes_up_only_for_a_binding_that_is_missing() {
 }
 
 #[tokio::test]
-async fn neither_a_gap_nor_a_guests_word_approves() {
+async fn neither_a_gap_nor_an_unsettled_source_approves_or_denies() {
     let asked = || Csr::serving("rack-1", ["192.0.2.9"]);
-    let guests = List::twisted(|host, _, _| host.addresses = Addresses::self_reported([[192, 0, 2, 9].into()]));
-    assert_eq!(guests.judge(asked()).await, (Verdict::Hold, Reason::SAN_NOT_LISTED));
+    let moving = List::twisted(|host, _, _| host.completeness = Completeness::Unsettled("it is moving".to_owned()));
+    assert_eq!(moving.judge(asked()).await, (Verdict::Hold, Reason::SAN_NOT_OWNED));
 
     let later = |claim: Claim<'_>| matches!(claim, Claim::Address(_)).then(|| Gap::new(Reason::AUTO_APPROVED, ""));
     let lagging = List::twisted(move |host, _, _| host.completeness = Completeness::Partial(Arc::new(later)));

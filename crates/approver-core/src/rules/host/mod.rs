@@ -5,17 +5,20 @@
 //! | [`selection`] | which machine a request is about |
 //! | [`requester`] | whether that machine is the one that asks |
 //! | [`names`] | whether the node name and each SAN are its own |
+//! | [`guests`] | what a guest's own word earns |
 //! | this one | whether it is admitted and active, and what its Nodes say |
 
+pub(crate) mod guests;
 mod names;
 mod requester;
 mod selection;
 
 use jiff::Timestamp;
 
+use self::guests::OnRecord;
 pub(crate) use self::selection::{Selected, select};
 use super::node::NodeView;
-use crate::host::{Activity, Admission, Binding, Host, Place};
+use crate::host::{Activity, Admission, Binding, Completeness, Host, Place};
 use crate::text::quote;
 use crate::{Answer, Kind, Machine, Objection, Reason, Request, San};
 
@@ -33,12 +36,15 @@ pub(crate) fn judge(
     request: &Request,
     selected: Selected,
     nodes: &NodeView,
+    records: &[OnRecord],
     now: Timestamp,
     advice: &Advice<'_>,
 ) -> Outcome {
     let Selected { mut host, is_by_name } = selected;
     host.binding = requester::with_node_credential(request, host.binding);
-    let is_weak = !matches!(host.binding, Binding::Proven(_) | Binding::Unconfirmed);
+    let is_weak = !matches!(host.binding, Binding::Proven(_) | Binding::ProvenUntilJoined(_) | Binding::Unconfirmed);
+    let joins_once = matches!(host.binding, Binding::SharedTokenOnce);
+    let is_spent_by_a_node = joins_once || matches!(host.binding, Binding::ProvenUntilJoined(_));
     let primary = names::primary_sans(request, &host);
 
     let objections = [
@@ -48,8 +54,9 @@ pub(crate) fn judge(
         check_active(&host, request.kind()),
         names::check_node_name(request, &host, advice),
         names::check_sans(request, &host, &primary, advice),
+        guests::check(request, &host, records),
         nodes.check(request, host.started.filter(|_| is_weak)),
-        nodes.check_aliases(request, host.started),
+        if is_spent_by_a_node { nodes.check_never_joined() } else { nodes.check_aliases(request, host.started) },
     ];
 
     let (objections, proof) = (Vec::from_iter(objections.into_iter().flatten()), requester::proof(&host.binding));
@@ -76,6 +83,8 @@ pub(crate) fn judge(
         allowed_by: if let Admission::By(entry) = host.admission { Some(entry) } else { None },
         proof: proof.map(|proof| proof.code.to_owned()),
         has_weak_proof: is_weak,
+        joins_once,
+        unsettled: if let Completeness::Unsettled(why) = host.completeness { Some(why) } else { None },
     }))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Advice;
+use super::{Advice, guests};
 use crate::host::{Addresses, Claim, Completeness, Gap, Host};
 use crate::text::{list, quote};
 use crate::{NodeName, Objection, Reason, Request, San};
@@ -33,10 +33,6 @@ fn of_unlisted<'a>(claim: Claim<'a>, host: &Host) -> Ownership<'a> {
     let name = match claim {
         Claim::Node(name) => name.as_str(),
         Claim::Name(name) => name,
-        Claim::Address(address) if host.addresses.self_reported.contains(&address) => {
-            let why = format!("only {} itself says that {address} is its address", host.id);
-            return Ownership::Undecided(Gap::new(Reason::SAN_NOT_LISTED, why));
-        }
         Claim::Address(_) => return Ownership::Foreign,
     };
     let (label, domain) = name.split_once('.').unwrap_or((name, ""));
@@ -72,7 +68,8 @@ pub(super) fn check_node_name(request: &Request, host: &Host, advice: &Advice<'_
     })
 }
 
-/// The machine's main addresses and names, its node names, and the addresses that it asks for in its ranges.
+/// The machine's main addresses and names, its node names, and the addresses that it asks for in its ranges or on
+/// its own word. [`guests`] judges the last.
 pub(super) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
     let Addresses { primary, secondary, ranges, .. } = &host.addresses;
     // Its pods' addresses may be in those ranges too.
@@ -84,6 +81,7 @@ pub(super) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
     (primary.iter().cloned())
         .chain(names.map(|name| San::Dns(name.to_string())))
         .chain(request.sans().iter().filter(is_in_range).cloned())
+        .chain(guests::asked(request, host).map(|it| San::Ip(it.address)))
         .collect()
 }
 

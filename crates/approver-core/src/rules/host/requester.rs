@@ -26,8 +26,9 @@ pub(super) fn with_node_credential(request: &Request, binding: Binding) -> Bindi
 /// What an approval would rest on.
 pub(super) fn proof(binding: &Binding) -> Option<Proof> {
     match binding {
-        Binding::Proven(proof) => Some(*proof),
+        Binding::Proven(proof) | Binding::ProvenUntilJoined(proof) => Some(*proof),
         Binding::SharedToken { .. } => Some(SHARED_TOKEN),
+        Binding::SharedTokenOnce => Some(Proof { phrase: "a shared token, for its first join", ..SHARED_TOKEN }),
         Binding::Unconfirmed | Binding::Another(_) | Binding::Flawed(_) | Binding::NotYet(_) | Binding::None(_) => None,
     }
 }
@@ -35,7 +36,7 @@ pub(super) fn proof(binding: &Binding) -> Option<Proof> {
 pub(super) fn check_binding(host: &Host, now: Timestamp, advice: &Advice<'_>) -> Option<Objection> {
     let not_proven = |why| Objection::hold(Reason::REQUESTER_NOT_PROVEN, why);
     match &host.binding {
-        Binding::Proven(_) | Binding::Unconfirmed => None,
+        Binding::Proven(_) | Binding::ProvenUntilJoined(_) | Binding::SharedTokenOnce | Binding::Unconfirmed => None,
         Binding::SharedToken { window } => check_launch_window(host, *window, now, advice),
         Binding::Another(why) => Some(Objection::deny(Reason::REQUESTER_MISMATCH, why)),
         Binding::NotYet(why) => Some(not_proven(why)),

@@ -54,13 +54,14 @@ pub(crate) struct RecordView {
 }
 
 impl RecordView {
-    pub(crate) fn check(&self, request: &Request, answer: &Answer) -> [Option<Objection>; 5] {
+    pub(crate) fn check(&self, request: &Request, answer: &Answer) -> [Option<Objection>; 6] {
         let (own, machine) = (self.own.as_deref(), &answer.machine);
         let lacks_requests = self.filed.is_none() && self.needs_requests(request, answer);
         [
             own.and_then(|own| check_usable(own, self.now)),
             self.check_key(request, machine),
             own.and_then(|own| self.check_one_name(request, own)),
+            own.filter(|_| machine.joins_once).and_then(|own| check_first_join(request, own)),
             self.check_original(request),
             lacks_requests.then(|| Unavailable::new("the other requests for its name were not read").into()),
         ]
@@ -89,6 +90,18 @@ impl RecordView {
             Objection::hold(Reason::NODE_EXISTS, message)
         })
     }
+}
+
+/// For a shared token that is good only once.
+fn check_first_join(request: &Request, Record { machine, spec, .. }: &Record) -> Option<Objection> {
+    let is_only_for_this = spec.certificates.is_empty() && spec.awaited.iter().any(|it| it.uid == request.uid);
+    (!is_only_for_this).then(|| {
+        let message = format!(
+            "{machine} is on record, and a shared token is good only for a first join; \
+             to let it join again, `kubectl delete nodeidentity {machine}`"
+        );
+        Objection::hold(Reason::REQUESTER_NOT_PROVEN, message)
+    })
 }
 
 /// The machine whose record to judge by. A request that is not proven need not have one.

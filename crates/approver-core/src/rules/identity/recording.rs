@@ -30,7 +30,8 @@ pub(crate) struct Grant {
     pub(crate) shows_its_key: bool,
     /// Whether the machine takes back a name that another has had since.
     pub(crate) returns: bool,
-    is_copyable: bool,
+    /// Whether another approval for the machine could change the verdict.
+    has_rivals: bool,
 }
 
 impl Grant {
@@ -52,7 +53,7 @@ impl Grant {
             unrecorded: view.and_then(|view| view.unknown(request)),
             shows_its_key: request.kind() != Kind::Serving || presented(request).is_some(),
             returns: view.is_some_and(|view| view.is_overtaken(request.node())),
-            is_copyable: view.is_some_and(|view| view.proof.is_some()),
+            has_rivals: machine.joins_once || view.is_some_and(|view| view.proof.is_some()),
         })
     }
 
@@ -67,7 +68,7 @@ impl Grant {
             || (check_usable(record, now).is_none()
                 && record.spec.node == self.node.as_str()
                 && self.unrecorded.is_none_or(|own| record.spec.has(own))
-                && !self.is_copyable)
+                && !self.has_rivals)
     }
 }
 
