@@ -1,0 +1,170 @@
+//! One Cluster's Machines in memory, by name, by address and by token.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use approver_core::{DnsName, NodeName, San};
+
+use crate::objects::Tokens;
+use crate::rules::{self, CONTROL_PLANE, DEPLOYMENT, POOL};
+use crate::{Cluster, Machine, Policy};
+
+/// Cluster API's own limit. A guest decides how many there are.
+const MOST_ADDRESSES: usize = 256;
+
+/// What is kept of a Machine.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Listing {
+    pub(crate) name: String,
+    pub(crate) names: Vec<NodeName>,
+    pub(crate) addresses: Vec<San>,
+    pub(crate) is_trusted: bool,
+    /// The name of its KubeadmConfig.
+    pub(crate) config: Option<String>,
+    pub(crate) group: Option<Group>,
+    /// The places of the `allow` entries that match it.
+    pub(crate) entries: Vec<usize>,
+    pub(crate) is_deleted: bool,
+    pub(crate) is_paused: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Group {
+    ControlPlane,
+    Deployment(String),
+    Pool(String),
+}
+
+impl Listing {
+    /// `None` for a Machine of another Cluster.
+    pub(crate) fn of(Machine { metadata, spec, status }: Machine, policy: &Policy) -> Option<Self> {
+        (spec.cluster_name == policy.cluster() && metadata.may_be_in(policy.namespace())).then_some(())?;
+        let (labels, is_trusted) = (&metadata.labels, rules::is_trusted(&spec.infrastructure_ref.kind, policy));
+        let mut names =
+            Vec::from_iter([&metadata.name, &spec.infrastructure_ref.name].into_iter().flat_map(|it| it.parse()));
+        names.extend(policy.node_names.iter().filter_map(|template| template.fill(&metadata.name)));
+        let mut addresses = Vec::new();
+        for listed in status.addresses.iter().take(MOST_ADDRESSES) {
+            // Hetzner adds a prefix length.
+            match San::parse(listed.address.trim().split('/').next().unwrap_or_default()) {
+                San::Dns(name) if is_trusted && name.parse::<DnsName>().is_ok() => {
+                    names.extend([&*name, name.split('.').next().unwrap_or_default()].into_iter().flat_map(str::parse));
+                }
+                San::Dns(_) => {}
+                address => addresses.push(address),
+            }
+        }
+        let group = (labels.contains_key(CONTROL_PLANE).then_some(Group::ControlPlane))
+            .or_else(|| labels.get(POOL).cloned().map(Group::Pool))
+            .or_else(|| labels.get(DEPLOYMENT).cloned().map(Group::Deployment));
+        // A pool's Machines share whatever config they have.
+        let has_config = spec.bootstrap.config_ref.kind == "KubeadmConfig" && !labels.contains_key(POOL);
+        Some(Self {
+            names: once_each(names),
+            addresses: once_each(addresses),
+            is_trusted,
+            config: has_config.then_some(spec.bootstrap.config_ref.name),
+            group,
+            entries: (0..policy.allow.len()).filter(|&at| rules::matches(&policy.allow[at], labels)).collect(),
+            is_deleted: metadata.deletion_timestamp.is_some(),
+            is_paused: metadata.is_paused(),
+            name: metadata.name,
+        })
+    }
+
+    fn sans(&self) -> impl Iterator<Item = San> {
+        self.names.iter().map(|name| San::Dns(name.to_string())).chain(self.addresses.iter().cloned())
+    }
+}
+
+fn once_each<T: Clone + Eq + Hash>(mut items: Vec<T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(item.clone()));
+    items.shrink_to_fit();
+    items
+}
+
+#[derive(Default)]
+pub(crate) struct Fleet {
+    pub(crate) cluster: Option<Cluster>,
+    pub(crate) machines: HashMap<String, Arc<Listing>>,
+    by_san: Several<San, Arc<Listing>>,
+    by_config: Several<String, Arc<Listing>>,
+    /// Those of the whole namespace.
+    pub(crate) configs: HashMap<String, Tokens>,
+    /// The names of the configs that have each token.
+    by_token: Several<String, String>,
+}
+
+impl Fleet {
+    /// Returns the node names whose facts this changes.
+    pub(crate) fn set_machine(&mut self, name: &str, new: Option<Listing>) -> Vec<NodeName> {
+        if self.machines.get(name).map(Arc::as_ref) == new.as_ref() {
+            return Vec::new();
+        }
+        let (old, new) = (self.machines.remove(name), new.map(Arc::new));
+        if let Some(old) = &old {
+            old.sans().for_each(|san| self.by_san.remove(&san, |it| it.name == name));
+            old.config.iter().for_each(|config| self.by_config.remove(config, |it| it.name == name));
+        }
+        if let Some(new) = &new {
+            new.sans().for_each(|san| self.by_san.add(san, new.clone()));
+            new.config.iter().for_each(|config| self.by_config.add(config.clone(), new.clone()));
+            self.machines.insert(name.to_owned(), new.clone());
+        }
+        once_each(old.iter().chain(&new).flat_map(|it| it.names.clone()).collect())
+    }
+
+    /// The same.
+    pub(crate) fn set_config(&mut self, name: &str, new: Option<Tokens>) -> Vec<NodeName> {
+        for id in self.configs.remove(name).iter().flat_map(|old| &old.all) {
+            self.by_token.remove(id, |config| config == name);
+        }
+        if let Some(new) = new {
+            new.all.iter().for_each(|id| self.by_token.add(id.clone(), name.to_owned()));
+            self.configs.insert(name.to_owned(), new);
+        }
+        self.by_config.get(&name.to_owned()).iter().flat_map(|it| it.names.clone()).collect()
+    }
+
+    /// The Machines that have a name or an address, on whatever word.
+    pub(crate) fn with(&self, san: &San) -> &[Arc<Listing>] {
+        self.by_san.get(san)
+    }
+
+    /// The Machine whose own token this is. It must be in one config, and that config must be one Machine's.
+    pub(crate) fn owner_of(&self, token: &str) -> Option<&Arc<Listing>> {
+        let [config] = self.by_token.get(&token.to_owned()) else { return None };
+        let [machine] = self.by_config.get(config) else { return None };
+        (self.configs.get(config)?.asking.as_deref() == Some(token)).then_some(machine)
+    }
+}
+
+/// A map to lists, most of which have one item.
+struct Several<K, V>(HashMap<K, Vec<V>>);
+
+impl<K, V> Default for Several<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Eq + Hash, V> Several<K, V> {
+    fn get(&self, key: &K) -> &[V] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    fn add(&mut self, key: K, value: V) {
+        self.0.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(value);
+    }
+
+    fn remove(&mut self, key: &K, is_it: impl Fn(&V) -> bool) {
+        if let Some(values) = self.0.get_mut(key) {
+            values.retain(|value| !is_it(value));
+            if values.is_empty() {
+                self.0.remove(key);
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Reads the management cluster: three watches, and single objects where a view will not do.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use approver_core::cluster::{Event, Objects, Read, SILENCE_LIMIT, Sight, Watch};
+use approver_core::source::Changes;
+use approver_core::text::quote;
+use approver_core::{ApiError, NodeName, Unavailable};
+use kube::Client;
+use parking_lot::{Mutex, RwLock};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::fleet::{Fleet, Listing};
+use crate::{Cluster, KubeadmConfig, Machine, Policy};
+
+/// The first that is served is used.
+const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
+/// Between looks for the KubeadmConfig CRD, where there is none.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
+
+/// One of the three kinds.
+pub(crate) trait Kind: DeserializeOwned {
+    const GROUP: &str;
+    const PLURAL: &str;
+    /// Its place in [`Management::views`].
+    const VIEW: usize;
+    /// Whether a management cluster may be without it.
+    const IS_OPTIONAL: bool = false;
+
+    fn name(&self) -> &str;
+
+    /// The names of those that the fleet has.
+    fn known(fleet: &Fleet) -> Vec<String>;
+
+    /// Puts it in the fleet, or takes it out. Returns the node names whose facts that changes, or `None` for all.
+    fn set(fleet: &mut Fleet, name: &str, it: Option<Self>, policy: &Policy) -> Option<Vec<NodeName>>;
+}
+
+impl Kind for Cluster {
+    const GROUP: &str = "cluster.x-k8s.io";
+    const PLURAL: &str = "clusters";
+    const VIEW: usize = 0;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn known(fleet: &Fleet) -> Vec<String> {
+        fleet.cluster.iter().map(|it| it.name.clone()).collect()
+    }
+
+    fn set(fleet: &mut Fleet, name: &str, it: Option<Self>, policy: &Policy) -> Option<Vec<NodeName>> {
+        if name != policy.cluster() || fleet.cluster == it {
+            return Some(Vec::new());
+        }
+        fleet.cluster = it;
+        None
+    }
+}
+
+impl Kind for Machine {
+    const GROUP: &str = "cluster.x-k8s.io";
+    const PLURAL: &str = "machines";
+    const VIEW: usize = 1;
+
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    fn known(fleet: &Fleet) -> Vec<String> {
+        fleet.machines.keys().cloned().collect()
+    }
+
+    fn set(fleet: &mut Fleet, name: &str, it: Option<Self>, policy: &Policy) -> Option<Vec<NodeName>> {
+        Some(fleet.set_machine(name, it.and_then(|it| Listing::of(it, policy))))
+    }
+}
+
+impl Kind for KubeadmConfig {
+    const GROUP: &str = "bootstrap.cluster.x-k8s.io";
+    const PLURAL: &str = "kubeadmconfigs";
+    const VIEW: usize = 2;
+    const IS_OPTIONAL: bool = true;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn known(fleet: &Fleet) -> Vec<String> {
+        fleet.configs.keys().cloned().collect()
+    }
+
+    fn set(fleet: &mut Fleet, name: &str, it: Option<Self>, _: &Policy) -> Option<Vec<NodeName>> {
+        Some(fleet.set_config(name, it.map(|it| it.tokens)))
+    }
+}
+
+/// How the watch on one kind stands.
+#[derive(Default)]
+struct View {
+    sight: Sight,
+    /// A place in [`VERSIONS`].
+    version: AtomicUsize,
+    /// Why it was last out of sight. It is `None` until the first attempt has ended, well or not.
+    failure: Mutex<Option<String>>,
+}
+
+pub(crate) struct Management {
+    client: Client,
+    views: [View; 3],
+    pub(crate) changes: Changes,
+}
+
+impl Management {
+    pub(crate) fn new(client: Client) -> Self {
+        Self { client, views: Default::default(), changes: Changes::default() }
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        self.views.iter().all(|view| view.sight.is_current())
+    }
+
+    /// Waits out the first lists, and fails unless every view is current.
+    pub(crate) async fn check_current(&self) -> Result<(), Unavailable> {
+        let started = Instant::now();
+        while self.views.iter().any(|view| view.failure.lock().is_none()) && started.elapsed() < SILENCE_LIMIT {
+            sleep(Duration::from_millis(20)).await;
+        }
+        match self.views.iter().find(|view| !view.sight.is_current()) {
+            Some(view) => Err(out_of_reach(view.failure.lock().as_deref().unwrap_or("its first list has not ended"))),
+            None => Ok(()),
+        }
+    }
+
+    /// One object as it is now.
+    pub(crate) async fn get<K: Kind>(&self, policy: &Policy, name: &str) -> Result<Option<K>, Unavailable> {
+        let read = self.objects::<K>(policy).get(name).await.map_err(|error| out_of_reach(&error.to_string()))?;
+        read.transpose().map_err(|unreadable| out_of_reach(&unreadable.to_string()))
+    }
+
+    pub(crate) async fn follow<K: Kind>(&self, fleet: &RwLock<Fleet>, policy: &Policy) -> Infallible {
+        let view = &self.views[K::VIEW];
+        loop {
+            let mut missing = None;
+            for version in 0..VERSIONS.len() {
+                view.version.store(version, Relaxed);
+                missing = Some(self.follow_version::<K>(fleet, policy).await);
+            }
+            if K::IS_OPTIONAL {
+                self.forget_all_but::<K>(&HashSet::new(), fleet, policy);
+                self.gain(view, K::PLURAL, Instant::now() + LOOK_AGAIN + SILENCE_LIMIT);
+                sleep(LOOK_AGAIN).await;
+            } else if let Some(error) = missing {
+                view.sight.lose(&error);
+                *view.failure.lock() =
+                    Some(format!("it serves no {}.{}; see clusterApi.kubeconfig", K::PLURAL, K::GROUP));
+                sleep(LOOK_AGAIN / 5).await;
+            }
+        }
+    }
+
+    /// Ends when the version is not served.
+    async fn follow_version<K: Kind>(&self, fleet: &RwLock<Fleet>, policy: &Policy) -> ApiError {
+        let (view, mut watch, mut listed) =
+            (&self.views[K::VIEW], Watch::new(self.objects::<K>(policy)), HashSet::new());
+        let take_in = |read: Read<K>| {
+            let name = read.as_ref().map_or_else(|unreadable| &*unreadable.identity.name, K::name).to_owned();
+            let it = read
+                .inspect_err(|_| warn!("{} of the {} cannot be read, so it counts as absent", quote(&name), K::PLURAL));
+            (K::set(&mut fleet.write(), &name, it.ok(), policy), name)
+        };
+        loop {
+            match watch.next().await {
+                Ok(Event::Listing) => listed.clear(),
+                Ok(Event::Listed(read)) => _ = listed.insert(take_in(read).1),
+                Ok(Event::ListEnded) => self.forget_all_but::<K>(&std::mem::take(&mut listed), fleet, policy),
+                Ok(Event::CurrentUntil(until)) => self.gain(view, K::PLURAL, until),
+                Ok(Event::Changed(read)) => self.tell(take_in(read).0),
+                Ok(Event::Deleted(gone)) => self.tell(K::set(&mut fleet.write(), &gone.name, None, policy)),
+                Err(error) if error.is_not_found() => return error,
+                Err(error) => {
+                    view.sight.lose(&error);
+                    *view.failure.lock() = Some(error.to_string());
+                }
+            }
+        }
+    }
+
+    fn forget_all_but<K: Kind>(&self, listed: &HashSet<String>, fleet: &RwLock<Fleet>, policy: &Policy) {
+        let mut fleet = fleet.write();
+        for name in K::known(&fleet).into_iter().filter(|name| !listed.contains(name)) {
+            K::set(&mut fleet, &name, None, policy);
+        }
+    }
+
+    fn gain(&self, view: &View, what: &str, until: Instant) {
+        let was_current = view.sight.is_current();
+        view.sight.renew(what, until);
+        *view.failure.lock() = Some(format!("the watch on {what} has gone silent"));
+        if !was_current {
+            self.changes.of_all();
+        }
+    }
+
+    fn tell(&self, names: Option<Vec<NodeName>>) {
+        match names {
+            Some(names) => names.iter().for_each(|name| self.changes.of(name)),
+            None => self.changes.of_all(),
+        }
+    }
+
+    fn objects<K: Kind>(&self, policy: &Policy) -> Objects<K> {
+        let version = VERSIONS[self.views[K::VIEW].version.load(Relaxed)];
+        Objects::at(
+            self.client.clone(),
+            format!("/apis/{}/{version}/namespaces/{}/{}", K::GROUP, policy.namespace, K::PLURAL),
+        )
+    }
+}
+
+fn out_of_reach(cause: &str) -> Unavailable {
+    Unavailable::new(format!("the management cluster cannot be read: {cause}"))
+}

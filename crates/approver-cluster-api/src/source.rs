@@ -1,0 +1,205 @@
+//! The seam to the core.
+
+use std::fmt;
+use std::sync::Arc;
+
+use approver_core::identity::Origin;
+use approver_core::source::{Changes, Fate, Found, Source};
+use approver_core::{Context, Reason, Request, Unavailable, async_trait};
+use futures::future::try_join_all;
+use kube::Client;
+use parking_lot::RwLock;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use tokio::task::JoinSet;
+
+use crate::facts::Facts;
+use crate::fleet::{Fleet, Listing};
+use crate::management::{Kind, Management};
+use crate::{Cluster, KubeadmConfig, Machine, Policy, Survey};
+
+/// One Cluster's Machines as a [`Source`], and so a [`Verifier`](approver_core::Verifier).
+pub struct ClusterApi {
+    shared: Arc<Shared>,
+    /// They end when this is dropped.
+    _watches: JoinSet<()>,
+}
+
+struct Shared {
+    policy: Policy,
+    fleet: RwLock<Fleet>,
+    /// `None` for a snapshot.
+    management: Option<Management>,
+}
+
+impl fmt::Debug for ClusterApi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shared.fmt(f)
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClusterApi").field("policy", &self.policy).finish_non_exhaustive()
+    }
+}
+
+/// Objects as they were saved. Those of other namespaces are passed over.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// If the policy's is not among them, it is taken to exist and not to be paused.
+    pub clusters: Vec<Cluster>,
+    /// The Machines.
+    pub machines: Vec<Machine>,
+    /// Their bootstrap configs.
+    pub kubeadm_configs: Vec<KubeadmConfig>,
+}
+
+impl ClusterApi {
+    /// Starts to watch a management cluster, on the current tokio runtime. While its view is not current, requests are held.
+    ///
+    /// The client needs `get`, `list` and `watch` on Clusters, Machines and KubeadmConfigs in the policy's namespace.
+    pub fn watch(management: Client, policy: Policy) -> Self {
+        let shared =
+            Arc::new(Shared { policy, fleet: RwLock::default(), management: Some(Management::new(management)) });
+        let mut watches = JoinSet::new();
+        watches.spawn(shared.clone().follow::<Cluster>());
+        watches.spawn(shared.clone().follow::<Machine>());
+        watches.spawn(shared.clone().follow::<KubeadmConfig>());
+        Self { shared, _watches: watches }
+    }
+
+    /// One that asks no cluster.
+    pub fn of_snapshot(Snapshot { clusters, machines, kubeadm_configs }: Snapshot, policy: Policy) -> Self {
+        let is_here = |namespace: &Option<String>| namespace.as_ref().is_none_or(|own| own == policy.namespace());
+        let mut fleet = Fleet::default();
+        let own = clusters.into_iter().find(|it| it.name == policy.cluster() && is_here(&it.namespace));
+        fleet.cluster = Some(own.unwrap_or_default());
+        for listing in machines.into_iter().filter_map(|machine| Listing::of(machine, &policy)) {
+            fleet.set_machine(&listing.name.clone(), Some(listing));
+        }
+        for config in kubeadm_configs.into_iter().filter(|it| is_here(&it.namespace)) {
+            fleet.set_config(&config.name, Some(config.tokens));
+        }
+        Self {
+            shared: Arc::new(Shared { policy, fleet: RwLock::new(fleet), management: None }),
+            _watches: JoinSet::new(),
+        }
+    }
+
+    /// Adds its metrics to `registry`, under the prefix `kube_approver`.
+    #[must_use]
+    pub fn metrics(self, registry: &mut Registry) -> Self {
+        registry.sub_registry_with_prefix("kube_approver").register_collector(Box::new(Metrics(self.shared.clone())));
+        self
+    }
+
+    /// What it knows, for a person.
+    pub async fn survey(&self) -> Result<Survey, Unavailable> {
+        self.with_facts(|facts| Ok(Survey::of(facts))).await
+    }
+
+    async fn with_facts<T>(&self, read: impl FnOnce(&Facts<'_>) -> Result<T, Unavailable>) -> Result<T, Unavailable> {
+        let Shared { policy, fleet, management } = &*self.shared;
+        if let Some(management) = management {
+            management.check_current().await?;
+        }
+        let fleet = fleet.read();
+        let cluster = fleet.cluster.as_ref().ok_or_else(|| {
+            Unavailable::new(format!(
+                "the management cluster has no Cluster {} in the namespace {}; if that was moved, read it where it is now",
+                policy.cluster, policy.namespace
+            ))
+        })?;
+        read(&Facts { fleet: &fleet, cluster, policy })
+    }
+}
+
+impl Shared {
+    async fn follow<K: Kind>(self: Arc<Self>) {
+        if let Some(management) = &self.management {
+            match management.follow::<K>(&self.fleet, &self.policy).await {}
+        }
+    }
+
+    /// A watch that has just gone silent looks like a quiet one, so these are read again, and must be as they were seen.
+    async fn confirm(&self, cluster: Option<Cluster>, machines: &[Arc<Listing>]) -> Result<(), Unavailable> {
+        let (Some(management), policy) = (&self.management, &self.policy) else { return Ok(()) };
+        let each = try_join_all(machines.iter().map(|it| management.get::<Machine>(policy, &it.name)));
+        let (cluster_now, machines_now) = tokio::try_join!(management.get(policy, policy.cluster()), each)?;
+        let is_as_seen = |(now, seen): (Option<Machine>, &Arc<Listing>)| {
+            now.and_then(|now| Listing::of(now, policy)).is_some_and(|now| now == **seen)
+        };
+        (cluster_now == cluster && machines_now.into_iter().zip(machines).all(is_as_seen))
+            .then_some(())
+            .ok_or_else(|| Unavailable::new("the watches on the management cluster are behind"))
+    }
+}
+
+#[async_trait]
+impl Source for ClusterApi {
+    async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable> {
+        let ((found, machines), cluster) =
+            self.with_facts(|facts| Ok((facts.find(request)?, facts.cluster.clone()))).await?;
+        if context.wants_fresh_facts() {
+            self.shared.confirm(Some(cluster), &machines).await?;
+        }
+        Ok(found)
+    }
+
+    async fn fate(&self, machine: &str, _: &Origin) -> Result<Fate, Unavailable> {
+        let policy = &self.shared.policy;
+        let Some(name) = policy.machine_of(machine) else { return Ok(Fate::Unknown) };
+        let seen =
+            self.with_facts(|facts| Ok((facts.fleet.machines.contains_key(name), facts.cluster.is_paused))).await?;
+        let management = match (seen, &self.shared.management) {
+            ((true, _), _) => return Ok(Fate::Alive),
+            ((_, true), _) => return Ok(Fate::Unknown),
+            (_, None) => return Ok(Fate::Gone),
+            (_, Some(management)) => management,
+        };
+        // A move pauses the Cluster before it takes any Machine, and lets it go on only when it has brought them all.
+        let is_at_rest = || async {
+            Ok::<_, Unavailable>(
+                management.get::<Cluster>(policy, policy.cluster()).await?.is_some_and(|it| !it.is_paused),
+            )
+        };
+        Ok(match (is_at_rest().await?, management.get::<Machine>(policy, name).await?, is_at_rest().await?) {
+            (_, Some(_), _) => Fate::Alive,
+            (true, None, true) => Fate::Gone,
+            _ => Fate::Unknown,
+        })
+    }
+
+    fn replayable_proof(&self, _: &Request) -> Option<String> {
+        None
+    }
+
+    fn advice(&self, reason: Reason) -> Option<&str> {
+        (reason == Reason::INSTANCE_AMBIGUOUS).then_some("if one is being deleted, this ends when it is gone")
+    }
+
+    fn changes(&self) -> Option<&Changes> {
+        Some(&self.shared.management.as_ref()?.changes)
+    }
+}
+
+#[derive(Debug)]
+struct Metrics(Arc<Shared>);
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (fleet, management) = (self.0.fleet.read(), &self.0.management);
+        let is_synced = fleet.cluster.is_some() && management.as_ref().is_none_or(Management::is_current);
+        for (name, help, value) in [
+            ("cluster_api_synced", "Whether the Cluster is in sight in its management cluster.", u64::from(is_synced)),
+            ("cluster_api_machines", "The Cluster's Machines, as last seen.", fleet.machines.len() as u64),
+        ] {
+            let gauge = ConstGauge::new(value);
+            gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
+        }
+        Ok(())
+    }
+}

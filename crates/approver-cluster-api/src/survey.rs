@@ -1,0 +1,69 @@
+//! A Cluster's Machines, for `doctor` and `init`.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use approver_core::{NodeName, San};
+
+use crate::facts::Facts;
+use crate::fleet::{Group, Listing};
+
+/// A Cluster at one moment. No verdict rests on this.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Whether it is paused.
+    pub is_paused: bool,
+    /// The addresses that are known to be its API server's, or that a Machine reports.
+    pub known_addresses: BTreeSet<IpAddr>,
+    /// Its Machines, by name.
+    pub machines: Vec<Member>,
+}
+
+/// One Machine.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name.
+    pub name: String,
+    /// The node names that it may take.
+    pub names: Vec<NodeName>,
+    /// The narrowest `allow` entry that would admit it, if it is in any group.
+    pub entry: Option<serde_json::Value>,
+    /// The places of the policy's entries that do.
+    pub admitted_by: Vec<usize>,
+    /// Whether its addresses are a cloud's word, and not its guest's.
+    pub is_trusted: bool,
+    /// Whether it has no way to ask but with a token that others have too, and the policy does not take that from it.
+    pub lacks_a_proof: bool,
+}
+
+impl Survey {
+    pub(crate) fn of(Facts { fleet, cluster, policy }: &Facts<'_>) -> Self {
+        let member = |it: &Listing| {
+            let tokens = it.config.as_ref().map(|config| fleet.configs.get(config).and_then(|it| it.asking.as_ref()));
+            // The first control-plane Machine has no token, and neither has one that is new.
+            let shares = tokens.is_none_or(|token| token.is_some_and(|token| fleet.owner_of(token).is_none()));
+            Member {
+                name: it.name.clone(),
+                names: it.names.clone(),
+                entry: it.group.as_ref().map(|group| match group {
+                    Group::ControlPlane => serde_json::json!({"controlPlane": true}),
+                    Group::Deployment(name) => serde_json::json!({"machineDeployment": name}),
+                    Group::Pool(name) => serde_json::json!({"machinePool": name}),
+                }),
+                admitted_by: it.entries.clone(),
+                is_trusted: it.is_trusted,
+                lacks_a_proof: shares && !it.entries.iter().any(|&at| policy.allow[at].allow_shared_token),
+            }
+        };
+        let mut machines = Vec::from_iter(fleet.machines.values().map(|it| member(it)));
+        machines.sort_by(|one, other| one.name.cmp(&other.name));
+        let reported = fleet.machines.values().flat_map(|it| &it.addresses).filter_map(San::address);
+        Self {
+            is_paused: cluster.is_paused,
+            known_addresses: reported.chain(cluster.api_addresses.clone()).collect(),
+            machines,
+        }
+    }
+}
