@@ -7,7 +7,7 @@ use tracing::warn;
 use crate::exit::Outcome;
 use crate::{commands, logging, variables};
 
-/// Approves a Kubernetes node's certificate requests only when AWS confirms who is asking.
+/// Approves a Kubernetes node's certificate requests only when AWS, Cluster API or your own list confirms who is asking.
 #[derive(Parser)]
 #[command(name = "kube-approver", version, max_term_width = 110, after_help = AFTER_HELP)]
 pub(crate) enum Command {

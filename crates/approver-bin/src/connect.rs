@@ -1,12 +1,12 @@
 //! The flags that say which cluster to use.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use approver_core::text::causes;
 use approver_ops::bad_input;
-use approver_ops::connect::{client, unusable};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use approver_ops::connect::{client, deciding_client, following, kubeconfig, unusable};
+use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 
 #[derive(clap::Args)]
@@ -34,13 +34,19 @@ impl ClusterArgs {
         }
     }
 
+    /// One for work that lasts, and its server. It follows a file that was given.
+    pub(crate) async fn deciding_client(&self) -> Result<(Client, String)> {
+        match &self.kubeconfig {
+            Some(path) => following(path, self.context.clone()).await,
+            None => {
+                let config = self.config().await?;
+                let server = config.cluster_url.to_string();
+                Ok((deciding_client(config)?, server))
+            }
+        }
+    }
+
     pub(crate) async fn client(&self) -> Result<Client> {
         client(self.config().await?)
     }
-}
-
-async fn kubeconfig(path: &Path, context: Option<String>) -> Result<Config> {
-    let options = KubeConfigOptions { context, ..Default::default() };
-    let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-    load.await.map_err(|error| unusable(path.display(), &error))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use approver_core::checks::{IpPrefix, NodeNamePattern};
 use approver_core::text::{deserialize_duration, list};
-use approver_core::{DnsName, Invalid, Pattern, Signers};
+use approver_core::{DnsName, Invalid, Pattern, Signers, StaticList};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -52,6 +52,11 @@ pub struct Config {
     pub identity_retention: Option<Duration>,
     /// The same as `aws.domains`, for a file that has no `aws` section.
     pub domains: Vec<DnsName>,
+    /// Which Machines may join.
+    pub cluster_api: Option<approver_cluster_api::Policy>,
+    /// The machines that may join.
+    #[serde(rename = "static")]
+    pub static_list: Option<StaticList>,
     /// Which instances may join.
     #[cfg(feature = "aws")]
     pub aws: approver_aws::Policy,
@@ -80,11 +85,13 @@ impl Config {
         self.cloud != Cloud::None && self.signers != Signers::Serving
     }
 
-    /// The keys whose settings differ. The order of a list is no difference, nor a region that is left open.
+    /// The keys whose settings differ. The order of a list is no difference, nor a region that is left open, nor
+    /// where a kubeconfig is.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
         let [own, other] = [self, other].map(|config| json!(config));
         let mut keys = differences(&own, &other, "");
         keys.retain(|key| key != "aws.region" || [&own, &other].iter().all(|it| !it["aws"]["region"].is_null()));
+        keys.retain(|key| key != "clusterApi.kubeconfig");
         keys
     }
 }
@@ -110,13 +117,17 @@ pub enum Cloud {
     /// EC2 and Auto Scaling.
     #[default]
     Aws,
+    /// Cluster API's Machines.
+    ClusterApi,
+    /// A list in the config file.
+    Static,
     /// None, so that only serving requests are judged.
     None,
 }
 
 impl Cloud {
     /// Each one, as the config file writes it.
-    pub const NAMES: &[&str] = &["aws", "none"];
+    pub const NAMES: &[&str] = &["aws", "cluster-api", "static", "none"];
 }
 
 impl FromStr for Cloud {

@@ -1,14 +1,71 @@
 //! Kubernetes clients, with errors that name their cause.
 
 use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use approver_core::cluster;
 use approver_core::text::causes;
-use kube::config::KubeconfigError;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use tokio::sync::Mutex;
+use tracing::{info, warn};
 
 use crate::bad_input;
+
+pub async fn kubeconfig(path: &Path, context: Option<String>) -> Result<Config> {
+    let options = KubeConfigOptions { context, ..Default::default() };
+    let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
+    load.await.map_err(|error| unusable(path.display(), &error))
+}
+
+/// A deciding client that takes up a new version of its kubeconfig with its next call, as when a Secret is rotated.
+/// Also returns its first server.
+pub async fn following(path: &Path, context: Option<String>) -> Result<(Client, String)> {
+    let (version, config) = (version_of(path), kubeconfig(path, context.clone()).await?);
+    let (server, client) = (config.cluster_url.to_string(), deciding_client(config)?);
+    let namespace = client.default_namespace().to_owned();
+    let followed = Arc::new(Mutex::new(Followed { path: path.to_owned(), context, version, client }));
+    let send = move |request| {
+        let followed = followed.clone();
+        async move {
+            let client = followed.lock().await.current().await;
+            client.send(request).await
+        }
+    };
+    Ok((Client::new(tower::service_fn(send), namespace), server))
+}
+
+struct Followed {
+    path: PathBuf,
+    context: Option<String>,
+    version: Option<(SystemTime, u64)>,
+    client: Client,
+}
+
+impl Followed {
+    async fn current(&mut self) -> Client {
+        if let Some(version) = version_of(&self.path).filter(|now| Some(*now) != self.version) {
+            match kubeconfig(&self.path, self.context.clone()).await.and_then(deciding_client) {
+                Ok(client) => {
+                    info!("{} has changed, and is in use", self.path.display());
+                    self.client = client;
+                }
+                Err(error) => warn!("going on with the last kubeconfig that could be read: {error}"),
+            }
+            self.version = Some(version);
+        }
+        self.client.clone()
+    }
+}
+
+/// A pipe has none, and is read only once.
+fn version_of(path: &Path) -> Option<(SystemTime, u64)> {
+    let file = path.metadata().ok().filter(|it| it.is_file())?;
+    Some((file.modified().ok()?, file.len()))
+}
 
 /// The parser's later lines quote the file, which holds credentials.
 pub fn unusable(name: impl Display, error: &KubeconfigError) -> anyhow::Error {

@@ -17,7 +17,7 @@
 //! }
 //!
 //! let client = cluster::deciding_client(cluster)?;
-//! let approver = policy.approver(&mut Default::default()).await?;
+//! let approver = policy.approver(Some(&client), &mut Default::default()).await?;
 //! let approver = policy.records(&client).into_iter().fold(approver, Approver::record_identities);
 //! Controller::new(client, approver).run(std::future::pending()).await?;
 //! # Ok(()) }
@@ -42,6 +42,8 @@ pub mod deployed;
 #[doc(hidden)]
 pub mod expansion;
 #[doc(hidden)]
+pub mod init;
+#[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
 pub mod output;
@@ -53,9 +55,6 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use error::{bad_input, timed_out};
 pub use policy::Policy;
-#[cfg(feature = "aws")]
-#[doc(hidden)]
-pub use sources::aws::init;
 
 /// How many requests to judge at once. It fills a source's batches.
 #[doc(hidden)]

@@ -18,6 +18,8 @@ pub(crate) struct Node {
     pub(crate) needs_certificate: bool,
     #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     pub(crate) is_control_plane: bool,
+    /// The namespace and name of its Cluster, under Cluster API.
+    pub(crate) cluster: Option<(String, String)>,
 }
 
 impl TryFrom<Value> for Node {
@@ -26,6 +28,7 @@ impl TryFrom<Value> for Node {
     fn try_from(node: Value) -> Result<Self, Self::Error> {
         let (labels, provider) = (&node["metadata"]["labels"], node["spec"]["providerID"].as_str());
         let compute = labels["eks.amazonaws.com/compute-type"].as_str();
+        let noted = |key: &str| node["metadata"]["annotations"][key].as_str().map(str::to_owned);
         let slim = SlimNode::deserialize(&node)?;
         let is_foreign = matches!(compute, Some("fargate" | "hybrid"))
             || labels["type"] == "virtual-kubelet"
@@ -35,6 +38,7 @@ impl TryFrom<Value> for Node {
             provider: provider.and_then(provider_of).map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
             needs_certificate: !is_foreign,
             is_control_plane: labels.get("node-role.kubernetes.io/control-plane").is_some(),
+            cluster: noted("cluster.x-k8s.io/cluster-namespace").zip(noted("cluster.x-k8s.io/cluster-name")),
         })
     }
 }
@@ -57,6 +61,7 @@ pub(crate) async fn read(client: &Client) -> Result<Vec<Node>, ApiError> {
             provider: None,
             needs_certificate: true,
             is_control_plane: false,
+            cluster: None,
         })
     };
     let nodes = Objects::of(Api::<k8s_openapi::api::core::v1::Node>::all(client.clone()));

@@ -47,8 +47,10 @@ impl Policy {
     }
 
     /// The approver that asks the configured source, whose metrics go in `registry`. Give it the [records](Self::records).
-    pub async fn approver(&self, registry: &mut Registry) -> Result<Approver, Error> {
-        Ok(self.with_checks(Approver::new(self.source.verifier(registry).await.map_err(Error::of)?)))
+    ///
+    /// Cluster API looks for its Machines in the `judged` cluster, unless it has a kubeconfig or runs in a pod.
+    pub async fn approver(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Approver, Error> {
+        Ok(self.with_checks(Approver::new(self.source.verifier(judged, registry).await.map_err(Error::of)?)))
     }
 
     /// The cluster's records, if this policy keeps any.
@@ -71,6 +73,11 @@ impl Policy {
     pub fn approver_on(&self, files: &[PathBuf]) -> anyhow::Result<(Approver, Vec<String>)> {
         let (verifier, notes) = self.source.verifier_on(files)?;
         Ok((self.with_checks(Approver::new(verifier)), notes))
+    }
+
+    #[doc(hidden)]
+    pub fn may_read_the_judged_cluster(&self) -> bool {
+        self.source.may_read_the_judged_cluster()
     }
 
     #[doc(hidden)]

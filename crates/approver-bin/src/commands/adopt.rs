@@ -62,7 +62,8 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     if !policy.config().record_identities {
         return Err(bad_input("this policy keeps no records, so no node needs adopting: see recordIdentities"));
     }
-    let (approver, client) = (policy.approver(&mut Default::default()).await?, args.policy.cluster.client().await?);
+    let (approver, client) =
+        (args.policy.approver(&policy, &mut Default::default()).await?, args.policy.cluster.client().await?);
     let approver = policy.with_records(approver, &client).await?;
     let by = cluster::own_username(&client).await?.unwrap_or_default();
 

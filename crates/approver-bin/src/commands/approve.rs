@@ -42,7 +42,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let policy = args.policy.or_deployed().await?;
-    let approver = policy.approver(&mut Default::default()).await?;
+    let approver = args.policy.approver(&policy, &mut Default::default()).await?;
     if args.serving && !approver.judges_serving() {
         return Err(bad_input("--serving is for serving certificates, which --signers client leaves out"));
     }

@@ -5,7 +5,6 @@ pub(crate) mod approve;
 pub(crate) mod check;
 pub(crate) mod doctor;
 pub(crate) mod identities;
-#[cfg(feature = "aws")]
 pub(crate) mod init;
 #[cfg(feature = "aws")]
 pub(crate) mod join;
@@ -19,4 +18,4 @@ pub(crate) mod validate;
 pub(crate) mod without_aws;
 
 #[cfg(not(feature = "aws"))]
-pub(crate) use self::{without_aws as init, without_aws as join};
+pub(crate) use self::without_aws as join;

@@ -3,7 +3,6 @@
 use anyhow::{Result, anyhow};
 use approver_core::text::printable;
 use approver_core::{Approver, Controller};
-use approver_ops::connect;
 use approver_ops::deployed::{DEFAULT_LEASE, Flags};
 use approver_ops::expansion::Expanded;
 use clap::{Args as _, FromArgMatches};
@@ -67,12 +66,10 @@ pub(crate) fn read_flags(container: &Expanded) -> Result<Flags> {
 
 pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Outcome> {
     let policy = args.policy.resolve()?;
-    let approver = policy.approver(&mut registry).await?;
+    let approver = args.policy.approver(&policy, &mut registry).await?;
     // A replica that could approve nothing must not turn ready.
     policy.check_credentials().await?;
-    let cluster = args.policy.cluster.config().await?;
-    let server = cluster.cluster_url.to_string();
-    let client = connect::deciding_client(cluster)?;
+    let (client, server) = args.policy.cluster.deciding_client().await?;
 
     if args.dry_run && std::mem::take(&mut args.service.leader_election) {
         warn!("--dry-run writes nothing, so it takes no Lease and never keeps a real approver from leading");

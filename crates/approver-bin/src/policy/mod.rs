@@ -9,10 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use approver_core::checks::{IpPrefix, NodeNamePattern};
 use approver_core::text::{causes, parse_duration};
-use approver_core::{DnsName, Pattern, Signers};
+use approver_core::{Approver, DnsName, Pattern, Signers};
 use approver_ops::deployed::Installation;
 use approver_ops::{Cloud, Config, Policy, bad_input};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use futures::future::OptionFuture;
+use prometheus_client::registry::Registry;
 use tracing::warn;
 
 use crate::commands::run;
@@ -29,8 +31,12 @@ pub(crate) struct PolicyArgs {
     pub(crate) cluster: ClusterArgs,
 
     /// The source of identity; with none, only serving requests are judged [default: aws]
-    #[arg(long, value_parser = PossibleValuesParser::new(Cloud::NAMES).try_map(|name| name.parse::<Cloud>()))]
+    #[arg(long, value_parser = cloud_parser())]
     cloud: Option<Cloud>,
+
+    /// For Cluster API, the management cluster's kubeconfig [default: the pod's own cluster, then the one that is judged]
+    #[arg(long, value_name = "FILE")]
+    management_kubeconfig: Option<PathBuf>,
 
     /// The kubelet certificates to judge: both, client or serving [default: both]
     #[arg(long, value_name = "WHICH")]
@@ -121,6 +127,11 @@ impl PolicyArgs {
         self.lay_over(config).map(with_warnings)
     }
 
+    pub(crate) async fn approver(&self, policy: &Policy, registry: &mut Registry) -> Result<Approver> {
+        let judged = OptionFuture::from(policy.may_read_the_judged_cluster().then(|| self.cluster.deciding_client()));
+        Ok(policy.approver(judged.await.transpose()?.as_ref().map(|(client, _)| client), registry).await?)
+    }
+
     pub(crate) fn lay_over(&self, mut config: Config) -> Result<Policy> {
         override_list(&mut config.ignore_nodes, &self.ignore_nodes);
         config.max_expiration = self.max_expiration.or(config.max_expiration);
@@ -135,6 +146,9 @@ impl PolicyArgs {
         config.record_identities = self.record_identities.unwrap_or(config.record_identities);
         config.identity_retention = self.identity_retention.or(config.identity_retention);
 
+        if let Some(section) = &mut config.cluster_api {
+            section.kubeconfig = self.management_kubeconfig.clone().or(section.kubeconfig.take());
+        }
         if !self.domains.is_empty() {
             config.set_domains(self.domains.clone());
         }
@@ -142,6 +156,10 @@ impl PolicyArgs {
         self.aws.lay_over(&mut config.aws)?;
         Ok(Policy::new(config)?)
     }
+}
+
+pub(crate) fn cloud_parser() -> impl TypedValueParser<Value = Cloud> {
+    PossibleValuesParser::new(Cloud::NAMES).try_map(|name| name.parse::<Cloud>())
 }
 
 /// Logs what is most likely a mistake.

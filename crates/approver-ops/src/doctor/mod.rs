@@ -98,12 +98,12 @@ impl Doctor<'_> {
         let OnRecord { whole: records, view, credentials } = self.identities(&subject).await.unwrap_or_default();
         self.add("revocation", revocations::check(client, &subject, &records).await);
 
-        if let Err(name) = source.check_access(self.findings).await {
+        if let Err(name) = source.check_access(client, self.findings).await {
             let message = format!("no Node or request was checked, as {name} cannot be read");
             self.findings.push(Finding::warning("node", message, "mend the above and run doctor again"));
             return Ok(());
         }
-        let approver = self.policy.approver(&mut Default::default()).await?;
+        let approver = self.policy.approver(Some(client), &mut Default::default()).await?;
         // Records or a list that cannot be read have had their finding.
         let approver = approver.clone().with_revocations(client).await.unwrap_or(approver);
         let approver = &view.into_iter().fold(approver, Approver::record_identities);

@@ -34,7 +34,8 @@ impl Forecast<'_> {
             instance.iter().for_each(|id| on_instance.entry(id.clone()).or_default().push(&node.slim.name));
         }
         let with_instance = |(node, (instance, mut findings)): (&Node, (Option<String>, Vec<Finding>))| {
-            findings.extend(instance.into_iter().flat_map(|id| check_instance(node, &id, &on_instance[&id])));
+            findings
+                .extend(instance.into_iter().flat_map(|id| check_instance(node, &id, &on_instance[&id], self.source)));
             findings
         };
         nodes.iter().zip(each).flat_map(with_instance).collect()
@@ -108,7 +109,9 @@ impl Forecast<'_> {
                 "if its kubelet runs, `kube-approver adopt` it, or approve its next request by hand; \
                  if not, delete the Node",
             ),
-            Verdict::Deny | Verdict::Hold => Finding::problem("node", message, fix(reason)),
+            Verdict::Deny | Verdict::Hold => {
+                Finding::problem("node", message, self.source.fix(reason).unwrap_or_else(|| fix(reason)))
+            }
         }
     }
 
@@ -123,13 +126,17 @@ impl Forecast<'_> {
     }
 }
 
-fn check_instance(node: &Node, instance: &str, nodes_on_it: &[&str]) -> Vec<Finding> {
+fn check_instance(node: &Node, instance: &str, nodes_on_it: &[&str], source: &dyn Support) -> Vec<Finding> {
     let name = &node.slim.name;
-    let claimed = node.provider.as_ref().map(|(_, id)| id).filter(|id| *id != instance).map(|other| {
-        let message = format!("it names {}, and the Node's name is that of {instance}", quote(other));
-        let fix = "delete the Node: it is left from the name's last holder, or its kubelet poses as another instance";
-        Finding::problem("node", message, fix).about(name, "providerID")
-    });
+    let claimed =
+        node.provider.as_ref().map(|(_, id)| id).filter(|id| *id != instance && source.is_machine_id(id)).map(
+            |other| {
+                let message = format!("it names {}, and the Node's name is that of {instance}", quote(other));
+                let fix =
+                    "delete the Node: it is left from the name's last holder, or its kubelet poses as another instance";
+                Finding::problem("node", message, fix).about(name, "providerID")
+            },
+        );
     let shared = (nodes_on_it.len() > 1).then(|| {
         let message = format!("{instance} has the Nodes {}", list(nodes_on_it));
         Finding::problem("node", message, "delete the Node that its kubelet does not use, and find out who made it")

@@ -25,12 +25,13 @@ pub(super) async fn check(
     policy: &Policy,
     nodes: &[Node],
 ) -> Result<Vec<Finding>, ApiError> {
-    let Ranges { key, prefixes, mut owners } = match policy.source.open_ranges(nodes).await {
+    let Ranges { key, prefixes, mut owners, is_guarded } = match policy.source.open_ranges(nodes).await {
         Ok(Some(ranges)) => ranges,
         Ok(None) => return Ok(Vec::new()),
         Err(failure) => return Ok(vec![Finding::problem("prefix", failure, "mend that, and run doctor again")]),
     };
     owners.extend(api_servers(client, server).await?);
+    owners.retain(|address, _| !is_guarded(*address));
     Ok(prefixes.into_iter().map(|prefix| check_one(prefix, key, &owners, policy.config())).collect())
 }
 

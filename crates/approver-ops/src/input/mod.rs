@@ -8,13 +8,16 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use approver_core::text::printable;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use regex::Regex;
 use serde::de::DeserializeOwned;
 
 pub use self::documents::{Document, Documents};
+pub(crate) use self::objects::Object;
 pub use self::objects::Objects;
 use crate::bad_input;
 
@@ -47,7 +50,7 @@ impl Input {
 
     /// A bad-input error that names this input.
     pub fn error(&self, cause: impl Display) -> anyhow::Error {
-        bad_input(format!("{}: {}", self.name, printable(&cause.to_string(), 1000)))
+        bad_input(format!("{}: {}", self.name, printable(&without_secrets(&cause.to_string()), 1000)))
     }
 
     /// The same for an error in its YAML, quoting the line that it is on.
@@ -56,10 +59,16 @@ impl Input {
         let line =
             error.location().and_then(|at| self.text.lines().nth(usize::try_from(at.line()).ok()?.checked_sub(1)?));
         match line.map(str::trim).filter(|line| !line.is_empty()) {
-            Some(line) => self.error(format!("{cause}: `{}`", printable(line, 120))),
+            Some(line) => self.error(format!("{cause}: `{}`", printable(&without_secrets(line), 120))),
             None => self.error(cause),
         }
     }
+}
+
+/// A file may have bootstrap tokens, whole or cut short, and an error may quote any part of it.
+fn without_secrets(text: &str) -> String {
+    static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"([a-z0-9]{6})\.[a-z0-9]{12,}").ok());
+    TOKEN.as_ref().map(|token| token.replace_all(text, "$1.****").into_owned()).unwrap_or_default()
 }
 
 fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {

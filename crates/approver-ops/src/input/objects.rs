@@ -39,33 +39,50 @@ fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'d
     Deserialize::deserialize(deserializer).map(Some)
 }
 
-impl Objects {
-    /// The items of a list from the API server do not repeat their kind, so the list implies it.
-    pub fn add(&mut self, document: &Document<'_>, implied_kind: &str) -> Result<()> {
-        if document.json.starts_with('[') {
-            return self.add_items(document, document.json, "");
+/// What a Kubernetes object says that it is. Its kind is empty if it does not say.
+#[derive(Clone, Copy)]
+pub(crate) struct Object<'a> {
+    pub(crate) kind: &'a str,
+    pub(crate) api_version: Option<&'a str>,
+}
+
+type Visit<'a> = dyn FnMut(&Document<'_>, Object<'_>) -> Result<()> + 'a;
+
+impl Document<'_> {
+    /// Visits this object, or each in this list, and returns whether any list was empty. The items of a list from the API
+    /// server do not repeat their kind, so the list implies it.
+    pub(crate) fn each_object(&self, implied_kind: &str, visit: &mut Visit<'_>) -> Result<bool> {
+        if self.json.starts_with('[') {
+            return self.each_in_list(self.json, "", visit);
         }
-        let header: Header<'_> = if document.json.starts_with('{') { document.parse()? } else { Header::default() };
+        let header: Header<'_> = if self.json.starts_with('{') { self.parse()? } else { Header::default() };
         let kind = header.kind.as_deref().unwrap_or(implied_kind);
         match (kind.strip_suffix("List"), header.items.map(RawValue::get)) {
-            (None, _) => self.add_one(document, kind, header.api_version.as_deref()),
-            (Some(item_kind), Some(items)) if items.starts_with('[') => self.add_items(document, items, item_kind),
-            (Some(item_kind), Some("null")) => self.add_items(document, "[]", item_kind),
-            (Some(""), _) => Err(document.error("a List needs an array of items")),
-            (Some(_), _) => Ok(()),
+            (None, _) => visit(self, Object { kind, api_version: header.api_version.as_deref() }).map(|()| false),
+            (Some(item_kind), Some(items)) if items.starts_with('[') => self.each_in_list(items, item_kind, visit),
+            (Some(_), Some("null")) => Ok(true),
+            (Some(""), _) => Err(self.error("a List needs an array of items")),
+            (Some(_), _) => Ok(false),
         }
     }
 
-    fn add_items(&mut self, list: &Document<'_>, items: &str, kind: &str) -> Result<()> {
-        if list.depth() == DEEPEST_LIST {
-            return Err(list.error(format!("lists are nested more than {DEEPEST_LIST} deep")));
+    fn each_in_list(&self, items: &str, kind: &str, visit: &mut Visit<'_>) -> Result<bool> {
+        if self.depth() == DEEPEST_LIST {
+            return Err(self.error(format!("lists are nested more than {DEEPEST_LIST} deep")));
         }
-        let count = list.each_item(items, |item| self.add(item, kind))?;
-        self.has_empty_list |= count == 0;
+        let mut has_empty_list = false;
+        let count = self.each_item(items, |item| item.each_object(kind, visit).map(|is| has_empty_list |= is))?;
+        Ok(has_empty_list || count == 0)
+    }
+}
+
+impl Objects {
+    pub fn add(&mut self, document: &Document<'_>) -> Result<()> {
+        self.has_empty_list |= document.each_object("", &mut |document, object| self.add_one(document, object))?;
         Ok(())
     }
 
-    fn add_one(&mut self, document: &Document<'_>, kind: &str, version: Option<&str>) -> Result<()> {
+    fn add_one(&mut self, document: &Document<'_>, Object { kind, api_version: version }: Object<'_>) -> Result<()> {
         match kind {
             "CertificateSigningRequest" => {
                 if let Some(other) = version.filter(|it| *it != "certificates.k8s.io/v1").map(quote) {

@@ -197,5 +197,6 @@ impl Search<'_> {
 /// for a Node that came long after the join.
 fn newcomer(record: &NodeIdentity, node: Option<&Node>) -> Option<String> {
     let node = node.filter(|node| node.created().duration_since(record.spec.joined) > TO_REGISTER)?;
-    node.claimed_instance().filter(|id| *id != record.name_any()).map(quote)
+    // Another source's machine may run on EC2 too, under an id of its own.
+    node.claimed_instance().filter(|id| *id != record.name_any() && record.name_any().starts_with("i-")).map(quote)
 }

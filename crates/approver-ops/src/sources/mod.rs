@@ -2,7 +2,9 @@
 
 #[cfg_attr(not(feature = "aws"), path = "without_aws.rs")]
 pub(crate) mod aws;
+mod cluster_api;
 mod none;
+mod static_list;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -13,30 +15,61 @@ use anyhow::Result;
 use approver_core::checks::IpPrefix;
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::source::Place;
-use approver_core::{ApiError, Unavailable, Verifier, async_trait};
+use approver_core::{ApiError, Reason, Unavailable, Verifier, async_trait};
 use kube::Client;
 use prometheus_client::registry::Registry;
+use serde_json::json;
 
 use crate::finding::Finding;
+use crate::init::{Drafted, Order};
 use crate::nodes::Node;
 use crate::{Cloud, Config, bad_input};
 
-/// The one place that knows them all. It fails if the source cannot enforce the config, and contacts nothing.
+/// Fails if the source cannot enforce the config, and contacts nothing.
 pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {
+    // A section that is passed over would look like a limit, and be none.
+    let has_machines = matches!(config.cloud, Cloud::ClusterApi | Cloud::Static);
+    for (key, is_idle) in [
+        ("clusterApi", config.cluster_api.is_some() && config.cloud != Cloud::ClusterApi),
+        ("static", config.static_list.is_some() && config.cloud != Cloud::Static),
+        ("aws.allow", has_machines && !config.aws.allow.is_empty()),
+        ("domains", has_machines && !config.aws.domains.is_empty()),
+    ] {
+        if is_idle {
+            return Err(bad_input(format!("{key} has no effect with cloud: {}", json!(config.cloud))));
+        }
+    }
     match config.cloud {
         Cloud::Aws => aws::support(config),
+        Cloud::ClusterApi => cluster_api::support(config),
+        Cloud::Static => static_list::support(config),
         Cloud::None => none::support(config),
+    }
+}
+
+/// `client` is for the cluster whose Nodes must pass.
+pub async fn draft(client: impl Future<Output = Result<Client>>, order: &Order) -> Result<Drafted> {
+    match order.base.cloud {
+        Cloud::Aws => aws::draft(client, order).await,
+        Cloud::ClusterApi => cluster_api::draft(&client.await?, order).await,
+        Cloud::Static => static_list::draft(&client.await?, order).await,
+        Cloud::None => Err(bad_input("--cloud none has no machines to draft from; see --cloud static")),
     }
 }
 
 /// What the commands need of a source. Only its verifier has a say in any verdict.
 #[async_trait]
 pub(crate) trait Support: Send + Sync {
-    async fn verifier(&self, registry: &mut Registry) -> Result<Arc<dyn Verifier>>;
+    /// Whether [`verifier`](Self::verifier) has a use for the cluster that is judged.
+    fn may_read_the_judged_cluster(&self) -> bool {
+        false
+    }
+
+    async fn verifier(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Arc<dyn Verifier>>;
 
     /// One that has its facts from files, and any notes on those.
     fn verifier_on(&self, _files: &[PathBuf]) -> Result<(Arc<dyn Verifier>, Vec<String>)> {
-        Err(bad_input("only --cloud aws has a use for --inventory"))
+        Err(bad_input("only --cloud aws and --cloud cluster-api have a use for --inventory"))
     }
 
     /// What is valid, and is most likely a mistake.
@@ -64,7 +97,7 @@ pub(crate) trait Support: Send + Sync {
     }
 
     /// Adds its findings, and fails with the source's name if nothing can be looked up.
-    async fn check_access(&self, _findings: &mut Vec<Finding>) -> Result<(), &'static str> {
+    async fn check_access(&self, _judged: &Client, _findings: &mut Vec<Finding>) -> Result<(), &'static str> {
         Ok(())
     }
 
@@ -86,6 +119,11 @@ pub(crate) trait Support: Send + Sync {
     fn why_unlisted(&self, _node: &Node, _is_listed_by_id: bool) -> &'static str {
         "delete the Node if its machine is gone"
     }
+
+    /// What to do about a Node that is refused for this reason, where the usual advice is not for this source.
+    fn fix(&self, _reason: Reason) -> Option<&'static str> {
+        None
+    }
 }
 
 pub(crate) struct Ranges {
@@ -94,4 +132,6 @@ pub(crate) struct Ranges {
     pub(crate) prefixes: Vec<IpPrefix>,
     /// The Node whose machine has each address, as far as that is known.
     pub(crate) owners: BTreeMap<IpAddr, String>,
+    /// Whether the rules keep an address in them from all but its owner.
+    pub(crate) is_guarded: Box<dyn Fn(IpAddr) -> bool + Send>,
 }

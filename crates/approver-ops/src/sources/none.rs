@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use approver_core::checks::IpPrefix;
 use approver_core::{NoCloud, Signers, Unavailable, Verifier, async_trait};
+use kube::Client;
 use prometheus_client::registry::Registry;
 
 use super::{Ranges, Support};
@@ -31,12 +32,17 @@ pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
 
 #[async_trait]
 impl Support for NoSource {
-    async fn verifier(&self, _: &mut Registry) -> Result<Arc<dyn Verifier>> {
+    async fn verifier(&self, _: Option<&Client>, _: &mut Registry) -> Result<Arc<dyn Verifier>> {
         Ok(Arc::new(self.verifier.clone()))
     }
 
     /// Nothing tells one node's address from another's here.
     async fn open_ranges(&self, _: &[Node]) -> Result<Option<Ranges>, Unavailable> {
-        Ok(Some(Ranges { key: "ipPrefixes", prefixes: self.prefixes.clone(), owners: Default::default() }))
+        Ok(Some(Ranges {
+            key: "ipPrefixes",
+            prefixes: self.prefixes.clone(),
+            owners: Default::default(),
+            is_guarded: Box::new(|_| false),
+        }))
     }
 }

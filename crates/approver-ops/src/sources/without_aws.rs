@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 use approver_core::DnsName;
+use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Support;
+use crate::init::{Drafted, Order};
 use crate::{Config, bad_input};
 
 /// The keys of the `aws` section that count under another source too.
@@ -16,6 +18,12 @@ pub(crate) struct Section {
     pub(crate) allow: Vec<Value>,
 }
 
+const MISSING: &str = "cloud: aws needs the cargo feature `aws`, which this build was made without";
+
 pub(super) fn support(_: &Config) -> Result<Box<dyn Support>> {
-    Err(bad_input("cloud: aws needs the cargo feature `aws`, which this build was made without"))
+    Err(bad_input(MISSING))
+}
+
+pub(super) async fn draft(_: impl Future<Output = Result<Client>>, _: &Order) -> Result<Drafted> {
+    Err(bad_input(MISSING))
 }

@@ -45,7 +45,8 @@ pub(crate) struct Args {
     pending: bool,
 
     /// Instead of AWS, the output of `aws ec2 describe-instances`, and of `aws autoscaling
-    /// describe-auto-scaling-instances` or `describe-auto-scaling-groups`
+    /// describe-auto-scaling-instances` or `describe-auto-scaling-groups`; instead of a management cluster, that of
+    /// `kubectl get machines,kubeadmconfigs -o yaml`
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     inventory: Vec<PathBuf>,
 
@@ -91,7 +92,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let names: Option<Vec<&str>> = args.inputs.iter().map(|input| as_csr_name(input)).collect();
     let from_files = if names.is_some() { None } else { Some(read_files(&args.inputs)?) };
     let mut approver = if args.inventory.is_empty() {
-        policy.approver(&mut Default::default()).await?
+        args.policy.approver(&policy, &mut Default::default()).await?
     } else {
         let (approver, notes) = policy.approver_on(&args.inventory)?;
         notes.iter().for_each(|note| eprintln!("note: {note}"));
@@ -163,7 +164,7 @@ async fn read_csrs(client: &Client, names: &[&str]) -> Result<Csrs> {
 fn read_files(paths: &[PathBuf]) -> Result<Objects> {
     let mut objects = Objects::default();
     for path in paths {
-        Input::read(path)?.documents()?.each(|document| objects.add(document, ""))?;
+        Input::read(path)?.documents()?.each(|document| objects.add(document))?;
     }
     if objects.csrs.is_empty() && !objects.has_empty_list {
         let names = list(paths.iter().map(|path| path.display()));

@@ -12,7 +12,7 @@ const KEYS: &str = "affinity apiServer audit commonLabels config containerSecuri
     enabled exclusive extraArgs extraEnv extraObjects extraVolumeMounts extraVolumes fullnameOverride global image \
     imagePullSecrets logFormat nameOverride noDeny nodeSelector pki podAnnotations podDisruptionBudget podLabels \
     ports priorityClassName profile prometheusRule rbac replicaCount resources securityContext serviceAccount \
-    serviceMonitor tolerations topologySpreadConstraints";
+    serviceMonitor tolerations topologySpreadConstraints workloadKubeconfig";
 
 pub(super) enum Layer {
     /// A config file.

@@ -58,6 +58,8 @@ enum Profile {
     Kubeadm,
     Eks,
     Generic,
+    Management,
+    Workload,
 }
 
 #[derive(Default, Deserialize)]

@@ -2,7 +2,7 @@
 
 mod access;
 pub(crate) mod connect;
-pub mod init;
+mod init;
 mod inventory;
 mod tokens;
 
@@ -25,6 +25,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::OnceCell;
 use tracing::warn;
 
+pub(super) use self::init::draft;
 use super::{Ranges, Support};
 use crate::finding::Finding;
 use crate::nodes::Node;
@@ -65,7 +66,7 @@ impl Aws {
 
 #[async_trait]
 impl Support for Aws {
-    async fn verifier(&self, registry: &mut Registry) -> Result<Arc<dyn Verifier>> {
+    async fn verifier(&self, _: Option<&Client>, registry: &mut Registry) -> Result<Arc<dyn Verifier>> {
         let (sdk, policy) = self.connect().await?;
         let inventory = Arc::new(SdkInventory::new(sdk, policy).metrics(registry));
         _ = self.inventory.set(inventory.clone());
@@ -101,7 +102,7 @@ impl Support for Aws {
         tokens::check(client, self.policy()).await
     }
 
-    async fn check_access(&self, findings: &mut Vec<Finding>) -> Result<(), &'static str> {
+    async fn check_access(&self, _: &Client, findings: &mut Vec<Finding>) -> Result<(), &'static str> {
         match self.connect().await {
             Ok((sdk, policy)) if access::check(sdk, policy, findings).await => return Ok(()),
             Ok(_) => {}
@@ -133,7 +134,7 @@ impl Support for Aws {
         for (node, instances) in nodes.iter().zip(found) {
             owners.extend(instances.iter().flat_map(|it| it.addresses()).map(|ip| (ip, node.slim.name.clone())));
         }
-        Ok(Some(Ranges { key: "extraIpPrefixes", prefixes, owners }))
+        Ok(Some(Ranges { key: "extraIpPrefixes", prefixes, owners, is_guarded: Box::new(|_| false) }))
     }
 
     fn why_unlisted(&self, node: &Node, is_listed_by_id: bool) -> &'static str {

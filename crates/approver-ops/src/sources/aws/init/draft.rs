@@ -7,6 +7,7 @@ use approver_aws::{Account, ClusterId, Policy, Role};
 use approver_core::text::printable;
 
 use super::placement::{Field, Placed};
+use crate::init::{indent, scalar};
 use crate::nodes::Node;
 use crate::output::count;
 
@@ -21,11 +22,6 @@ pub(super) struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    pub(super) fn values(&self) -> String {
-        let profile = if self.cluster_id.is_some() { "kubeadm" } else { "eks" };
-        format!("profile: {profile}\nconfig:\n{}", indent(self.config().lines()))
-    }
-
     pub(super) fn config(&self) -> String {
         let mut lines = vec![format!("# Drafted by `kube-approver init` from {}.", count(self.placed.len(), "Node"))];
         lines.extend(
@@ -111,11 +107,6 @@ impl Draft<'_> {
     }
 }
 
-/// A JSON string is a YAML one too, whatever it holds.
-fn scalar(text: impl Display) -> String {
-    serde_json::Value::from(text.to_string()).to_string()
-}
-
 fn item(fields: &[Field]) -> String {
     format!(
         "  - {{{}}}",
@@ -129,8 +120,4 @@ fn sequence(key: &str, comment: &str, values: impl Iterator<Item: Display>) -> V
         [] => Vec::new(),
         values => vec![format!("# {comment}"), format!("{key}: [{}]", values.join(", "))],
     }
-}
-
-fn indent<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    lines.map(|line| format!("  {line}\n")).collect()
 }

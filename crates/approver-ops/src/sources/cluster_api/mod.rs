@@ -1,0 +1,156 @@
+//! `cloud: cluster-api`.
+
+mod init;
+mod inventory;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use approver_cluster_api::{ClusterApi, Member, Policy, Survey};
+use approver_core::text::{causes, list};
+use approver_core::{Reason, Unavailable, Verifier, async_trait};
+use kube::Client;
+use prometheus_client::registry::Registry;
+use tokio::sync::OnceCell;
+
+pub(super) use self::init::draft;
+use super::{Ranges, Support};
+use crate::finding::Finding;
+use crate::nodes::Node;
+use crate::output::count;
+use crate::{Config, bad_input, connect};
+
+struct Machines {
+    policy: Policy,
+    judges_clients: bool,
+    /// Its metrics are in the first registry that it was asked with.
+    source: OnceCell<Arc<ClusterApi>>,
+}
+
+pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
+    let missing = || bad_input("cloud: cluster-api needs the section clusterApi in the config file");
+    let policy = config.cluster_api.clone().ok_or_else(missing)?;
+    Ok(Box::new(Machines { policy, judges_clients: config.judges_clients(), source: OnceCell::new() }))
+}
+
+/// The management cluster is that of the kubeconfig, or else the pod's own, or else the one that is judged.
+async fn management(kubeconfig: Option<&PathBuf>, judged: Option<&Client>) -> Result<Client> {
+    match (kubeconfig, kube::Config::incluster()) {
+        (Some(path), _) => Ok(connect::following(path, None).await?.0),
+        (None, Ok(own)) => connect::deciding_client(own),
+        (None, Err(_)) => {
+            judged.cloned().ok_or_else(|| bad_input("found no management cluster: set clusterApi.kubeconfig"))
+        }
+    }
+}
+
+impl Machines {
+    async fn source(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<&Arc<ClusterApi>> {
+        let start = async {
+            let client = management(self.policy.kubeconfig.as_ref(), judged).await?;
+            Ok(Arc::new(ClusterApi::watch(client, self.policy.clone()).metrics(registry)))
+        };
+        self.source.get_or_try_init(|| start).await
+    }
+
+    fn findings(&self, Survey { is_paused, machines, .. }: &Survey) -> Vec<Finding> {
+        let cluster = format!("the Cluster {} in {}", self.policy.cluster(), self.policy.namespace());
+        let mut findings =
+            vec![Finding::ok("management", format!("{cluster} has {}", count(machines.len(), "Machine")))];
+        if *is_paused {
+            let message = format!("{cluster} is paused, so nothing is denied and no Machine counts as gone");
+            findings.push(Finding::warning(
+                "management",
+                message,
+                "let it go on when the move or the maintenance is over",
+            ));
+        }
+        for (at, entry) in self.policy.allow().iter().enumerate() {
+            findings.push(match machines.iter().filter(|it| it.admitted_by.contains(&at)).count() {
+                0 => Finding::warning(
+                    "group",
+                    format!("{entry} matches no Machine"),
+                    "correct it, unless it is scaled to zero",
+                ),
+                n => Finding::ok("group", format!("{entry} matches {}", count(n, "Machine"))),
+            });
+        }
+        let names = |is_one: fn(&&Member) -> bool| Vec::from_iter(machines.iter().filter(is_one).map(|it| &it.name));
+        if let sharing @ [_, ..] = &names(|it| it.lacks_a_proof && !it.admitted_by.is_empty())[..]
+            && self.judges_clients
+        {
+            let message = format!("no token is the own of {}, so no successor could join", list(sharing));
+            let fix =
+                "take any token out of its template; for a pool or Talos set allowSharedToken, or `signers: serving`";
+            findings.push(Finding::problem("token", message, fix));
+        }
+        if let guests @ [_, ..] = &names(|it| !it.is_trusted)[..] {
+            let message =
+                format!("the addresses of {} are on the word of their guests", count(guests.len(), "Machine"));
+            findings.push(Finding::ok("management", message));
+        }
+        findings
+    }
+}
+
+#[async_trait]
+impl Support for Machines {
+    fn may_read_the_judged_cluster(&self) -> bool {
+        self.policy.kubeconfig.is_none()
+    }
+
+    async fn verifier(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Arc<dyn Verifier>> {
+        Ok(self.source(judged, registry).await?.clone())
+    }
+
+    fn verifier_on(&self, files: &[PathBuf]) -> Result<(Arc<dyn Verifier>, Vec<String>)> {
+        let (snapshot, notes) = inventory::read(files)?;
+        Ok((Arc::new(ClusterApi::of_snapshot(snapshot, self.policy.clone())), notes))
+    }
+
+    fn is_machine_id(&self, text: &str) -> bool {
+        self.policy.machine_of(text).is_some()
+    }
+
+    async fn check_access(&self, judged: &Client, findings: &mut Vec<Finding>) -> Result<(), &'static str> {
+        let survey = async { anyhow::Ok(self.source(Some(judged), &mut Registry::default()).await?.survey().await?) };
+        match survey.await {
+            Ok(survey) => findings.extend(self.findings(&survey)),
+            Err(error) => {
+                let fix = "give --management-kubeconfig, for a user who may get, list and watch Clusters, Machines and \
+                           KubeadmConfigs in clusterApi.namespace";
+                findings.push(Finding::problem("management", causes(error.as_ref()), fix));
+                return Err("Cluster API");
+            }
+        }
+        Ok(())
+    }
+
+    /// A guest may report any address.
+    async fn open_ranges(&self, _: &[Node]) -> Result<Option<Ranges>, Unavailable> {
+        let Some(source) = self.source.get() else { return Ok(None) };
+        let Survey { machines, known_addresses, .. } = source.survey().await?;
+        Ok(machines.iter().any(|it| !it.is_trusted).then(|| Ranges {
+            key: "ipPrefixes",
+            prefixes: ["0.0.0.0/0", "::/0"].into_iter().flat_map(str::parse).collect(),
+            owners: Default::default(),
+            is_guarded: Box::new(move |address| address.is_loopback() || known_addresses.contains(&address)),
+        }))
+    }
+
+    fn why_unlisted(&self, _: &Node, _: bool) -> &'static str {
+        "add the form of its name to clusterApi.nodeNames, or delete the Node if its Machine is gone"
+    }
+
+    fn fix(&self, reason: Reason) -> Option<&'static str> {
+        match reason {
+            Reason::INSTANCE_NOT_ALLOWED => Some("add its group to clusterApi.allow"),
+            Reason::INSTANCE_AMBIGUOUS => Some("give its Machine a name that no other has"),
+            Reason::SAN_NOT_LISTED | Reason::SAN_NOT_OWNED => Some(
+                "compare the Node's addresses with its Machine's; see the kubelet's --node-ip, and clusterApi.nodeNames",
+            ),
+            _ => None,
+        }
+    }
+}
