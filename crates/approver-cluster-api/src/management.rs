@@ -122,8 +122,8 @@ impl Management {
         Self { client, views: Default::default(), changes: Changes::default() }
     }
 
-    pub(crate) fn is_current(&self) -> bool {
-        self.views.iter().all(|view| view.sight.is_current())
+    pub(crate) fn sees_the_cluster(&self, fleet: &Fleet) -> bool {
+        fleet.cluster.is_some() && self.views.iter().all(|view| view.sight.is_current())
     }
 
     /// Waits out the first lists, and fails unless every view is current.

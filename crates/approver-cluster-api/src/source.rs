@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use approver_core::identity::Origin;
 use approver_core::source::{Changes, Fate, Found, Source};
@@ -14,6 +15,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use crate::facts::Facts;
 use crate::fleet::{Fleet, Listing};
@@ -60,7 +62,8 @@ pub struct Snapshot {
 impl ClusterApi {
     /// Starts to watch a management cluster, on the current tokio runtime. While its view is not current, requests are held.
     ///
-    /// The client needs `get`, `list` and `watch` on Clusters, Machines and KubeadmConfigs in the policy's namespace.
+    /// In the policy's namespace, the client needs `list` and `watch` on Clusters, Machines and KubeadmConfigs, and `get` on
+    /// the first two.
     pub fn watch(management: Client, policy: Policy) -> Self {
         let shared =
             Arc::new(Shared { policy, fleet: RwLock::default(), management: Some(Management::new(management)) });
@@ -68,6 +71,7 @@ impl ClusterApi {
         watches.spawn(shared.clone().follow::<Cluster>());
         watches.spawn(shared.clone().follow::<Machine>());
         watches.spawn(shared.clone().follow::<KubeadmConfig>());
+        watches.spawn(shared.clone().tell_of_sight());
         Self { shared, _watches: watches }
     }
 
@@ -121,6 +125,13 @@ impl Shared {
     async fn follow<K: Kind>(self: Arc<Self>) {
         if let Some(management) = &self.management {
             match management.follow::<K>(&self.fleet, &self.policy).await {}
+        }
+    }
+
+    async fn tell_of_sight(self: Arc<Self>) {
+        while let Some(management) = &self.management {
+            management.changes.set_lost(!management.sees_the_cluster(&self.fleet.read()));
+            sleep(Duration::from_secs(1)).await;
         }
     }
 
@@ -192,7 +203,7 @@ struct Metrics(Arc<Shared>);
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (fleet, management) = (self.0.fleet.read(), &self.0.management);
-        let is_synced = fleet.cluster.is_some() && management.as_ref().is_none_or(Management::is_current);
+        let is_synced = management.as_ref().is_none_or(|it| it.sees_the_cluster(&fleet));
         for (name, help, value) in [
             ("cluster_api_synced", "Whether the Cluster is in sight in its management cluster.", u64::from(is_synced)),
             ("cluster_api_machines", "The Cluster's Machines, as last seen.", fleet.machines.len() as u64),

@@ -1,5 +1,9 @@
 //! How a source that watches its machines tells of news.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use tokio::sync::broadcast;
 
 use crate::NodeName;
@@ -9,27 +13,39 @@ const ROOM: usize = 1024;
 
 /// Has a [`Controller`](crate::Controller) look at held requests at once, and not in their next round. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Changes(broadcast::Sender<Option<NodeName>>);
+pub struct Changes {
+    news: broadcast::Sender<Option<NodeName>>,
+    is_lost: Arc<AtomicBool>,
+}
 
 impl Default for Changes {
     fn default() -> Self {
-        Self(broadcast::Sender::new(ROOM))
+        Self { news: broadcast::Sender::new(ROOM), is_lost: Arc::default() }
     }
 }
 
 impl Changes {
     /// Says that the facts behind a node name have changed.
     pub fn of(&self, name: &NodeName) {
-        _ = self.0.send(Some(name.clone()));
+        _ = self.news.send(Some(name.clone()));
     }
 
     /// Says that any may have.
     pub fn of_all(&self) {
-        _ = self.0.send(None);
+        _ = self.news.send(None);
+    }
+
+    /// Says whether the machines are out of sight. While they are, a leader keeps offering its Lease to other replicas.
+    pub fn set_lost(&self, is_lost: bool) {
+        self.is_lost.store(is_lost, Relaxed);
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.is_lost.load(Relaxed)
     }
 
     /// Anything but a name stands for all of them.
     pub(crate) fn subscribe(&self) -> broadcast::Receiver<Option<NodeName>> {
-        self.0.subscribe()
+        self.news.subscribe()
     }
 }

@@ -6,9 +6,14 @@
 //!
 //! The Lease can work while a watch does not. So a replica whose controllers are not synced does not
 //! take it, and a leader that stays so hands it over.
+//!
+//! One that has lost only its source of identity still leads, so that the nodes which wait are told why. It keeps offering
+//! the Lease to the others, as one of them may reach the source.
 
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -34,6 +39,9 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(3);
 /// Enough for the list that follows a passing fault of a watch.
 const BLIND_GRACE: Duration = Duration::from_secs(6);
+/// How long a replica leads without its source, and how long it then leaves the Lease to the others.
+const TERM_WITHOUT_SOURCE: Duration = Duration::from_secs(10);
+const POLL_WITHOUT_SOURCE: Duration = Duration::from_secs(3);
 
 /// The views of the controllers that run under one election.
 type Views = Arc<AssertUnwindSafe<Mutex<Vec<Weak<Readiness>>>>>;
@@ -44,9 +52,14 @@ pub struct Leadership {
     /// When this replica's term ends, if it has one. `None` where there is no election.
     term_end: Option<watch::Receiver<Option<Instant>>>,
     views: Views,
+    lacks_source: Arc<AtomicBool>,
 }
 
 impl Leadership {
+    pub(crate) fn set_lacks_source(&self, lacks_it: bool) {
+        self.lacks_source.store(lacks_it, Relaxed);
+    }
+
     /// Whether this replica leads at this instant.
     pub fn is_leading(&self) -> bool {
         self.term_end.as_ref().is_none_or(|term| is_current(*term.borrow()))
@@ -85,6 +98,7 @@ pub struct Election {
     /// The Lease as last read, and since when it has looked like that.
     observed: Option<(LeaseSpec, Instant)>,
     views: Views,
+    lacks_source: Arc<AtomicBool>,
 }
 
 impl Election {
@@ -98,12 +112,17 @@ impl Election {
             term_end: watch::Sender::new(None),
             observed: None,
             views: Views::default(),
+            lacks_source: Arc::default(),
         }
     }
 
     /// The handle to give to a controller.
     pub fn leadership(&self) -> Leadership {
-        Leadership { term_end: Some(self.term_end.subscribe()), views: self.views.clone() }
+        Leadership {
+            term_end: Some(self.term_end.subscribe()),
+            views: self.views.clone(),
+            lacks_source: self.lacks_source.clone(),
+        }
     }
 
     /// Campaigns for as long as `work` runs, and then hands the Lease over.
@@ -132,8 +151,16 @@ impl Election {
     async fn campaign(&mut self) -> Infallible {
         let mut was_leading = false;
         let mut last_failure = None;
-        let mut last_saw = Instant::now();
+        let (mut last_saw, mut lacking_since) = (Instant::now(), None);
         loop {
+            let lacks_source = self.lacks_source.load(Relaxed);
+            lacking_since = lacking_since.or_else(|| Some(Instant::now())).filter(|_| lacks_source && was_leading);
+            if lacking_since.take_if(|since| since.elapsed() > TERM_WITHOUT_SOURCE).is_some() {
+                info!(lease = self.name, "offering the Lease to any replica that reaches the source of identity");
+                self.step_down().await;
+                was_leading = false;
+                sleep(POLL_WITHOUT_SOURCE).await;
+            }
             if self.can_see() {
                 last_saw = Instant::now();
             } else if was_leading && last_saw.elapsed() > BLIND_GRACE {
@@ -160,7 +187,12 @@ impl Election {
                 _ => {}
             }
             was_leading = leading;
-            sleep(if leading { RENEW_EVERY } else { POLL_EVERY }).await;
+            sleep(match (leading, lacks_source) {
+                (true, _) => RENEW_EVERY,
+                (false, true) => POLL_WITHOUT_SOURCE,
+                (false, false) => POLL_EVERY,
+            })
+            .await;
         }
     }
 

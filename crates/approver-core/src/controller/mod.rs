@@ -37,6 +37,7 @@ use self::issuance::RecentGrants;
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
 use self::rounds::Rounds;
+use crate::changes::Changes;
 use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use crate::identity::RevocationView;
@@ -289,6 +290,7 @@ impl Running {
             metrics.observe_cluster(&summary, self.nodes.unreadable(), approver.now());
             approver.records().iter().for_each(|it| metrics.observe_unreadable("nodeidentities", it.unreadable()));
             metrics.revoked_nodes.set(approver.revocations.count());
+            leadership.set_lacks_source(approver.changes().is_some_and(Changes::is_lost));
             metrics.observe_replica(leadership.is_leading(), readiness.is_ready());
             sleep(Duration::from_millis(500)).await;
         }

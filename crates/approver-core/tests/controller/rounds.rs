@@ -52,6 +52,24 @@ async fn a_request_that_was_old_before_the_start_is_not_young_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn news_from_the_source_brings_a_look_at_once_for_that_name_alone() {
+    let scene = Scene::new();
+    let changes = scene.register.changes.get_or_init(Default::default);
+    for node in ["a", "b"] {
+        scene.register.object(node, not_listed());
+        scene.join(node);
+    }
+    pass(3600.0).await;
+    let _replica = scene.run().await;
+    pass(10.0).await;
+    changes.of(&"a".parse().unwrap());
+    pass(10.0).await;
+    changes.of_all();
+    pass(10.0).await;
+    assert_eq!(["a", "b"].map(|node| scene.looks_at(node)), [vec![3600, 3610, 3620], vec![3600, 3620]]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hold_that_no_fact_can_lift_waits_for_the_resync() {
     let scene = Scene::new();
     let _replica = scene.run().await;

@@ -36,6 +36,8 @@ pub(crate) struct Register {
     objections: Mutex<HashMap<String, Objection>>,
     /// Between reading the facts and answering.
     pub(crate) latency: Mutex<f64>,
+    /// Set for a source that watches its machines.
+    pub(crate) changes: std::sync::OnceLock<approver_core::source::Changes>,
     pub(crate) looks: Mutex<Vec<(Instant, String, Look)>>,
 }
 
@@ -59,6 +61,10 @@ impl Verifier for Register {
         let (objection, latency) = (self.objections.lock().get(node.as_str()).cloned(), *self.latency.lock());
         pass(if node.as_str().starts_with("slow-") { 10.0 } else { latency }).await;
         Ok(objection.or(on_nodes).map_or_else(|| Answer::proven("listed"), Answer::from))
+    }
+
+    fn changes(&self) -> Option<&approver_core::source::Changes> {
+        self.changes.get()
     }
 }
 
