@@ -1,10 +1,17 @@
 # kubeadm: on the control-plane nodes and their network, so that it works when nothing else does.
 # eks: an ordinary pod with IRSA or Pod Identity, which judges serving requests only and never denies.
 # generic: an ordinary pod, as for `cloud: none`.
+# management: an ordinary pod in a Cluster API management cluster, which judges one workload cluster.
+# workload: no pod, but that workload cluster's side: the account, its rights, the CRD and `exclusive`.
 profile: kubeadm
 
 # The config file; see docs/configuration.md. With AWS on, `aws.allow` needs an entry.
 config: {}
+
+# For the management profile: the Secret, in the release's namespace, that has the workload cluster's kubeconfig.
+workloadKubeconfig:
+  secretName: "" # Cluster API's own, <cluster>-kubeconfig, which is an admin's
+  key: value
 
 # No image is published: `scripts/release` builds one for your own registry.
 image:
@@ -24,7 +31,7 @@ exclusive: false
 
 # A dry run also gets no right to write.
 dryRun: false
-# null is the profile's choice: on for kubeadm and eks.
+# null is the profile's choice: on for kubeadm, eks and management.
 audit: null
 # null is the profile's choice: on for eks.
 noDeny: null

@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: Most {{ $labels.operation }} calls fail{{ with $labels.account }} in the account {{ . }}{{ end }}, so nodes cannot join.
           description: Run `kube-approver doctor`.
+      - alert: KubeApproverMachinesOutOfSight
+        expr: avg by (cluster) (avg_over_time(kube_approver_cluster_api_synced[2m])) < 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: kube-approver cannot see its Cluster in the management cluster, so nodes can neither join nor renew.
+          description: Its log names the watch that fails. After `clusterctl move`, run it where the Cluster is now.
       - alert: KubeApproverBypassed
         expr: sum by (cluster) (increase(kube_approver_approved_by_others_total[30m])) > 0
         labels: {severity: critical}

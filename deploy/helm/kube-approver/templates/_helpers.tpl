@@ -159,3 +159,13 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- define "approver.kind" -}}
 {{- and (eq .Values.profile "kubeadm") (kindIs "invalid" .Values.replicaCount) | ternary "DaemonSet" "Deployment" }}
 {{- end -}}
+
+{{/* Whether the pods are in one release, and the judged cluster's objects in another. */}}
+{{- define "approver.isSplit" -}}
+{{- if has .Values.profile (list "management" "workload") }}true{{ end }}
+{{- end -}}
+
+{{/* Two releases must agree on it, whatever their names. */}}
+{{- define "approver.lease" -}}
+{{- include "approver.isSplit" . | empty | ternary (include "approver.name" .) "kube-approver" }}
+{{- end -}}

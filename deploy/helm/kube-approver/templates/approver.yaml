@@ -1,11 +1,26 @@
 {{- $name := include "approver.name" . }}
-{{- $selector := include "approver.selector" (list . "approver") }}
+{{- $management := eq .Values.profile "management" }}
+{{- /* The commands take the component `approver` for one that judges the cluster that it is in. */}}
+{{- $component := $management | ternary "workload-approver" "approver" }}
+{{- $selector := include "approver.selector" (list . $component) }}
 {{- $kubeadm := eq .Values.profile "kubeadm" }}
 {{- $eks := eq .Values.profile "eks" }}
 {{- $kind := include "approver.kind" . }}
-{{- $meta := dict "root" . "component" "approver" "name" $name }}
+{{- $meta := dict "root" . "component" $component "name" $name }}
 
-{{- if and (ne (.Values.config.cloud | default "aws") "none") (not (.Values.config.aws).allow) }}
+{{- $cloud := .Values.config.cloud | default "aws" }}
+{{- if and (include "approver.isSplit" .) (ne $cloud "cluster-api") }}
+{{- fail (print "the profile " .Values.profile " needs config.cloud: cluster-api") }}
+{{- end }}
+{{- if and $management .Values.pki.enable }}
+{{- fail "pki would serve the management cluster; enable it in the workload cluster's release" }}
+{{- end }}
+{{- range $source, $section := dict "cluster-api" "clusterApi" "static" "static" }}
+{{- if ne (eq $cloud $source) (hasKey $.Values.config $section) }}
+{{- fail (print "config." $section " and config.cloud: " $source " go together") }}
+{{- end }}
+{{- end }}
+{{- if and (eq $cloud "aws") (not (.Values.config.aws).allow) }}
 {{- fail "config.aws.allow needs an entry, such as --set 'config.aws.allow[0].asg=workers'" }}
 {{- end }}
 
@@ -13,13 +28,22 @@
 {{- if .Values.dryRun }}
 {{- $args = append $args "--dry-run" }}
 {{- else }}
-{{- $args = concat $args (list "--leader-election" (print "--leader-election-id=" $name)) }}
+{{- $args = concat $args (list "--leader-election" (print "--leader-election-id=" (include "approver.lease" .))) }}
 {{- end }}
-{{- if kindIs "bool" .Values.audit | ternary .Values.audit (or $kubeadm $eks) }}
+{{- if kindIs "bool" .Values.audit | ternary .Values.audit (or $kubeadm $eks $management) }}
 {{- $args = append $args "--audit" }}
 {{- end }}
 {{- if kindIs "bool" .Values.noDeny | ternary .Values.noDeny $eks }}
 {{- $args = append $args "--no-deny" }}
+{{- end }}
+
+{{- $volumes := .Values.extraVolumes | default list }}
+{{- $mounts := .Values.extraVolumeMounts | default list }}
+{{- if $management }}
+{{- $secret := .Values.workloadKubeconfig | default dict }}
+{{- $args = concat $args (list (print "--kubeconfig=/etc/workload/" ($secret.key | default "value")) "--leader-election-namespace=kube-system") }}
+{{- $volumes = append $volumes (dict "name" "workload" "secret" (dict "secretName" ($secret.secretName | default (print .Values.config.clusterApi.cluster "-kubeconfig")))) }}
+{{- $mounts = append $mounts (dict "name" "workload" "mountPath" "/etc/workload" "readOnly" true) }}
 {{- end }}
 
 {{- $env := list }}
@@ -30,8 +54,9 @@
 {{- else if $eks }}
 {{- /* Without IRSA or Pod Identity it must fail, and not borrow its node's role. */}}
 {{- $env = list (dict "name" "AWS_EC2_METADATA_DISABLED" "value" "true") }}
-{{- end -}}
+{{- end }}
 
+{{- if ne .Values.profile "workload" -}}
 apiVersion: v1
 kind: ConfigMap
 {{ include "approver.metadata" $meta }}
@@ -57,7 +82,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "approver.labels" (dict "root" . "component" "approver" "labels" .Values.podLabels) | nindent 8 }}
+        {{- include "approver.labels" (dict "root" . "component" $component "labels" .Values.podLabels) | nindent 8 }}
       annotations:
         {{- toYaml (merge (dict "checksum/config" (include "approver.config" . | sha256sum)) .Values.podAnnotations) | nindent 8 }}
     spec:
@@ -97,7 +122,7 @@ spec:
                   matchLabels:
                     {{- $selector | nindent 20 }}
       {{- end }}
-      {{- $pod := dict "root" . "name" $name "account" (include "approver.account" .) "hostNetwork" $kubeadm "volumes" .Values.extraVolumes "mounts" .Values.extraVolumeMounts }}
+      {{- $pod := dict "root" . "name" $name "account" (include "approver.account" .) "hostNetwork" $kubeadm "volumes" $volumes "mounts" $mounts }}
       {{- include "approver.pod" (merge (dict "args" (concat $args .Values.extraArgs) "env" (concat $env .Values.extraEnv)) $pod) | nindent 6 }}
 {{- if and .Values.podDisruptionBudget.enabled (eq $kind "Deployment") }}
 ---
@@ -110,4 +135,5 @@ spec:
   selector:
     matchLabels:
       {{- $selector | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -11,6 +11,7 @@
 {{- range .Values.extraEnv }}
 {{- if regexMatch "^(KUBECONFIG|KUBE_APPROVER_(DRY_RUN|SIGNERS|CLOUD|KUBECONFIG|CONTEXT))$" .name }}{{ fail (printf $refuse (print .name " in extraEnv")) }}{{ end }}
 {{- end }}
+{{- if ne .Values.profile "management" }}
 {{- if semverCompare "<1.30-0" .Capabilities.KubeVersion.Version }}
 {{- fail (print "exclusive needs Kubernetes 1.30, and this is " .Capabilities.KubeVersion.Version "; delete kubeadm's bindings instead") }}
 {{- end }}
@@ -49,4 +50,5 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: kube-approver-exclusive
   validationActions: [Deny]
+{{- end }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- /* An uninstall keeps the records. `revoke` alone writes the revocation list, so that no sync can empty it. */}}
-{{- if .Values.config.recordIdentities }}
+{{- if and .Values.config.recordIdentities (ne .Values.profile "management") }}
 {{- $meta := dict "root" . "component" "identities" "annotations" (include "approver.keep" $ | fromYaml) }}
 {{- $crd := .Files.Get "files/nodeidentities.yaml" | fromYaml -}}
 apiVersion: {{ $crd.apiVersion }}

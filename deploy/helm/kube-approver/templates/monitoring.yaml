@@ -1,6 +1,7 @@
 {{- $name := include "approver.name" . }}
 {{- $meta := dict "root" . "component" "metrics" "name" $name }}
 {{- $selector := include "approver.selector" (list . "metrics") }}
+{{- if ne .Values.profile "workload" }}
 {{- with .Values.serviceMonitor }}
 {{- if .enabled }}
 ---
@@ -28,10 +29,15 @@ spec:
       {{- $selector | nindent 6 }}
   endpoints:
     {{- $endpoint := dict "port" "metrics" }}
+    {{- $more := deepCopy (.endpointAdditionalProperties | default dict) }}
+    {{- if eq $.Values.profile "management" }}
+    {{- /* The alerts and the dashboard tell workload clusters apart by this. */}}
+    {{- $_ := set $more "relabelings" (prepend ($more.relabelings | default list) (dict "targetLabel" "cluster" "replacement" $.Values.config.clusterApi.cluster)) }}
+    {{- end }}
     {{- range $key, $value := pick . "interval" "scrapeTimeout" "honorLabels" }}
     {{- if $value }}{{ $_ := set $endpoint $key $value }}{{ end }}
     {{- end }}
-    - {{ toJson (merge $endpoint (.endpointAdditionalProperties | default dict)) }}
+    - {{ toJson (merge $endpoint $more) }}
 {{- end }}
 {{- end }}
 
@@ -72,5 +78,6 @@ kind: ConfigMap
 data:
   kube-approver.json: |
     {{- $.Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}
 {{- end }}
 {{- end }}

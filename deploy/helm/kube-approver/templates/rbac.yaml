@@ -49,7 +49,17 @@
   verbs: [list]
 {{- end -}}
 
-{{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.name" .) }}{{ end -}}
+{{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.lease" .) }}{{ end -}}
+
+{{- /* KubeadmConfigs have bootstrap tokens in clear. */}}
+{{- define "approver.machineRules" -}}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters, machines]
+  verbs: [get, list, watch]
+- apiGroups: [bootstrap.cluster.x-k8s.io]
+  resources: [kubeadmconfigs]
+  verbs: [list, watch]
+{{- end -}}
 
 {{- $name := include "approver.name" . }}
 {{- $account := include "approver.account" . }}
@@ -59,12 +69,23 @@ apiVersion: v1
 kind: ServiceAccount
 {{ include "approver.metadata" (merge (dict "name" $account "annotations" .Values.serviceAccount.annotations) $grant) }}
 {{- end }}
+{{- if eq .Values.profile "workload" }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+{{ include "approver.metadata" (merge (dict "name" (print $name "-token") "annotations" (dict "kubernetes.io/service-account.name" $account)) $grant) }}
+{{- else if and .Values.config.clusterApi (not .Values.config.clusterApi.kubeconfig) }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-machines") "rules" "approver.machineRules" "namespace" .Values.config.clusterApi.namespace) $grant) }}
+{{- end }}
+{{- if ne .Values.profile "management" }}
 {{- include "approver.grant" (merge (dict "name" $name "rules" "approver.clusterRules" "clusterWide" true) $grant) }}
 {{- if not .Values.dryRun }}
-{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.ownLeaseRules") $grant) }}
+{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.ownLeaseRules" "namespace" (include "approver.isSplit" . | empty | ternary "" "kube-system")) $grant) }}
 {{- /* Events about objects that have no namespace live in `default`. */}}
 {{- include "approver.grant" (merge (dict "name" (print $name "-events") "rules" "approver.eventRules" "namespace" "default") $grant) }}
 {{- if include "approver.judgesClients" . }}
 {{- include "approver.grant" (merge (dict "name" (print $name "-gate") "rules" "approver.controlPlaneRules" "namespace" "kube-system") $grant) }}
+{{- end }}
 {{- end }}
 {{- end }}
