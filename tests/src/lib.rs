@@ -16,6 +16,7 @@ mod cluster;
 mod encodings;
 mod front;
 mod kubelet;
+pub mod machines;
 mod moto;
 mod node_key;
 mod objects;

@@ -9,7 +9,9 @@ use approver_core::testing::Csr;
 use clap::Parser;
 use kube::ResourceExt;
 use lab::aws::{Instance, Metadata, Sts};
+use lab::machines::{Machine, Management, Provider};
 use lab::{Cluster, Moto, Process, Replica, binary};
+use serde_json::json;
 
 /// Shows who gets a certificate, and why.
 #[derive(Parser)]
@@ -44,7 +46,8 @@ async fn demo(keep: bool) -> ExitCode {
     let (workers, batch) = (aws.launch_group("workers", 5).await, aws.launch_group("batch", 1).await);
     eprintln!("Starting kube-approver run --allowed-asgs workers --record-identities...");
     cluster.keep_records().await;
-    let _approver = Replica::attesting(&cluster, &aws.url, &sts.url, &["--record-identities"]).await;
+    let _approver =
+        Replica::attesting(&cluster, &aws.url, &sts.url, &["--record-identities", "--ignore-nodes=prod-*"]).await;
 
     let mut rows = play(&cluster, &sts, &workers[..3], &batch[0]).await;
     if cluster.has_fingerprints().await {
@@ -53,6 +56,7 @@ async fn demo(keep: bool) -> ExitCode {
     if cluster.minor().await >= 30 {
         rows.push(revoke(&cluster, &aws, &workers[4]).await);
     }
+    rows.extend(under_cluster_api(&cluster, &aws).await);
     print(&rows);
     if let Some(row) =
         rows.iter().find(|row| row.is_honest != (row.fate.starts_with("Issued") || row.fate == "Allowed"))
@@ -131,6 +135,28 @@ async fn revoke(cluster: &Cluster, aws: &Moto, node: &Instance) -> Row {
     let (fate, why) = refusal.map_or(("Allowed", &*tried.stdout), |(_, why)| ("Refused Revoked", why));
     let why = format!("the API server says that {why}");
     Row { who: "a revoked worker's key", wants: "to write, encoded anew", fate: fate.to_owned(), why, is_honest: false }
+}
+
+/// Two Machines on vSphere, of which one reports the other's address as its own too.
+async fn under_cluster_api(cluster: &Cluster, aws: &Moto) -> [Row; 2] {
+    eprintln!("Starting kube-approver run --cloud cluster-api beside it...");
+    let [mut machine, neighbour] = [0, 1].map(|n| Machine::new(Provider::Vsphere, n));
+    machine.addresses.extend(neighbour.addresses.clone());
+    Management::with(cluster, &[&machine, &neighbour]).await;
+    let section = json!({"namespace": "fleet", "cluster": "prod", "allow": [{"machineDeployment": "md-0"}]});
+    let config = cluster.scratch.write(
+        "machines.yaml",
+        json!({"cloud": "cluster-api", "ignoreNodes": ["ip-*", "i-*"], "clusterApi": section}).to_string(),
+    );
+    let mut command = binary(&aws.url);
+    let _approver =
+        Replica::spawn(command.args(["run", "--config", &config, "--kubeconfig", &cluster.admin_kubeconfig]))
+            .ready()
+            .await;
+    let (fate, why) = cluster.fate(&cluster.file(machine.bootstrap_as(&machine.node)).await).await;
+    let joins = Row { who: "a Cluster API Machine", wants: "to join, by its own token", fate, why, is_honest: true };
+    let (fate, why) = cluster.fate(&cluster.file(Csr::serving(&machine.node, &machine.addresses)).await).await;
+    [joins, Row { who: "that Machine, lying", wants: "a neighbour's address", fate, why, is_honest: false }]
 }
 
 /// Runs `kube-approver join` as if on `node`, with a real shared token, and returns its CSR.

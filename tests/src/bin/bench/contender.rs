@@ -1,4 +1,4 @@
-//! The three approvers, and the stopwatch.
+//! The approvers, and the stopwatch.
 
 use std::fmt;
 use std::process::Command;
@@ -22,6 +22,8 @@ pub(crate) enum Contender {
     Floor,
     /// kube-approver with `--record-identities`.
     Recording,
+    /// kube-approver with Cluster API.
+    Machines,
 }
 
 impl fmt::Display for Contender {
@@ -31,6 +33,7 @@ impl fmt::Display for Contender {
             Self::BuiltIn => "built-in",
             Self::Floor => "floor",
             Self::Recording => "kube-approver, recording",
+            Self::Machines => "kube-approver, Cluster API",
         })
     }
 }
@@ -52,6 +55,8 @@ impl Run {
 
 impl Contender {
     pub(crate) const ALL: [Self; 3] = [Self::Ours, Self::BuiltIn, Self::Floor];
+    /// In the cluster's scratch folder.
+    pub(crate) const MACHINES_CONFIG: &str = "machines.yaml";
 
     /// Does what must not be timed, and returns what starts the process. All three run as the
     /// admin, so that the API server treats them alike.
@@ -61,6 +66,13 @@ impl Contender {
                 let records = format!("--record-identities={}", self == Self::Recording);
                 let flags = ["--metrics-bind-address=0", "--health-probe-bind-address=0", &records];
                 Replica::command(&cluster.admin_kubeconfig, &aws.url, &flags)
+            }
+            Self::Machines => {
+                let mut command = lab::binary(&aws.url);
+                command.args(["run", "--metrics-bind-address=0", "--health-probe-bind-address=0"]);
+                command.args(["--kubeconfig", &cluster.admin_kubeconfig]);
+                command.args(["--config", &cluster.scratch.path(Self::MACHINES_CONFIG)]);
+                command
             }
             Self::BuiltIn => {
                 cluster.let_built_in_approve("bench").await;

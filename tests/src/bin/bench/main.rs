@@ -4,6 +4,7 @@ mod accounts;
 mod arrivals;
 mod backlog;
 mod contender;
+mod machines;
 mod plot;
 mod recording;
 mod report;
@@ -78,6 +79,8 @@ enum Part {
     Revoked,
     /// The recorded scale-up over 20 accounts, of which one hangs
     Accounts,
+    /// A backlog of 10,000 with Cluster API, and held requests whose addresses get listed
+    Machines,
 }
 
 #[tokio::main]
@@ -109,6 +112,7 @@ async fn main() {
             Part::RecordedBacklog => bench.recorded_backlog().await,
             Part::Records => bench.records().await,
             Part::Revoked => bench.revoked().await,
+            Part::Machines => bench.machines().await,
             Part::Accounts => bench.accounts().await,
         }
         assert_eq!(bench.aws.cloud().abuses, [""; 0]);

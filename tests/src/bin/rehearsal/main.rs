@@ -5,6 +5,7 @@ mod authenticator;
 mod hosts;
 mod images;
 mod operating;
+mod other_sources;
 mod revoking;
 mod shell;
 
@@ -96,6 +97,10 @@ async fn main() {
     step("upgrade from the first release's chart");
     drop(usual_ports);
     it.upgrade().await;
+    step("a worker from a static list joins");
+    let _listed = it.join_from_a_list(&own, &Instance::worker(10)).await;
+    step("a worker joins on its Machine's token");
+    let _machine = it.join_as_a_machine(&own, &Instance::worker(11)).await;
     step("aws-iam-authenticator");
     authenticator::check(&it.admin, &it.aws, &it.sts, [&victim, &last]).await;
     step("the rehearsal passed");
