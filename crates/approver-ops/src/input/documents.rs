@@ -128,6 +128,7 @@ impl<'a> Document<'a> {
     }
 
     /// Other text in the same place.
+    #[cfg(feature = "aws")]
     pub(crate) fn reads_as<'b>(&'b self, json: &'b str) -> Document<'b> {
         Document { json, ..*self }
     }
