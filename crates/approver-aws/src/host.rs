@@ -41,6 +41,7 @@ pub(crate) fn describe(instance: Arc<Instance>, request: &Request, claims: &Clai
         started: instance.launch_time,
         first_started: instance.first_launch_time,
         admission: allow::admission(&instance, policy),
+        labels: allow::entries_for(&instance, policy).next().map(|entry| entry.node_labels.clone()).unwrap_or_default(),
         activity: state::activity(&instance),
         binding: claims.binding_to(&instance, policy),
     }

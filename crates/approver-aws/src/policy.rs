@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use approver_core::checks::IpPrefix;
 use approver_core::text::{list, quote};
-use approver_core::{DnsName, Pattern};
+use approver_core::{DnsName, NodeLabels, Pattern};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::ids::Session;
@@ -147,6 +147,8 @@ pub struct Allow {
     pub allow_shared_token: bool,
     /// Addresses that EC2 does not know, such as a VPN's. Each of these instances may ask for any of them.
     pub extra_ip_prefixes: Vec<IpPrefix>,
+    /// What the Nodes of these instances get, where Nodes are verified and this is the first entry that admits them.
+    pub node_labels: NodeLabels,
 }
 
 /// Its conditions, as in `asg "workers", instanceTags pool=gpu`.

@@ -90,6 +90,15 @@ impl Source for AwsVerifier {
         Attestation::signature(request.annotation(Attestation::ANNOTATION)?)
     }
 
+    /// As in `aws:///us-east-1a/i-0123456789abcdef0`. The cloud controller also takes the id alone.
+    fn machine_with_provider_id(&self, provider_id: &str) -> Option<String> {
+        provider_id.split(['/', '?', '#']).rfind(|part| part.starts_with("i-")).map(str::to_owned)
+    }
+
+    fn node_label_keys(&self) -> BTreeSet<String> {
+        self.policy.allow.iter().flat_map(|entry| entry.node_labels.keys()).collect()
+    }
+
     fn advice(&self, reason: Reason) -> Option<&str> {
         match reason {
             Reason::INSTANCE_AMBIGUOUS => Some("set aws.vpcIds, or name nodes by instance id"),

@@ -111,6 +111,7 @@ impl Facts<'_> {
             started: None,
             first_started: None,
             admission,
+            labels: machine.entries.first().map(|&at| self.policy.allow[at].node_labels.clone()).unwrap_or_default(),
             activity: if machine.is_deleted {
                 Activity::Leaving(format!("{id} is being deleted"))
             } else {

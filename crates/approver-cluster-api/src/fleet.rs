@@ -20,6 +20,7 @@ pub(crate) struct Listing {
     pub(crate) names: Vec<NodeName>,
     pub(crate) addresses: Vec<San>,
     pub(crate) is_trusted: bool,
+    provider_id: Option<String>,
     /// The name of its KubeadmConfig.
     pub(crate) config: Option<String>,
     pub(crate) group: Option<Group>,
@@ -64,6 +65,7 @@ impl Listing {
             names: once_each(names),
             addresses: once_each(addresses),
             is_trusted,
+            provider_id: spec.provider_id.map(|id| id.to_lowercase()),
             config: has_config.then_some(spec.bootstrap.config_ref.name),
             group,
             entries: (0..policy.allow.len()).filter(|&at| rules::matches(&policy.allow[at], labels)).collect(),
@@ -91,6 +93,7 @@ pub(crate) struct Fleet {
     pub(crate) machines: HashMap<String, Arc<Listing>>,
     by_san: Several<San, Arc<Listing>>,
     by_config: Several<String, Arc<Listing>>,
+    by_provider_id: Several<String, Arc<Listing>>,
     /// Those of the whole namespace.
     pub(crate) configs: HashMap<String, Tokens>,
     /// The names of the configs that have each token.
@@ -106,10 +109,12 @@ impl Fleet {
         let (old, new) = (self.machines.remove(name), new.map(Arc::new));
         if let Some(old) = &old {
             old.sans().for_each(|san| self.by_san.remove(&san, |it| it.name == name));
+            old.provider_id.iter().for_each(|id| self.by_provider_id.remove(id, |it| it.name == name));
             old.config.iter().for_each(|config| self.by_config.remove(config, |it| it.name == name));
         }
         if let Some(new) = &new {
             new.sans().for_each(|san| self.by_san.add(san, new.clone()));
+            new.provider_id.iter().for_each(|id| self.by_provider_id.add(id.clone(), new.clone()));
             new.config.iter().for_each(|config| self.by_config.add(config.clone(), new.clone()));
             self.machines.insert(name.to_owned(), new.clone());
         }
@@ -131,6 +136,11 @@ impl Fleet {
     /// The Machines that have a name or an address, on whatever word.
     pub(crate) fn with(&self, san: &San) -> &[Arc<Listing>] {
         self.by_san.get(san)
+    }
+
+    /// A host of bare metal can pass from one Machine to the next, and while both have its id that names neither.
+    pub(crate) fn with_provider_id(&self, id: &str) -> Option<&Listing> {
+        if let [machine] = self.by_provider_id.get(&id.to_lowercase()) { Some(machine) } else { None }
     }
 
     /// The Machine whose own token this is. It must be in one config, and that config must be one Machine's.

@@ -53,6 +53,8 @@ pub struct Machine {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct MachineSpec {
     pub(crate) cluster_name: String,
+    #[serde(rename = "providerID")]
+    pub(crate) provider_id: Option<String>,
     #[serde(default)]
     pub(crate) bootstrap: Bootstrap,
     #[serde(default)]

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use approver_core::text::{list, quote};
-use approver_core::{Invalid, NodeName};
+use approver_core::{Invalid, NodeLabels, NodeName};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -92,6 +92,8 @@ pub struct Allow {
     pub(crate) machine_labels: Option<BTreeMap<String, String>>,
     #[serde(default)]
     pub(crate) allow_shared_token: bool,
+    #[serde(default)]
+    pub(crate) node_labels: NodeLabels,
 }
 
 impl Allow {

@@ -1,5 +1,6 @@
 //! The seam to the core.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -186,6 +187,14 @@ impl Source for ClusterApi {
 
     fn replayable_proof(&self, _: &Request) -> Option<String> {
         None
+    }
+
+    fn machine_with_provider_id(&self, provider_id: &str) -> Option<String> {
+        Some(self.shared.policy.id_of(&self.shared.fleet.read().with_provider_id(provider_id)?.name))
+    }
+
+    fn node_label_keys(&self) -> BTreeSet<String> {
+        self.shared.policy.allow.iter().flat_map(|entry| entry.node_labels.keys()).collect()
     }
 
     fn advice(&self, reason: Reason) -> Option<&str> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::objection::{MESSAGE_LIMIT, rank};
 use crate::text::printable;
-use crate::{NodeName, Objection, San};
+use crate::{NodeLabels, NodeName, Objection, San};
 
 /// What a verifier learned about the machine behind a request, for logs, checks and records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +37,8 @@ pub struct Machine {
     pub proof: Option<String>,
     /// Whether others could show that proof too. Such a requester never replaces a Ready Node.
     pub has_weak_proof: bool,
+    /// What the policy gives its Node.
+    pub labels: NodeLabels,
     /// Whether that proof is good only while it has no record.
     pub(crate) joins_once: bool,
     /// Why its source's facts may deny nothing just now.

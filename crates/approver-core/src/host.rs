@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::prefix::IpPrefix;
-use crate::{NodeName, Objection, Reason, San};
+use crate::{NodeLabels, NodeName, Objection, Reason, San};
 
 /// The machines that answer to one request. Leave out those that are gone.
 #[derive(Debug)]
@@ -46,6 +46,8 @@ pub struct Host {
     pub first_started: Option<Timestamp>,
     /// Whether it may be in this cluster.
     pub admission: Admission,
+    /// What the part that admits it gives its Node. Their keys must be among the source's.
+    pub labels: NodeLabels,
     /// Whether it is in service.
     pub activity: Activity,
     /// What ties the requester to it.

@@ -120,6 +120,13 @@ impl Reason {
     /// A SAN is not one of the machine's primary ones.
     pub const ADDRESS_NOT_PRIMARY: Self = Self("AddressNotPrimary");
 
+    /// A Node is Ready, and no live, admitted machine has its name.
+    pub const NO_MACHINE: Self = Self("NoMachine");
+    /// A Node's `providerID` is another machine's.
+    pub const FALSE_PROVIDER_ID: Self = Self("FalseProviderId");
+    /// A Node reports an address for which it would get no certificate.
+    pub const FALSE_ADDRESS: Self = Self("FalseAddress");
+
     /// A reason of your own. Use `UpperCamelCase`, as Kubernetes does.
     pub const fn new(code: &'static str) -> Self {
         Self(code)

@@ -9,6 +9,8 @@
 //! Every [`Source`] is a [`Verifier`], so give it to [`Approver::new`](crate::Approver::new). Test it with
 //! `testing::conformance`.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 
 pub use crate::changes::Changes;
@@ -43,6 +45,16 @@ pub trait Source: Send + Sync {
     /// Where it tells of news, if it watches its machines. Without this a held request waits for its round.
     fn changes(&self) -> Option<&Changes> {
         None
+    }
+
+    /// The id of the machine that a Node's `providerID` names, if it names one.
+    fn machine_with_provider_id(&self, _provider_id: &str) -> Option<String> {
+        None
+    }
+
+    /// Every key of the labels that it gives any Node. The approver owns these, and sets no other.
+    fn node_label_keys(&self) -> BTreeSet<String> {
+        BTreeSet::new()
     }
 }
 
@@ -92,6 +104,14 @@ impl<S: Source> Verifier for S {
 
     fn changes(&self) -> Option<&Changes> {
         Source::changes(self)
+    }
+
+    fn machine_with_provider_id(&self, provider_id: &str) -> Option<String> {
+        Source::machine_with_provider_id(self, provider_id)
+    }
+
+    fn node_label_keys(&self) -> BTreeSet<String> {
+        Source::node_label_keys(self)
     }
 }
 

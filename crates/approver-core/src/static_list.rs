@@ -1,6 +1,6 @@
 //! A list of machines that somebody keeps by hand.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -12,7 +12,7 @@ use crate::identity::Origin;
 use crate::source::{
     Activity, Addresses, Admission, Binding, Completeness, Fate, Found, Gap, Host, Names, Place, Proof, Source,
 };
-use crate::{Context, DnsName, Invalid, NodeName, Reason, Request, San, Unavailable};
+use crate::{Context, DnsName, Invalid, NodeLabels, NodeName, Reason, Request, San, Unavailable};
 
 const OWN_TOKEN: Proof = Proof { code: "MachineToken", phrase: "its own token" };
 
@@ -37,6 +37,8 @@ struct Listed {
     dns_names: Vec<DnsName>,
     token_id: Option<TokenId>,
     group: Option<String>,
+    #[serde(default)]
+    node_labels: NodeLabels,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -183,6 +185,10 @@ impl Source for StaticList {
     fn replayable_proof(&self, _: &Request) -> Option<String> {
         None
     }
+
+    fn node_label_keys(&self) -> BTreeSet<String> {
+        self.machines.all.iter().flat_map(|machine| machine.node_labels.keys()).collect()
+    }
 }
 
 fn host(machine: &Listed, binding: Binding) -> Host {
@@ -195,6 +201,7 @@ fn host(machine: &Listed, binding: Binding) -> Host {
         started: None,
         first_started: None,
         admission: Admission::By("static.machines".to_owned()),
+        labels: machine.node_labels.clone(),
         activity: Activity::Active,
         binding,
     }

@@ -1,5 +1,6 @@
 //! The two seams where policy plugs in.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -48,6 +49,16 @@ pub trait Verifier: Send + Sync {
     fn changes(&self) -> Option<&Changes> {
         None
     }
+
+    /// The id of the machine that a Node's `providerID` names, if it names one.
+    fn machine_with_provider_id(&self, _provider_id: &str) -> Option<String> {
+        None
+    }
+
+    /// Every key of the labels that it gives any Node. The approver owns these, and sets no other.
+    fn node_label_keys(&self) -> BTreeSet<String> {
+        BTreeSet::new()
+    }
 }
 
 #[async_trait]
@@ -74,6 +85,14 @@ impl<V: Verifier + ?Sized> Verifier for Arc<V> {
 
     fn changes(&self) -> Option<&Changes> {
         (**self).changes()
+    }
+
+    fn machine_with_provider_id(&self, provider_id: &str) -> Option<String> {
+        (**self).machine_with_provider_id(provider_id)
+    }
+
+    fn node_label_keys(&self) -> BTreeSet<String> {
+        (**self).node_label_keys()
     }
 }
 

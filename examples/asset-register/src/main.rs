@@ -42,6 +42,7 @@ impl Source for Register {
             started: None,
             first_started: None,
             admission: Admission::By("the register".into()),
+            labels: Default::default(),
             activity: Activity::Active,
             binding: if has_its_token {
                 Binding::Proven(TOKEN)

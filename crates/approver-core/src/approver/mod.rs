@@ -2,6 +2,7 @@
 
 mod adoption;
 mod inquiry;
+mod inspection;
 
 use std::fmt;
 use std::sync::Arc;

@@ -30,5 +30,5 @@ pub use self::notice::Notice;
 pub use self::objects::{Identity, Objects, Read, Unreadable};
 pub use self::readiness::{Readiness, Sight};
 pub use self::shutdown::with_grace;
-pub use self::slim::{SlimCsr, SlimNode};
+pub use self::slim::{NodeReport, SlimCsr, SlimNode};
 pub use self::watch::{Event, Watch};

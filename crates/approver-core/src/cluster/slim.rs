@@ -140,9 +140,57 @@ impl SlimNode {
     }
 }
 
+/// The same, with all else of a Node that is [verified](crate::Approver::inspect).
+#[derive(Debug, Deserialize)]
+#[serde(from = "WireNode")]
+pub struct NodeReport {
+    /// What requests are judged by.
+    pub slim: SlimNode,
+    pub(crate) uid: String,
+    pub(crate) provider_id: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+}
+
+impl NodeReport {
+    /// A Node of which only the name can be read exists all the same.
+    pub fn from_read(read: Read<Self>) -> Self {
+        read.unwrap_or_else(|unreadable| Self {
+            uid: unreadable.identity.uid.clone(),
+            slim: SlimNode::from_read(Err(unreadable)),
+            provider_id: None,
+            labels: BTreeMap::new(),
+        })
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.slim.state.unwrap_or(NodeState::UNREADABLE).ready
+    }
+
+    /// A heartbeat says nothing new.
+    pub(crate) fn says_the_same_as(&self, other: &Self) -> bool {
+        (&self.uid, &self.provider_id, &self.labels, &self.slim.addresses, self.is_ready())
+            == (&other.uid, &other.provider_id, &other.labels, &other.slim.addresses, other.is_ready())
+    }
+}
+
+impl From<WireNode> for NodeReport {
+    fn from(mut node: WireNode) -> Self {
+        let metadata = node.metadata.get_or_insert_default();
+        let (uid, labels) = (metadata.uid.take().unwrap_or_default(), metadata.labels.take().unwrap_or_default());
+        Self { uid, labels, provider_id: node.spec.take().and_then(|spec| spec.provider_id), slim: node.into() }
+    }
+}
+
+#[derive(Deserialize)]
+struct NodeSpec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+}
+
 #[derive(Deserialize)]
 struct WireNode {
     metadata: Option<NodeMetadata>,
+    spec: Option<NodeSpec>,
     status: Option<NodeStatus>,
 }
 
@@ -150,7 +198,9 @@ struct WireNode {
 #[serde(rename_all = "camelCase")]
 struct NodeMetadata {
     name: Option<String>,
+    uid: Option<String>,
     creation_timestamp: Option<Timestamp>,
+    labels: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -168,8 +218,8 @@ struct NodeCondition {
 }
 
 impl From<WireNode> for SlimNode {
-    fn from(WireNode { metadata, status }: WireNode) -> Self {
-        let NodeMetadata { name, creation_timestamp: created } = metadata.unwrap_or_default();
+    fn from(WireNode { metadata, status, .. }: WireNode) -> Self {
+        let NodeMetadata { name, creation_timestamp: created, .. } = metadata.unwrap_or_default();
         let NodeStatus { conditions, addresses } = status.unwrap_or_default();
         let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready").unwrap_or_default();
         let heartbeat = ready.last_heartbeat_time.map(|time| time.parse::<Timestamp>()).transpose();

@@ -126,6 +126,11 @@ impl Request {
         Self::new(&csr, Kind::Renewal, node.clone(), Vec::new(), &[])
     }
 
+    /// The serving request that its kubelet would file for these names and addresses.
+    pub(crate) fn serving_by_node(node: &NodeName, sans: Vec<San>) -> Self {
+        Self { kind: Kind::Serving, sans, ..Self::by_node(node) }
+    }
+
     /// What is being asked for.
     pub fn kind(&self) -> Kind {
         self.kind

@@ -14,6 +14,7 @@ pub(crate) mod optional;
 pub(crate) mod revocation;
 pub(crate) mod scope;
 pub(crate) mod shape;
+pub(crate) mod verified;
 
 use std::time::Duration;
 

@@ -32,6 +32,7 @@ fn host(machine: &Specimen, request: &Request) -> Host {
         started: None,
         first_started: None,
         admission: Admission::By("the list".to_owned()),
+        labels: Default::default(),
         activity: Activity::Active,
         binding: if is_its { Binding::Proven(TOKEN) } else { Binding::None("not its token".to_owned()) },
     }

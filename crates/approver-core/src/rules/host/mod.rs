@@ -83,6 +83,7 @@ pub(crate) fn judge(
         allowed_by: if let Admission::By(entry) = host.admission { Some(entry) } else { None },
         proof: proof.map(|proof| proof.code.to_owned()),
         has_weak_proof: is_weak,
+        labels: host.labels,
         joins_once,
         unsettled: if let Completeness::Unsettled(why) = host.completeness { Some(why) } else { None },
     }))

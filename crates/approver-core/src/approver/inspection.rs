@@ -1,0 +1,53 @@
+//! Gathers what the [rules](crate::rules::verified) need to know about one Node.
+
+use std::collections::BTreeSet;
+
+use super::inquiry::{Checks, Inquiry, in_time};
+use crate::cluster::NodeReport;
+use crate::identity::Origin;
+use crate::labels::NodeLabels;
+use crate::rules::verified::{self, Claims, Sighting};
+use crate::{Approver, Look, Objection, Request, San, Unavailable};
+
+impl Approver {
+    /// What [`Controller::verify_nodes`](crate::Controller::verify_nodes) would report of a Node that stays as it is:
+    /// `NoMachine`, `FalseProviderId` or `FalseAddress`. It says nothing where the source fails or does not know.
+    pub async fn inspect(&self, node: &NodeReport) -> Option<Objection> {
+        self.sight(node, Look::First).await?.finding(node.is_ready())
+    }
+
+    /// `None` for a Node that is ignored.
+    pub(crate) async fn sight(&self, node: &NodeReport, look: Look) -> Option<Sighting> {
+        let name = node.slim.name.parse().ok().filter(|name| self.scope.check_node(name).is_ok())?;
+        let request = Request::serving_by_node(&name, node.slim.addresses.iter().map(|it| San::parse(it)).collect());
+        let facts = Inquiry::new(self, &request, self.context(None, look), Checks::All).finish().await;
+
+        // Only a Node that is in doubt costs these calls.
+        let found = facts.answer.machine.instance.as_ref();
+        let is_gone = async |machine: &str| {
+            in_time("the verifier", self.verifier.is_gone_from(machine, &Origin::default())).await
+        };
+        let claims = async {
+            let named = node.provider_id.as_deref().and_then(|id| self.verifier.machine_with_provider_id(id));
+            let labelled = node.labels.get(&format!("{}machine", NodeLabels::PREFIX));
+            Ok::<_, Unavailable>(Claims {
+                is_ready: node.is_ready(),
+                provider: match named.filter(|named| found.is_some_and(|own| own != named)) {
+                    Some(other) if node.is_ready() => Some((other, false)),
+                    Some(other) => Some((other.clone(), is_gone(&other).await?)),
+                    None => None,
+                },
+                is_labelled_one_gone: match labelled.filter(|_| found.is_none()) {
+                    Some(machine) => is_gone(machine).await.unwrap_or(false),
+                    None => true,
+                },
+            })
+        };
+        Some(claims.await.map_or(Sighting::Unknown, |claims| verified::sight(&request, &facts, &claims, self.now())))
+    }
+
+    /// The keys that it owns, beside those of its own prefix.
+    pub(crate) fn node_label_keys(&self) -> BTreeSet<String> {
+        self.verifier.node_label_keys()
+    }
+}

@@ -1,0 +1,145 @@
+//! What a Node's own words are worth: whether a machine stands behind it, and which labels it is given for that.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Facts;
+use crate::labels::{self, NodeLabels};
+use crate::text::quote;
+use crate::{Machine, Objection, Reason, Request};
+
+/// A Node outlives its machine by under a minute in a scale-in, and a source lists an address well within this.
+pub(crate) const GRACE: Duration = Duration::from_mins(2);
+/// A source can omit a machine for a moment, so it takes two looks this far apart to cost a Node its labels.
+pub(crate) const SECOND_LOOK: Duration = Duration::from_secs(5);
+/// A cloud controller corrects a Node's addresses every 5 minutes, and a machine that starts again may have new ones.
+const AFTER_A_RESTART: SignedDuration = SignedDuration::from_mins(6);
+
+const ABOUT_AN_ADDRESS: [Reason; 6] = [
+    Reason::SAN_NOT_OWNED,
+    Reason::SAN_NOT_LISTED,
+    Reason::UNKNOWN_DOMAIN,
+    Reason::IP_NOT_ALLOWED,
+    Reason::DNS_MISMATCH,
+    Reason::ADDRESS_NOT_PRIMARY,
+];
+
+/// What is known beside the facts of the serving request that the Node's kubelet would file.
+pub(crate) struct Claims {
+    pub(crate) is_ready: bool,
+    /// The machine that its `providerID` names, and whether that one is gone.
+    pub(crate) provider: Option<(String, bool)>,
+    /// Whether the machine in its label is known to be gone, or it has no such label.
+    pub(crate) is_labelled_one_gone: bool,
+}
+
+/// One look at one Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Sighting {
+    /// The source failed, or does not know.
+    Unknown,
+    Revoked,
+    /// No live, admitted machine has its name. It is certain if its last machine is gone, or is not admitted.
+    NoMachine {
+        why: String,
+        is_certain: bool,
+    },
+    /// Its `providerID` is another machine's. That is a lie unless the Node is only left over from that one.
+    OfAnother {
+        why: String,
+        is_a_lie: bool,
+    },
+    Verified {
+        labels: BTreeMap<String, String>,
+        /// The values that no label can hold.
+        left_out: Vec<String>,
+        false_address: Option<String>,
+    },
+}
+
+pub(crate) fn sight(request: &Request, facts: &Facts, claims: &Claims, now: Timestamp) -> Sighting {
+    let (judged, machine) = (super::judge(request, facts), &facts.answer.machine);
+    let has = |objections: &[Objection], reason| objections.iter().any(|it| it.reason() == reason);
+    let by_source = |reason| has(facts.answer.objections(), reason);
+    if has(judged.objections(), Reason::REVOKED) {
+        return Sighting::Revoked;
+    }
+    let is_unread = facts.revoked.is_err() || facts.records.as_ref().is_some_and(Result::is_err);
+    if is_unread || by_source(Reason::UNAVAILABLE) || by_source(Reason::INSTANCE_AMBIGUOUS) {
+        return Sighting::Unknown;
+    }
+
+    let has_the_name = machine.allowed_by.is_some() && machine.names.contains(request.node());
+    let Some(id) = machine.instance.as_ref().filter(|_| has_the_name || facts.answer.is_proven()) else {
+        let is_refused = by_source(Reason::INSTANCE_NOT_ALLOWED) && machine.allowed_by.is_none();
+        if machine.unsettled.is_some()
+            || (machine.instance.is_some() && !is_refused && by_source(Reason::INSTANCE_NOT_FOUND))
+        {
+            return Sighting::Unknown;
+        }
+        let about_the_machine = |it: &&Objection| is_refused == (it.reason() == Reason::INSTANCE_NOT_ALLOWED);
+        let why = facts.answer.objections().iter().find(about_the_machine).map_or("", Objection::message);
+        // The rest of it is advice about requests.
+        let why = why.split("; ").next().unwrap_or_default().to_owned();
+        return Sighting::NoMachine { why, is_certain: is_refused || claims.is_labelled_one_gone };
+    };
+    if let Some((other, is_gone)) = claims.provider.as_ref().filter(|(other, _)| other != id) {
+        let why = format!("its providerID names {}, and its name is that of {id}", quote(other));
+        return Sighting::OfAnother { why, is_a_lie: claims.is_ready || !is_gone };
+    }
+
+    let is_running = claims.is_ready && !by_source(Reason::INSTANCE_NOT_ACTIVE) && !has_just_restarted(machine, now);
+    let false_address = judged.objections().iter().find(|it| ABOUT_AN_ADDRESS.contains(&it.reason()));
+    let false_address = false_address.filter(|_| is_running && machine.unsettled.is_none());
+    let own = [("machine", Some(id)), ("group", machine.group.as_ref())];
+    let own = own.into_iter().filter_map(|(key, value)| Some((format!("{}{key}", NodeLabels::PREFIX), value?.clone())));
+    let (own, left_out): (Vec<_>, Vec<_>) = own.partition(|(_, value)| labels::is_value(value));
+    Sighting::Verified {
+        labels: own.into_iter().chain(machine.labels.iter().map(|(key, value)| (key.clone(), value.clone()))).collect(),
+        left_out: left_out.into_iter().map(|(key, value)| format!("{key}={}", quote(&value))).collect(),
+        false_address: false_address.map(|it| it.message().to_owned()),
+    }
+}
+
+fn has_just_restarted(machine: &Machine, now: Timestamp) -> bool {
+    machine.started.zip(machine.launched).is_some_and(|(started, first)| {
+        started.duration_since(first) > SignedDuration::from_mins(1) && now.duration_since(started) < AFTER_A_RESTART
+    })
+}
+
+impl Sighting {
+    /// What it comes to once it has lasted for [`GRACE`], or for less where it is [due](Self::is_due) at once.
+    pub(crate) fn finding(&self, is_ready: bool) -> Option<Objection> {
+        match self {
+            Self::NoMachine { why, .. } if is_ready => {
+                Some(Objection::hold(Reason::NO_MACHINE, format!("it is Ready, and {why}")))
+            }
+            Self::OfAnother { why, is_a_lie: true } => Some(Objection::hold(Reason::FALSE_PROVIDER_ID, why)),
+            Self::Verified { false_address: Some(why), .. } => Some(Objection::hold(Reason::FALSE_ADDRESS, why)),
+            _ => None,
+        }
+    }
+
+    /// The reason that it is on its way to, whose time is counted.
+    pub(crate) fn doubt(&self) -> Option<Reason> {
+        self.finding(true).map(|it| it.reason())
+    }
+
+    pub(crate) fn is_due(&self, lasted: Duration) -> bool {
+        lasted >= GRACE || matches!(self, Self::OfAnother { .. })
+    }
+
+    /// The approver's labels that the Node should have, or `None` to leave those that it has.
+    pub(crate) fn labels(&self, lasted: Duration) -> Option<BTreeMap<String, String>> {
+        match self {
+            Self::Unknown => None,
+            Self::NoMachine { is_certain, .. } => {
+                (lasted >= if *is_certain { SECOND_LOOK } else { GRACE }).then(BTreeMap::new)
+            }
+            Self::Revoked | Self::OfAnother { .. } => Some(BTreeMap::new()),
+            Self::Verified { labels, .. } => Some(labels.clone()),
+        }
+    }
+}
