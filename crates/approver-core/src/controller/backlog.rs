@@ -276,7 +276,10 @@ impl Backlog {
 
     pub(super) fn summarize(&mut self, now: Timestamp) -> Summary {
         self.approved.retain(|_, created| is_wanted(*created, now));
-        let (mut summary, mut waiting) = (Summary { due: self.queue.depth(), ..Default::default() }, HashSet::new());
+        let (mut summary, mut waiting) = (
+            Summary { due: self.queue.depth().saturating_sub(self.queue.ready_in(Lane::Idle)), ..Default::default() },
+            HashSet::new(),
+        );
         let is_newest = |name: Name, signer: &'static str, created: Timestamp| {
             self.approved.get(&(name, signer)).is_none_or(|approved| *approved < created)
         };

@@ -1,4 +1,4 @@
-//! Events on CSRs, sent under a budget of their own so that they never delay a decision.
+//! Events on CSRs and Nodes, sent under a budget of their own so that they never delay a decision.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

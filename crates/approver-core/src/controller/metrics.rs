@@ -38,6 +38,7 @@ pub(super) struct Metrics {
     renewal_reasons: Mutex<HashSet<Reason>>,
     last_refusal: Family<Labels<2>, Gauge>,
     last_violation: Family<Labels<1>, Gauge>,
+    unverified_nodes: Family<Labels<1>, Gauge>,
     pub(super) revoked_nodes: OptionalGauge,
     pub(super) gate_open: OptionalGauge,
 }
@@ -62,6 +63,7 @@ impl Default for Metrics {
             renewal_reasons: Mutex::default(),
             last_refusal: Family::default(),
             last_violation: Family::default(),
+            unverified_nodes: Family::default(),
             revoked_nodes: OptionalGauge::default(),
             gate_open: OptionalGauge::default(),
         }
@@ -105,6 +107,7 @@ impl Metrics {
         );
         registry.register("revoked_nodes", "Node names on the revocation list", self.revoked_nodes.clone());
         registry.register("refused_renewals", "Nodes whose renewal is still refused", self.refused_renewals.clone());
+        registry.register("unverified_nodes", "Nodes that disagree with the source", self.unverified_nodes.clone());
         registry.register("gate_open", "1 while the built-in approver could approve a node", self.gate_open.clone());
         // A counter cannot tell an alert of its first event, nor of one that brings it back to its value before a restart.
         registry.register(
@@ -131,6 +134,10 @@ impl Metrics {
         let labels = [("reason", reason.code())];
         self.audit_violations.get_or_create(&labels).inc();
         self.last_violation.get_or_create(&labels).set(now.as_second());
+    }
+
+    pub(super) fn observe_unverified(&self, reason: Reason, nodes: usize) {
+        self.unverified_nodes.get_or_create(&[("reason", reason.code())]).set(gauge(nodes));
     }
 
     pub(super) fn observe_replica(&self, leading: bool, synced: bool) {

@@ -12,6 +12,7 @@ mod issuance;
 mod metrics;
 mod node_cache;
 mod rounds;
+mod verification;
 mod watches;
 mod worker;
 
@@ -37,6 +38,7 @@ use self::issuance::RecentGrants;
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
 use self::rounds::Rounds;
+use self::verification::{LOOKS_AT_ONCE, Verification};
 use crate::changes::Changes;
 use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
@@ -49,6 +51,7 @@ const FIRST_LOOKS: usize = 512;
 const LOOKS_IN_A_ROUND: usize = 256;
 /// Each write in flight holds a connection to the API server.
 const WRITERS: usize = 32;
+const LABEL_WRITERS: usize = 4;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// A task that must never end has ended. Restart the process.
@@ -78,6 +81,7 @@ pub struct Controller {
     leadership: Leadership,
     dry_run: bool,
     audit: bool,
+    verifies_nodes: bool,
     metrics: Metrics,
     readiness: Readiness,
     /// The signers that it watches.
@@ -110,6 +114,8 @@ struct Running {
     issued: AtomicUsize,
     ended: Ended,
     writers: Semaphore,
+    verification: Option<Verification>,
+    label_writers: Semaphore,
 }
 
 impl Controller {
@@ -129,6 +135,7 @@ impl Controller {
             leadership: Leadership::default(),
             dry_run: false,
             audit: false,
+            verifies_nodes: false,
             metrics: Metrics::default(),
         }
     }
@@ -144,6 +151,16 @@ impl Controller {
     #[must_use]
     pub fn audit(mut self, audit: bool) -> Self {
         self.audit = audit;
+        self
+    }
+
+    /// Also checks each Node against the source. One that a live, admitted machine stands behind gets
+    /// [labels](crate::NodeLabels) that no kubelet can set, and one that disagrees with the source is reported.
+    ///
+    /// This needs `patch` on Nodes, and a verifier that names its machines.
+    #[must_use]
+    pub fn verify_nodes(mut self, verifies_nodes: bool) -> Self {
+        self.verifies_nodes = verifies_nodes;
         self
     }
 
@@ -171,7 +188,10 @@ impl Controller {
     ///
     /// Faults of the API server or the verifier are logged and retried. The only error is a panic
     /// in one of the controller's tasks, such as in your verifier.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskDied> {
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), TaskDied> {
+        if self.verifies_nodes && self.nodes.is_none() {
+            self.nodes = Some(self.readiness.add_watch());
+        }
         let _required = self.leadership.require(self.readiness());
         // What does not finish stays pending, for the next leader.
         with_grace(SHUTDOWN_GRACE, shutdown, |stop| self.run_until(stop)).await.unwrap_or(Ok(()))
@@ -189,6 +209,8 @@ impl Controller {
             issued: AtomicUsize::new(0),
             ended: Ended::default(),
             writers: Semaphore::new(WRITERS),
+            verification: self.verifies_nodes.then(|| Verification::new(&self.approver)),
+            label_writers: Semaphore::new(LABEL_WRITERS),
             setup: self,
         });
 
@@ -201,9 +223,12 @@ impl Controller {
         }
         if running.setup.nodes.is_some() {
             background.spawn(running.clone().watch_nodes());
-            if !running.setup.dry_run {
-                background.spawn(running.clone().watch_gate());
-            }
+        }
+        if running.setup.approver.judges_clients() && !running.setup.dry_run {
+            background.spawn(running.clone().watch_gate());
+        }
+        if running.verification.is_some() {
+            background.spawn(running.clone().schedule_looks());
         }
 
         if let Some(changes) = running.setup.approver.changes() {
@@ -217,7 +242,7 @@ impl Controller {
             background.spawn(running.clone().settle_approvals(records.clone()));
         }
 
-        let [mut first, mut soon, mut again, mut issued] = std::array::from_fn(|_| JoinSet::new());
+        let [mut first, mut soon, mut again, mut issued, mut looks] = std::array::from_fn(|_| JoinSet::new());
         loop {
             tokio::select! {
                 biased;
@@ -230,6 +255,7 @@ impl Controller {
                 Some(ended) = soon.join_next() => ended?,
                 Some(ended) = again.join_next() => ended?,
                 Some(ended) = issued.join_next() => ended?,
+                Some(ended) = looks.join_next() => ended?,
                 // One at a time leaves the API server to the verdicts and the signer.
                 turn = running.next_turn(Lane::Background), if issued.is_empty() => {
                     issued.spawn(running.clone().work(turn));
@@ -242,6 +268,9 @@ impl Controller {
                 }
                 turn = running.next_turn(Lane::First), if first.len() < FIRST_LOOKS => {
                     first.spawn(running.clone().work(turn));
+                }
+                work = running.next_look(), if running.verification.is_some() && looks.len() < LOOKS_AT_ONCE => {
+                    looks.spawn(running.clone().look_at_node(work));
                 }
             }
         }

@@ -43,6 +43,11 @@ impl Rounds {
         self.next(period(age).min(IN_AN_OUTAGE))
     }
 
+    /// The first of the most frequent rounds that is at least this far off.
+    pub(super) fn first_after(&self, wait: Duration) -> Instant {
+        self.0 + Duration::from_secs((self.0.elapsed() + wait).as_secs() + 1)
+    }
+
     pub(super) fn resync(&self) -> Instant {
         self.next(RESYNC)
     }

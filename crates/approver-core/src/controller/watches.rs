@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -12,11 +14,11 @@ use super::Running;
 use super::backlog::is_wanted;
 use super::entry::{self, Entry, Key, Task};
 use super::node_cache::States;
-use crate::NodeName;
 use crate::changes::Changes;
-use crate::cluster::{Event, Read, Sight, SlimCsr, SlimNode, Unreadable, Watch};
+use crate::cluster::{Event, NodeReport, Objects, Read, Sight, SlimCsr, Unreadable, Watch};
 use crate::csr::{self, CertificateSigningRequest, State};
 use crate::text::{printable, quote};
+use crate::{NodeName, NodeState};
 
 /// How a CSR came to be seen.
 #[derive(Clone, Copy)]
@@ -148,43 +150,54 @@ impl Running {
         let mut news = changes.subscribe();
         loop {
             match news.recv().await {
-                Ok(Some(name)) => self.backlog.lock().wake_blocked_by(&name),
+                Ok(Some(name)) => {
+                    self.backlog.lock().wake_blocked_by(&name);
+                    self.verification.iter().for_each(|it| it.hear_of(name.as_str()));
+                }
                 Ok(None) | Err(_) => self.backlog.lock().wake_blocked(),
             }
         }
     }
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {
-        let mut watch = Watch::new(SlimNode::all(&self.setup.client));
+        let mut watch = Watch::new(Objects::<NodeReport>::of(Api::<Node>::all(self.setup.client.clone())));
         let mut listed = States::new();
         loop {
             match watch.next().await {
                 Ok(Event::Listing) => listed.clear(),
                 Ok(Event::Listed(node)) => {
-                    let SlimNode { name, state, .. } = self.read_node(node);
+                    let (name, state) = self.read_node(node, true);
                     listed.insert(name, state);
                 }
                 Ok(Event::ListEnded) => {
+                    self.verification.iter().for_each(|it| it.end_list(|name| listed.contains_key(name)));
                     self.nodes.replace(std::mem::take(&mut listed));
                     self.backlog.lock().wake_blocked();
                 }
                 Ok(Event::CurrentUntil(until)) => self.gain(&self.nodes.sight, "nodes", until),
                 Ok(Event::Changed(node)) => {
-                    let SlimNode { name, state, .. } = self.read_node(node);
+                    let (name, state) = self.read_node(node, false);
                     self.change_node(&name, || self.nodes.set(name.clone(), state));
                 }
-                Ok(Event::Deleted(gone)) => self.change_node(&gone.name, || self.nodes.remove(&gone.name)),
+                Ok(Event::Deleted(gone)) => {
+                    self.verification.iter().for_each(|it| it.forget(&gone.name));
+                    self.change_node(&gone.name, || self.nodes.remove(&gone.name));
+                }
                 Err(error) => self.nodes.sight.lose(&error),
             }
         }
     }
 
-    fn read_node(&self, read: Read<SlimNode>) -> SlimNode {
-        let node = SlimNode::from_read(read);
-        if node.state.is_none() && !self.nodes.is_unreadable(&node.name) {
-            warn!("the Ready condition of the Node {} cannot be read, so it counts as Ready", quote(&node.name));
+    fn read_node(&self, read: Read<NodeReport>, is_listed: bool) -> (String, Option<NodeState>) {
+        let node = NodeReport::from_read(read);
+        let (name, state) = (node.slim.name.clone(), node.slim.state);
+        if state.is_none() && !self.nodes.is_unreadable(&name) {
+            warn!("the Ready condition of the Node {} cannot be read, so it counts as Ready", quote(&name));
         }
-        node
+        if let Some(verification) = &self.verification {
+            verification.observe(node, is_listed);
+        }
+        (name, state)
     }
 
     fn change_node(&self, name: &str, change: impl FnOnce()) {

@@ -104,6 +104,10 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         Lane::ALL.into_iter().map(|lane| state.ready_in(lane)).sum()
     }
 
+    pub(crate) fn ready_in(&self, lane: Lane) -> usize {
+        self.0.state.lock().ready_in(lane)
+    }
+
     /// Whether no key is waiting, delayed or in work.
     pub fn is_idle(&self) -> bool {
         self.0.state.lock().tracked() == 0

@@ -17,10 +17,13 @@ pub(crate) enum Lane {
     Retry,
     /// Work for which nobody is waiting.
     Background,
+    /// Work that gives way to all else.
+    Idle,
 }
 
 impl Lane {
-    pub(crate) const ALL: [Self; 5] = [Self::First, Self::Soon, Self::Revisit, Self::Retry, Self::Background];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::First, Self::Soon, Self::Revisit, Self::Retry, Self::Background, Self::Idle];
 }
 
 /// Whose a key is. A lane serves owners in turn, so however many keys one has, another's next is behind only one.
@@ -225,7 +228,7 @@ mod tests {
         state.enqueue("changed", Owner(1), 0, Lane::First);
         state.remove(&"removed");
         keys.iter().for_each(|key| state.wake(key));
-        assert_eq!(Lane::ALL.map(|lane| state.ready_in(lane)), [0; 5]);
+        assert_eq!(Lane::ALL.map(|lane| state.ready_in(lane)), [0; 6]);
 
         keys.into_iter().for_each(|key| state.finish(key, Ending::RoundAt(far, Lane::Revisit)));
         assert_eq!([Lane::First, Lane::Revisit].map(|lane| drain(&mut state, lane)), ["changed", "woken"]);

@@ -166,6 +166,7 @@ impl ApiServer {
             }
             "delete" => self.store().delete(resource, name).to_string().into_response(),
             "patch" if resource == RECORDS => self.mark(name, serde_json::from_str(&body).unwrap()),
+            "patch" if resource == NODES => self.relabel(name, serde_json::from_str(&body).unwrap()),
             _ => self.write(resource, name, serde_json::from_str(&body).unwrap()),
         }
     }
@@ -195,6 +196,18 @@ impl ApiServer {
         let Some(mut record) = store.get(RECORDS, name) else { return status(404) };
         record["spec"]["revoked"] = sent["spec"]["revoked"].clone();
         store.put(RECORDS, record).to_string().into_response()
+    }
+
+    fn relabel(&self, name: &str, sent: Value) -> Response {
+        let mut store = self.store();
+        let Some(mut node) = store.get(NODES, name) else { return status(404) };
+        if node["metadata"]["uid"] != sent["metadata"]["uid"] {
+            return status(409);
+        }
+        let labels = node["metadata"]["labels"].as_object_mut().unwrap();
+        labels.extend(sent["metadata"]["labels"].as_object().unwrap().clone());
+        labels.retain(|_, value| !value.is_null());
+        store.put(NODES, node).to_string().into_response()
     }
 
     fn write(&self, resource: &'static str, name: &str, sent: Value) -> Response {

@@ -13,3 +13,4 @@ mod revocations;
 mod rounds;
 mod scene;
 mod verdicts;
+mod verification;

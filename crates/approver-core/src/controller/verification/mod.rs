@@ -1,0 +1,200 @@
+//! Checks each Node against the source, keeps its labels, and reports one that lies.
+//!
+//! ```text
+//! a Node or its machine changes ─┐
+//! a slow pass over all of them ──┴─► the queue's last lane ─► look ─► labels, Event, gauge
+//! ```
+
+mod roll;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::Resource;
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::core::Request;
+use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
+use tokio::time::{Instant, sleep_until};
+use tracing::{error, info, warn};
+
+use self::roll::{Doubt, Roll};
+use super::Running;
+use super::entry::Key;
+use super::events::Topic;
+use crate::cluster::{self, ApiError, NodeReport, Notice};
+use crate::queue::{Lane, Owner, Work};
+use crate::rules::verified::{GRACE, SECOND_LOOK, Sighting};
+use crate::{Approver, Look, Objection, Reason};
+
+/// As many as fill a call to EC2, which with two to Auto Scaling makes 1.5 calls a second.
+pub(super) const LOOKS_AT_ONCE: usize = 100;
+const BETWEEN_STEPS: Duration = Duration::from_millis(1900);
+/// The least time from the start of one pass to that of the next.
+const PASS: Duration = Duration::from_secs(30);
+/// Sets a Node's key apart from a CSR's.
+const KEY_PREFIX: &str = "node/";
+
+pub(super) struct Verification(Mutex<Roll>);
+
+impl Verification {
+    pub(super) fn new(approver: &Approver) -> Self {
+        Self(Mutex::new(Roll::new(approver.node_label_keys())))
+    }
+
+    pub(super) fn observe(&self, node: NodeReport, is_listed: bool) {
+        self.0.lock().put(node, is_listed);
+    }
+
+    pub(super) fn end_list(&self, exists: impl Fn(&str) -> bool) {
+        let mut roll = self.0.lock();
+        roll.retain(exists);
+        roll.begin_pass();
+    }
+
+    pub(super) fn forget(&self, name: &str) {
+        self.0.lock().remove(name);
+    }
+
+    pub(super) fn hear_of(&self, name: &str) {
+        self.0.lock().touch(name);
+    }
+}
+
+impl Running {
+    /// Queues what is due once a second, in step with the rounds of requests, whose calls it then shares.
+    pub(super) async fn schedule_looks(self: Arc<Self>) {
+        let Some(Verification(roll)) = &self.verification else { return std::future::pending().await };
+        let (mut pass_began, mut last_step, mut revoked) = (Instant::now(), None::<Instant>, Arc::default());
+        loop {
+            sleep_until(self.rounds.for_age(Duration::ZERO)).await;
+            let (mut roll, is_deciding) = (roll.lock(), self.may_decide());
+            for reason in [Reason::NO_MACHINE, Reason::FALSE_PROVIDER_ID, Reason::FALSE_ADDRESS] {
+                self.setup.metrics.observe_unverified(reason, if is_deciding { roll.unverified(reason) } else { 0 });
+            }
+            if !is_deciding || !self.setup.readiness.is_ready() {
+                continue;
+            }
+            if let Some(now) = self.setup.approver.revocations.get().ok().filter(|now| !Arc::ptr_eq(now, &revoked)) {
+                now.keys().chain(revoked.keys()).for_each(|name| roll.touch(name.as_str()));
+                revoked = now;
+            }
+            if !roll.is_in_a_pass() && pass_began.elapsed() >= PASS {
+                pass_began = Instant::now();
+                roll.begin_pass();
+            }
+            let key = |name: &str| Key::from(format!("{KEY_PREFIX}{name}"));
+            roll.changed().for_each(|name| self.queue.add_to(Lane::Idle, key(name), Owner::default(), 1));
+            if last_step.is_none_or(|at| at.elapsed() >= BETWEEN_STEPS)
+                && self.queue.ready_in(Lane::Idle) < LOOKS_AT_ONCE
+            {
+                let step = roll.next_of_the_pass(LOOKS_AT_ONCE);
+                step.iter().for_each(|name| self.queue.add_to(Lane::Idle, key(name), Owner::default(), -1));
+                last_step = (!step.is_empty()).then(Instant::now);
+            }
+        }
+    }
+
+    /// No look starts while a new request waits for its turn. Cancelling this loses nothing.
+    pub(super) async fn next_look(&self) -> Work<Key> {
+        let is_free = || self.may_decide() && self.queue.ready_in(Lane::First) + self.queue.ready_in(Lane::Soon) == 0;
+        let soon = || Err(Some(self.rounds.for_age(Duration::ZERO)));
+        self.queue.wait_for(|| if is_free() { self.queue.try_next(&[Lane::Idle]) } else { soon() }).await
+    }
+
+    pub(super) async fn look_at_node(self: Arc<Self>, work: Work<Key>) {
+        let Some(Verification(roll)) = &self.verification else { return };
+        let Some((node, was_ready)) = roll.lock().take(&work.key()[KEY_PREFIX.len()..]) else { return };
+        let Some(sighting) = self.setup.approver.sight(&node, Look::Again).await else { return };
+        let lasted = self.weigh(&mut roll.lock(), &node, &sighting, was_ready);
+        let mut wanted = sighting.labels(lasted);
+        wanted.iter_mut().for_each(|labels| labels.retain(|key, _| roll.lock().owns(key)));
+        let has_failed = match wanted
+            .filter(|wanted| *wanted != node.labels && !self.setup.dry_run && self.may_decide())
+        {
+            Some(wanted) => {
+                self.relabel(&node, &wanted).await.inspect_err(|error| warn!(node = node.slim.name, "{error}")).is_err()
+            }
+            None => sighting == Sighting::Unknown && node.labels.is_empty(),
+        };
+        let steps = [SECOND_LOOK, GRACE].into_iter().filter(|_| sighting.doubt().is_some());
+        if has_failed {
+            work.until_round(self.rounds.for_failure(GRACE), Lane::Idle);
+        } else if let Some(wait) = steps.filter_map(|step| step.checked_sub(lasted)).find(|wait| !wait.is_zero()) {
+            work.until_round(self.rounds.first_after(wait), Lane::Idle);
+        }
+    }
+
+    /// Keeps the time of a doubt, and reports it once that is up. Returns how long it has lasted.
+    fn weigh(&self, roll: &mut Roll, node: &NodeReport, sighting: &Sighting, was_ready: bool) -> Duration {
+        let name = node.slim.name.as_str();
+        if let Sighting::Verified { left_out, .. } = sighting {
+            for label in left_out.iter().filter(|label| roll.unfit.len() < 1000 && roll.unfit.insert((*label).clone()))
+            {
+                warn!(node = name, "{label} is left out, as no label can hold that value");
+            }
+        }
+        let Some(reason) = sighting.doubt() else {
+            if *sighting != Sighting::Unknown && roll.doubts.remove(name).is_some_and(|it| it.reported.is_some()) {
+                info!(node = name, "is no longer reported as unverified");
+            }
+            return Duration::ZERO;
+        };
+        let new = Doubt { reason, since: Instant::now(), reported: None, deleted: None };
+        let doubt = roll.doubts.entry(name.into()).or_insert_with(|| new.clone());
+        if doubt.reason != reason {
+            *doubt = new;
+        }
+        let lasted = doubt.since.elapsed();
+        if let Some(finding) = sighting.finding(was_ready).filter(|_| sighting.is_due(lasted))
+            && doubt.reported.as_ref() != Some(&node.uid)
+            && self.report_node(node, &finding)
+        {
+            doubt.reported = Some(node.uid.clone());
+        }
+        roll.settle(name);
+        lasted
+    }
+
+    /// Returns whether it did. Without room for the Event, a later look does.
+    fn report_node(&self, node: &NodeReport, finding: &Objection) -> bool {
+        let metadata =
+            ObjectMeta { name: Some(node.slim.name.clone()), uid: Some(node.uid.clone()), ..Default::default() };
+        let notice = Notice::new(
+            "kube-approver",
+            &Node { metadata, ..Default::default() },
+            finding.reason().code(),
+            finding.message(),
+        );
+        let is_told = self.setup.dry_run || self.outbox.offer(Topic::Violation, &Arc::new(notice.warning(true).once()));
+        if is_told {
+            let dry_run = self.setup.dry_run.then_some(true);
+            error!(
+                node = node.slim.name,
+                reason = finding.reason().code(),
+                dry_run,
+                "the Node is not verified: {}",
+                finding.message()
+            );
+        }
+        is_told
+    }
+
+    /// The uid keeps this from a Node that was registered since. No version is named, as every heartbeat makes another.
+    async fn relabel(&self, node: &NodeReport, wanted: &BTreeMap<String, String>) -> Result<(), ApiError> {
+        let mut labels = Map::from_iter(node.labels.keys().map(|key| (key.clone(), Value::Null)));
+        labels.extend(wanted.iter().map(|(key, value)| (key.clone(), json!(value))));
+        let patch = Patch::Merge(json!({"metadata": {"uid": node.uid, "labels": labels}}));
+        let request = Request::new(Node::url_path(&(), None)).patch(&node.slim.name, &PatchParams::default(), &patch);
+        let _permit = self.label_writers.acquire().await;
+        match cluster::send(&self.setup.client, cluster::CALL_DEADLINE, "label a Node", request).await {
+            Ok(()) if wanted.is_empty() => info!(node = node.slim.name, "its labels are taken off"),
+            Ok(()) => info!(node = node.slim.name, "is verified and labelled"),
+            Err(error) if error.is_not_found() || error.is_conflict() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
