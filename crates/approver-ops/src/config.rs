@@ -43,6 +43,8 @@ pub struct Config {
     pub primary_addresses_only: bool,
     /// Whether to tie each certificate to the machine that earned it.
     pub record_identities: bool,
+    /// Whether to check each Node against the source, and label it.
+    pub verify_nodes: bool,
     /// How long a record is kept after its name has lost its Node or passed on.
     #[serde(
         deserialize_with = "read_duration",

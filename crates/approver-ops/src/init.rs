@@ -51,12 +51,13 @@ pub(crate) async fn try_on(
     nodes: impl IntoIterator<Item = &Node>,
 ) -> Result<Vec<(String, String)>> {
     let key = kubelet::new_key()?;
-    let tried = stream::iter(nodes).map(async |it| Some((it.slim.name.clone(), objection(it, approver, &key).await?)));
+    let tried =
+        stream::iter(nodes).map(async |it| Some((it.report.slim.name.clone(), objection(it, approver, &key).await?)));
     Ok(tried.buffered(CONCURRENCY).filter_map(std::future::ready).collect().await)
 }
 
 async fn objection(node: &Node, approver: &Approver, key: &KeyPair) -> Option<String> {
-    let (name, addresses) = (&node.slim.name, &node.slim.addresses[..]);
+    let (name, addresses) = (&node.report.slim.name, &node.report.slim.addresses[..]);
     let serving = Some((SERVING_SIGNER, addresses)).filter(|_| !addresses.is_empty());
     for (signer, sans) in [(CLIENT_SIGNER, &[][..])].into_iter().chain(serving) {
         let Ok(csr) = kubelet::request_by(name, signer, sans, key) else {

@@ -19,7 +19,8 @@
 //! let client = cluster::deciding_client(cluster)?;
 //! let approver = policy.approver(Some(&client), &mut Default::default()).await?;
 //! let approver = policy.records(&client).into_iter().fold(approver, Approver::record_identities);
-//! Controller::new(client, approver).run(std::future::pending()).await?;
+//! let controller = Controller::new(client, approver).verify_nodes(policy.config().verify_nodes);
+//! controller.run(std::future::pending()).await?;
 //! # Ok(()) }
 //! ```
 

@@ -79,6 +79,7 @@ pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Ou
     let controller = Controller::new(client, approver.no_deny(args.no_deny))
         .dry_run(args.dry_run)
         .audit(args.audit)
+        .verify_nodes(policy.config().verify_nodes)
         .leadership(leadership)
         .metrics(&mut registry);
 

@@ -85,6 +85,11 @@ pub(crate) struct PolicyArgs {
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     record_identities: Option<bool>,
 
+    /// Check each Node against the source, give it labels that no kubelet can set, and report one that lies
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    verify_nodes: Option<bool>,
+
     /// How long a record is kept after its name has lost its Node or passed on [default: 14d]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     identity_retention: Option<Duration>,
@@ -144,6 +149,7 @@ impl PolicyArgs {
         config.resolve_dns = self.resolve_dns.unwrap_or(config.resolve_dns);
         config.primary_addresses_only = self.primary_addresses_only.unwrap_or(config.primary_addresses_only);
         config.record_identities = self.record_identities.unwrap_or(config.record_identities);
+        config.verify_nodes = self.verify_nodes.unwrap_or(config.verify_nodes);
         config.identity_retention = self.identity_retention.or(config.identity_retention);
 
         if let Some(section) = &mut config.cluster_api {

@@ -1,10 +1,10 @@
 //! Whether the records can be read, and whether they have the keys that nodes will ask with.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use approver_core::cluster::{self, Read};
 use approver_core::identity::{Certificate, Fingerprint, NodeIdentity, Records};
-use approver_core::text::quote;
+use approver_core::text::{list, quote};
 use approver_core::{ApiError, Kind, NodeState};
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
@@ -91,6 +91,22 @@ pub(super) async fn check_keys(
         );
     }
     Ok(findings)
+}
+
+/// An earlier machine's key acts as the Node of its name, and no check of that Node can tell.
+pub(super) fn check_reused_names(records: &[NodeIdentity], nodes: &HashMap<String, NodeState>) -> Option<Finding> {
+    let latest: HashMap<&str, &NodeIdentity> = records.iter().map(|it| (&*it.spec.node, it)).collect();
+    let earlier = records.iter().filter(|it| latest[&*it.spec.node].name_any() != it.name_any());
+    let valid =
+        earlier.filter(|it| nodes.contains_key(&it.spec.node) && it.spec.live(Timestamp::now()).next().is_some());
+    let names = BTreeSet::from_iter(valid.map(|it| &it.spec.node));
+    let message = format!(
+        "an earlier machine's certificate is still valid for the name of {}: {}",
+        count(names.len(), "Node"),
+        list(&names)
+    );
+    let fix = "name nodes by instance id, or shorten kube-controller-manager's --cluster-signing-duration";
+    (!names.is_empty()).then(|| Finding::warning("identity", message, fix))
 }
 
 async fn has_lost_one(client: &Client, record: &NodeIdentity) -> Result<bool, ApiError> {

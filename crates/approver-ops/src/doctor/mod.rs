@@ -29,7 +29,7 @@ pub(crate) use self::rights::Subject;
 use crate::deployed::{Installation, ReadFlags};
 pub use crate::finding::{Finding, Status, grouped};
 use crate::nodes::Node;
-use crate::{Error, Policy, connect, kubelet};
+use crate::{Cloud, Error, Policy, connect, kubelet};
 
 /// Which approver to examine.
 #[derive(Clone, Debug, Default)]
@@ -83,6 +83,8 @@ impl Doctor<'_> {
         if let Some(chosen) = chosen.filter(|_| options.compares_policies) {
             self.findings.push(installation::compare(client, chosen, config).await);
         }
+        let warnings = self.policy.warnings().into_iter();
+        self.findings.extend(warnings.map(|warning| Finding::warning("config", warning, "see that you mean it")));
         let subject = Subject::new(options.service_account.clone(), options.lease.as_deref(), chosen);
         self.add("rbac", rights::check(client, &subject, config).await);
 
@@ -112,6 +114,7 @@ impl Doctor<'_> {
         if credentials.is_some() {
             self.add("identity", identities::check_keys(client, &records, &states).await);
         }
+        self.findings.extend(identities::check_reused_names(&records, &states));
         self.add("request", requests::check(client, approver, &states, source, is_shadow).await);
         self.add("prefix", prefixes::check(client, self.server, self.policy, &nodes).await);
         let forecast = Forecast {
@@ -119,6 +122,7 @@ impl Doctor<'_> {
             key: &kubelet::new_key()?,
             source,
             credentials: credentials.as_ref(),
+            has_machines: config.cloud != Cloud::None,
             built_in_renews: gate.is_some_and(|gate| gate.lets_renew()),
         };
         self.findings.extend(forecast.of_all(&nodes).await);

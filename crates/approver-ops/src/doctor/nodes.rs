@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use approver_core::cluster::SlimNode;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::identity::Fingerprint;
-use approver_core::text::{list, quote};
-use approver_core::{Approver, Decision, Reason, Verdict};
+use approver_core::text::list;
+use approver_core::{Approver, Decision, Objection, Reason, Verdict};
 use futures::future::OptionFuture;
 use futures::{StreamExt, future, stream};
 use rcgen::KeyPair;
@@ -23,6 +23,7 @@ pub(super) struct Forecast<'a> {
     pub(super) key: &'a KeyPair,
     pub(super) source: &'a dyn Support,
     pub(super) credentials: Option<&'a Credentials>,
+    pub(super) has_machines: bool,
     pub(super) built_in_renews: bool,
 }
 
@@ -31,11 +32,10 @@ impl Forecast<'_> {
         let each: Vec<_> = stream::iter(nodes).map(|node| self.of(node)).buffered(CONCURRENCY).collect().await;
         let mut on_instance: HashMap<String, Vec<&str>> = HashMap::new();
         for (node, (instance, _)) in nodes.iter().zip(&each) {
-            instance.iter().for_each(|id| on_instance.entry(id.clone()).or_default().push(&node.slim.name));
+            instance.iter().for_each(|id| on_instance.entry(id.clone()).or_default().push(&node.report.slim.name));
         }
         let with_instance = |(node, (instance, mut findings)): (&Node, (Option<String>, Vec<Finding>))| {
-            findings
-                .extend(instance.into_iter().flat_map(|id| check_instance(node, &id, &on_instance[&id], self.source)));
+            findings.extend(instance.into_iter().flat_map(|id| check_alone(node, &id, &on_instance[&id])));
             findings
         };
         nodes.iter().zip(each).flat_map(with_instance).collect()
@@ -43,7 +43,7 @@ impl Forecast<'_> {
 
     /// The Node's instance, if one is found, and the findings.
     async fn of(&self, node: &Node) -> (Option<String>, Vec<Finding>) {
-        let SlimNode { name, state, addresses } = &node.slim;
+        let SlimNode { name, state, addresses } = &node.report.slim;
         let renewal = self.approver.judges_clients().then(|| self.judge(name, CLIENT_SIGNER, &[]));
         let asks_to_serve = self.approver.judges_serving() && !addresses.is_empty();
         let serving = asks_to_serve.then(|| self.judge(name, SERVING_SIGNER, addresses));
@@ -61,6 +61,11 @@ impl Forecast<'_> {
                 Some(Err(_)) => Finding::problem("node", "one of its addresses is not ASCII", "correct its addresses")
                     .about(name, what),
             });
+        }
+        if self.has_machines
+            && let Some(lie) = self.approver.inspect(&node.report).await
+        {
+            add_unverified(name, &lie, &mut findings);
         }
         if self.approver.judges_serving() && addresses.is_empty() {
             let message = "it has no addresses, so its kubelet asks for no certificate";
@@ -126,23 +131,23 @@ impl Forecast<'_> {
     }
 }
 
-fn check_instance(node: &Node, instance: &str, nodes_on_it: &[&str], source: &dyn Support) -> Vec<Finding> {
-    let name = &node.slim.name;
-    let claimed =
-        node.provider.as_ref().map(|(_, id)| id).filter(|id| *id != instance && source.is_machine_id(id)).map(
-            |other| {
-                let message = format!("it names {}, and the Node's name is that of {instance}", quote(other));
-                let fix =
-                    "delete the Node: it is left from the name's last holder, or its kubelet poses as another instance";
-                Finding::problem("node", message, fix).about(name, "providerID")
-            },
-        );
-    let shared = (nodes_on_it.len() > 1).then(|| {
+fn check_alone(node: &Node, instance: &str, nodes_on_it: &[&str]) -> Option<Finding> {
+    (nodes_on_it.len() > 1).then(|| {
         let message = format!("{instance} has the Nodes {}", list(nodes_on_it));
         Finding::problem("node", message, "delete the Node that its kubelet does not use, and find out who made it")
-            .about(name, "several Nodes on one instance")
-    });
-    claimed.into_iter().chain(shared).collect()
+            .about(&node.report.slim.name, "several Nodes on one instance")
+    })
+}
+
+/// A refusal that has the same cause only gains the reason.
+fn add_unverified(name: &str, lie: &Objection, findings: &mut Vec<Finding>) {
+    let refusal = findings.iter_mut().rfind(|it| it.is_problem());
+    if let Some(refusal) = refusal.filter(|_| lie.reason() != Reason::FALSE_PROVIDER_ID) {
+        refusal.message += &format!("; the Node counts as {}", lie.reason());
+    } else {
+        let fix = "find out who made the Node; unless it is left over from the name's last holder, `revoke --evict` it";
+        findings.push(Finding::problem("node", lie.message(), fix).about(name, lie.reason()));
+    }
 }
 
 fn fix(reason: Reason) -> &'static str {

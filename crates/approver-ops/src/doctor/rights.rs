@@ -178,12 +178,12 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
         needed.push(Right::to("approve", CERTIFICATES, "signers").named(SERVING_SIGNER));
     }
     if config.judges_clients() {
-        needed.extend([
-            Right::to("approve", CERTIFICATES, "signers").named(CLIENT_SIGNER),
-            Right::to("list", CORE, "nodes"),
-            Right::to("watch", CORE, "nodes"),
-        ]);
+        needed.push(Right::to("approve", CERTIFICATES, "signers").named(CLIENT_SIGNER));
     }
+    if config.judges_clients() || config.verify_nodes {
+        needed.extend(["list", "watch"].map(|verb| Right::to(verb, CORE, "nodes")));
+    }
+    needed.extend(config.verify_nodes.then(|| Right::to("patch", CORE, "nodes")));
     if config.record_identities {
         needed.push(Right::to("get", CERTIFICATES, "certificatesigningrequests"));
         needed.extend(

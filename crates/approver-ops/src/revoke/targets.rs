@@ -163,7 +163,7 @@ impl Search<'_> {
         };
         let nodes = crate::nodes::read(self.client).await?;
         let claimants = nodes.iter().filter(|node| node.provider.as_ref().is_some_and(|(_, id)| id == text));
-        if let claimants @ [_, ..] = &Vec::from_iter(claimants.map(|node| &node.slim.name))[..] {
+        if let claimants @ [_, ..] = &Vec::from_iter(claimants.map(|node| &node.report.slim.name))[..] {
             bail!(
                 "no record has {name}, and the Node {} claims to be that instance; a node writes that itself, so check \
                  it, and revoke the node by its name",

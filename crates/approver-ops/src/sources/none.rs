@@ -24,6 +24,9 @@ pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
     if !config.aws.allow.is_empty() || config.primary_addresses_only {
         return Err(bad_input("--cloud none cannot enforce allowed groups or --primary-addresses-only"));
     }
+    if config.verify_nodes {
+        return Err(bad_input("--cloud none has no machines to verify Nodes against"));
+    }
     if config.signers == Signers::Client {
         return Err(bad_input("--cloud none cannot verify client certificates"));
     }

@@ -62,7 +62,9 @@ pub(super) async fn draft(client: &Client, order: &Order) -> Result<Drafted> {
         return Ok(Drafted { text: Err(anyhow!("the cluster has no Node to draft from")), left_out: Vec::new() });
     }
     let sans_of = |node: &Node| {
-        let mut sans = Vec::from_iter(node.slim.addresses.iter().chain([&node.slim.name]).map(|text| San::parse(text)));
+        let mut sans = Vec::from_iter(
+            node.report.slim.addresses.iter().chain([&node.report.slim.name]).map(|text| San::parse(text)),
+        );
         sans.sort();
         sans.dedup();
         sans
@@ -86,11 +88,13 @@ pub(super) async fn draft(client: &Client, order: &Order) -> Result<Drafted> {
         for san in sans_of(node).into_iter().filter(|san| claims[san] == 1) {
             match san {
                 San::Ip(address) => addresses.push(scalar(address)),
-                San::Dns(name) if name != node.slim.name && name.parse::<DnsName>().is_ok() => names.push(scalar(name)),
+                San::Dns(name) if name != node.report.slim.name && name.parse::<DnsName>().is_ok() => {
+                    names.push(scalar(name))
+                }
                 San::Dns(_) => {}
             }
         }
-        let (name, addresses, names) = (scalar(&node.slim.name), addresses.join(", "), names.join(", "));
+        let (name, addresses, names) = (scalar(&node.report.slim.name), addresses.join(", "), names.join(", "));
         text += &format!("    - {{name: {name}, addresses: [{addresses}], dnsNames: [{names}]}}\n");
     }
     let approver = Policy::new(init::read_back(&text)?)?.approver(None, &mut Registry::default()).await?;

@@ -79,7 +79,13 @@ impl Support for Aws {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.policy().warnings()
+        let by_tags = self
+            .policy()
+            .allow
+            .iter()
+            .filter(|it| !it.instance_tags.is_empty() && it.node_labels.iter().next().is_some());
+        let by_tags = by_tags.map(|entry| format!("whoever can tag an instance can give it the nodeLabels of {entry}"));
+        self.policy().warnings().into_iter().chain(by_tags).collect()
     }
 
     async fn check_credentials(&self) -> Result<()> {
@@ -132,7 +138,7 @@ impl Support for Aws {
         let found: Vec<_> = stream::iter(each).buffered(CONCURRENCY).try_collect().await?;
         let mut owners = BTreeMap::new();
         for (node, instances) in nodes.iter().zip(found) {
-            owners.extend(instances.iter().flat_map(|it| it.addresses()).map(|ip| (ip, node.slim.name.clone())));
+            owners.extend(instances.iter().flat_map(|it| it.addresses()).map(|ip| (ip, node.report.slim.name.clone())));
         }
         Ok(Some(Ranges { key: "extraIpPrefixes", prefixes, owners, is_guarded: Box::new(|_| false) }))
     }
@@ -162,6 +168,6 @@ fn is_in_another_region(node: &Node, policy: &Policy) -> bool {
 
 /// Every instance that could have a Node's name.
 async fn namesakes(node: &Node, inventory: &SdkInventory, policy: &Policy) -> Result<Vec<Arc<Instance>>, Unavailable> {
-    let Ok(name) = node.slim.name.parse() else { return Ok(Vec::new()) };
+    let Ok(name) = node.report.slim.name.parse() else { return Ok(Vec::new()) };
     inventory.find(&Query::for_node(&name, policy), Freshness::Recent).await
 }

@@ -70,8 +70,10 @@ fn by_the_nodes(nodes: &[Node]) -> Result<Policy> {
 /// The forms of the names that are no Machine's, and have one's name in them.
 fn templates<'a>(nodes: &'a [Node], machines: &'a [Member]) -> impl Iterator<Item = String> {
     let known: HashSet<&str> = machines.iter().flat_map(|it| &it.names).map(|name| name.as_str()).collect();
-    nodes.iter().map(|node| &node.slim.name).filter(move |name| !known.contains(name.as_str())).filter_map(|name| {
-        let own = machines.iter().filter(|it| name.contains(&it.name)).max_by_key(|it| it.name.len())?;
-        Some(name.replacen(&own.name, "{machine}", 1))
-    })
+    nodes.iter().map(|node| &node.report.slim.name).filter(move |name| !known.contains(name.as_str())).filter_map(
+        |name| {
+            let own = machines.iter().filter(|it| name.contains(&it.name)).max_by_key(|it| it.name.len())?;
+            Some(name.replacen(&own.name, "{machine}", 1))
+        },
+    )
 }

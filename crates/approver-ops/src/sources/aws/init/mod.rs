@@ -32,7 +32,7 @@ pub(crate) async fn draft(client: impl Future<Output = Result<Client>>, order: &
     for (node, place) in ours.iter().zip(places.try_collect::<Vec<_>>().await?) {
         match place {
             Ok(place) => placed.push(place),
-            Err(why) => left_out.push((node.slim.name.clone(), why)),
+            Err(why) => left_out.push((node.report.slim.name.clone(), why)),
         }
     }
     if placed.is_empty() {

@@ -38,7 +38,7 @@ impl<'a> Placed<'a> {
             let (host, domain) = name.split_once('.')?;
             domain.parse().ok().filter(|_| hosts.iter().any(|own| own == host) && internal != Some(domain))
         };
-        std::iter::once(&self.node.slim.name).chain(&self.node.slim.addresses).filter_map(own_domain)
+        std::iter::once(&self.node.report.slim.name).chain(&self.node.report.slim.addresses).filter_map(own_domain)
     }
 }
 
