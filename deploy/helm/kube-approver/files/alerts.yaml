@@ -81,6 +81,13 @@ groups:
             See `kubectl get events -n default --field-selector reason=CredentialMismatch`. That key can read the
             Secrets of the node that has its name now. Drain and terminate that node, and then run
             `kube-approver revoke EARLIER-INSTANCE --force --evict`.
+      - alert: KubeApproverUnverifiedNode
+        # A new leader takes two minutes to find it again.
+        expr: max by (cluster, reason) (max_over_time(kube_approver_unverified_nodes[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A Node disagrees with the source of identity, as {{ $labels.reason }}.
+          description: See `kubectl get events -n default --field-selector reason={{ $labels.reason }}`.
       - alert: KubeApproverRevocationLifted
         # The second half compares with the time before an outage of up to a day, as a restore of etcd brings.
         expr: |

@@ -13,10 +13,10 @@
   resources: [nodeidentities]
   verbs: [get, list, watch{{ if not .Values.dryRun }}, create, update, delete{{ end }}]
 {{- end }}
-{{- if $clients }}
+{{- if or $clients $config.verifyNodes }}
 - apiGroups: [""]
   resources: [nodes]
-  verbs: [list, watch]
+  verbs: [list, watch{{ if and $config.verifyNodes (not .Values.dryRun) }}, patch{{ end }}]
 {{- end }}
 {{- if not .Values.dryRun }}
 - apiGroups: [certificates.k8s.io]
