@@ -42,6 +42,7 @@ mod trust;
 mod usage;
 mod users;
 mod validate;
+mod verified_nodes;
 mod without_aws;
 
 const ISSUED: &str = "Issued AutoApproved";

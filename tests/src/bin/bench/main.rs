@@ -9,6 +9,7 @@ mod plot;
 mod recording;
 mod report;
 mod revoking;
+mod verifying;
 
 use std::time::{Duration, Instant};
 
@@ -81,6 +82,8 @@ enum Part {
     Accounts,
     /// A backlog of 10,000 with Cluster API, and held requests whose addresses get listed
     Machines,
+    /// 10,000 Nodes that are verified, at rest and in a scale-up
+    VerifiedNodes,
 }
 
 #[tokio::main]
@@ -113,6 +116,7 @@ async fn main() {
             Part::Records => bench.records().await,
             Part::Revoked => bench.revoked().await,
             Part::Machines => bench.machines().await,
+            Part::VerifiedNodes => bench.verified_nodes().await,
             Part::Accounts => bench.accounts().await,
         }
         assert_eq!(bench.aws.cloud().abuses, [""; 0]);

@@ -94,6 +94,15 @@ impl Worker {
         format!("{DESK}/{}.log", instance.name)
     }
 
+    /// A command for the admin's shell that runs `kubectl` with the certificate of a worker's kubelet, as its root could.
+    pub(crate) fn as_its_kubelet(instance: &Instance, kubectl: &str) -> String {
+        let link = instance.ip.replace('.', "-");
+        format!(
+            "for pid in $(ip netns pids {link}); do if [ \"$(cat /proc/$pid/comm)\" = kubelet ]; then kubelet=$pid; fi; done
+             nsenter --mount --target $kubelet {kubectl} --kubeconfig /etc/kubernetes/kubelet.conf --cache-dir /run/kubectl"
+        )
+    }
+
     pub(crate) fn restart_kubelet(instance: &Instance) {
         std::fs::write(format!("{}.restart", Self::kubelet_log(instance)), "").unwrap();
     }

@@ -8,6 +8,7 @@ mod operating;
 mod other_sources;
 mod revoking;
 mod shell;
+mod verifying;
 
 use std::net::TcpListener;
 use std::time::Instant;
@@ -75,6 +76,8 @@ async fn main() {
     let _attested = it.join_under_a_new_leader(&attested).await;
     step("a worker on its own token waits for a change of policy");
     let _batch = it.join_after_a_change_of_policy(&batch).await;
+    step("a pod selects on a label that no kubelet can set");
+    it.select_on_a_label(&batch, &attested).await;
     step("a worker that kubeadm gave up on tries again, and is let in by hand");
     let _late = it.let_in_by_hand(&late).await;
     step("a worker joins from a JoinConfiguration, and `init`'s output passes `doctor`");
@@ -294,7 +297,12 @@ impl Rehearsal {
         let (chart, image) = (repository("tests/released/chart"), format!("{REGISTRY}/kube-approver"));
         self.admin.run("sed -i /^exclusive:/d values.yaml").await;
         let mut released: Value = serde_saphyr::from_str(&self.admin.read("values.yaml")).unwrap();
-        released["config"].as_object_mut().unwrap().remove("recordIdentities");
+        released["config"].as_object_mut().unwrap().retain(|key, _| key != "recordIdentities" && key != "verifyNodes");
+        released["config"]["aws"]["allow"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|it| _ = it.as_object_mut().unwrap().remove("nodeLabels"));
         self.admin.write("released.yaml", released.to_string());
         let values = format!("-f released.yaml --set dryRun=true,image.repository={image}");
         self.admin.run(&format!("helm install kube-approver {chart:?} -n kube-system {values}")).await;
