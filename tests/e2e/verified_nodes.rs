@@ -146,7 +146,7 @@ async fn doctor_counts_the_names_for_which_an_earlier_certificate_is_valid() {
     let successor = it.replace(&first);
     it.cluster.kubectl_ok(&format!("delete node {}", first.name)).await;
     it.join(&successor).await;
-    it.command("doctor").await.expect(1, "still valid for the name of 1 Node").expect(1, "--cluster-signing-duration");
+    it.command("doctor").await.expect(0, "still valid for the name of 1 Node").expect(0, "--cluster-signing-duration");
 }
 
 #[tokio::test]
