@@ -1,12 +1,13 @@
 //! Kubernetes clients, with errors that name their cause.
 
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use approver_core::cluster;
+use approver_core::cluster::{self, AnsweredBy};
 use approver_core::text::causes;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
@@ -25,14 +26,16 @@ pub async fn kubeconfig(path: &Path, context: Option<String>) -> Result<Config> 
 /// Also returns its first server.
 pub async fn following(path: &Path, context: Option<String>) -> Result<(Client, String)> {
     let (version, config) = (version_of(path), kubeconfig(path, context.clone()).await?);
-    let (server, client) = (config.cluster_url.to_string(), deciding_client(config)?);
+    let (server, by, client) = (config.cluster_url.to_string(), cluster_of(&config), deciding_client(config)?);
     let namespace = client.default_namespace().to_owned();
-    let followed = Arc::new(Mutex::new(Followed { path: path.to_owned(), context, version, client }));
+    let followed = Arc::new(Mutex::new(Followed { path: path.to_owned(), context, version, by, client }));
     let send = move |request| {
         let followed = followed.clone();
         async move {
-            let client = followed.lock().await.current().await;
-            client.send(request).await
+            let (by, client) = followed.lock().await.current().await;
+            let mut response = client.send(request).await?;
+            response.extensions_mut().insert(by);
+            Ok::<_, kube::Error>(response)
         }
     };
     Ok((Client::new(tower::service_fn(send), namespace), server))
@@ -42,23 +45,29 @@ struct Followed {
     path: PathBuf,
     context: Option<String>,
     version: Option<(SystemTime, u64)>,
+    by: AnsweredBy,
     client: Client,
 }
 
 impl Followed {
-    async fn current(&mut self) -> Client {
+    async fn current(&mut self) -> (AnsweredBy, Client) {
         if let Some(version) = version_of(&self.path).filter(|now| Some(*now) != self.version) {
-            match kubeconfig(&self.path, self.context.clone()).await.and_then(deciding_client) {
-                Ok(client) => {
+            let config = kubeconfig(&self.path, self.context.clone()).await;
+            match config.and_then(|config| Ok((cluster_of(&config), deciding_client(config)?))) {
+                Ok(new) => {
                     info!("{} has changed, and is in use", self.path.display());
-                    self.client = client;
+                    (self.by, self.client) = new;
                 }
                 Err(error) => warn!("going on with the last kubeconfig that could be read: {error}"),
             }
             self.version = Some(version);
         }
-        self.client.clone()
+        (self.by, self.client.clone())
     }
+}
+
+fn cluster_of(config: &Config) -> AnsweredBy {
+    AnsweredBy(BuildHasherDefault::<DefaultHasher>::new().hash_one((&config.cluster_url, &config.root_cert)))
 }
 
 /// A pipe has none, and is read only once.

@@ -27,7 +27,7 @@ pub(crate) use self::call::{CALL_DEADLINE, send, too_slow};
 pub use self::connect::{client, deciding_client};
 pub use self::election::{Election, Leadership};
 pub use self::notice::Notice;
-pub use self::objects::{Identity, Objects, Read, Unreadable};
+pub use self::objects::{AnsweredBy, Identity, Objects, Read, Unreadable};
 pub use self::readiness::{Readiness, Sight};
 pub use self::shutdown::with_grace;
 pub use self::slim::{NodeReport, SlimCsr, SlimNode};

@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use kube::api::{GetParams, ListParams, WatchParams};
 use kube::core::Request;
 use kube::{Api, Client, Resource};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -56,12 +57,19 @@ impl Header {
     }
 }
 
+/// Which cluster an answer is from. A client that can be pointed at another cluster puts this into each response's
+/// extensions, and a [`Watch`](super::Watch) then starts over there: one cluster's versions mean nothing to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AnsweredBy(pub u64);
+
 /// The objects of one resource, read as `T`.
 pub struct Objects<T> {
     client: Client,
     request: Request,
     plural: String,
     selection: ListParams,
+    /// Whose versions and tokens are in hand.
+    listed_by: Mutex<Option<AnsweredBy>>,
     read_as: PhantomData<fn() -> T>,
 }
 
@@ -81,7 +89,8 @@ impl<T: DeserializeOwned> Objects<T> {
     /// All under a path such as `/apis/example.com/v1/widgets`, for a resource that has no Rust type.
     pub fn at(client: Client, path: String) -> Self {
         let plural = path.rsplit('/').next().unwrap_or_default().to_owned();
-        Self { client, request: Request::new(path), plural, selection: ListParams::default(), read_as: PhantomData }
+        let (selection, listed_by) = Default::default();
+        Self { client, request: Request::new(path), plural, selection, listed_by, read_as: PhantomData }
     }
 
     /// Only those that match a field selector.
@@ -127,13 +136,13 @@ impl<T: DeserializeOwned> Objects<T> {
     pub(super) async fn open_watch(&self, version: &str) -> Result<Body, ApiError> {
         let ListParams { field_selector, label_selector, .. } = self.selection.clone();
         let params = WatchParams { field_selector, label_selector, ..Default::default() }.timeout(WATCH_SECONDS);
-        self.open(CALL_DEADLINE, "watch", self.request.watch(&params, version)).await
+        self.open(CALL_DEADLINE, "watch", self.request.watch(&params, version), true).await
     }
 
     async fn open_page(&self, token: &str, is_only: bool) -> Result<ListBody, ApiError> {
         let continue_token = Some(token.to_owned()).filter(|token| !token.is_empty());
         let params = ListParams { limit: (!is_only).then_some(PAGE_SIZE), continue_token, ..self.selection.clone() };
-        self.open(SILENCE_LIMIT, "list", self.request.list(&params)).await.map(ListBody::new)
+        self.open(SILENCE_LIMIT, "list", self.request.list(&params), !token.is_empty()).await.map(ListBody::new)
     }
 
     async fn open(
@@ -141,10 +150,15 @@ impl<T: DeserializeOwned> Objects<T> {
         deadline: Duration,
         verb: &str,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        resumes: bool,
     ) -> Result<Body, ApiError> {
         let action = self.action(verb);
         let answer = async { self.client.send(request.map_err(kube::Error::BuildRequest)?.map(Into::into)).await };
         let (head, body) = call_within(deadline, &action, answer).await?.into_parts();
+        let by = head.extensions.get().copied();
+        if std::mem::replace(&mut *self.listed_by.lock(), by) != by && resumes {
+            return Err(ApiError::new(&action, None, "another cluster answers now"));
+        }
         if head.status.is_success() {
             return Ok(Box::pin(body.into_data_stream().map_err(io::Error::other).into_async_read()));
         }
