@@ -29,7 +29,7 @@ impl Approver {
         };
         let claims = async {
             let named = node.provider_id.as_deref().and_then(|id| self.verifier.machine_with_provider_id(id));
-            let labelled = node.labels.get(&format!("{}machine", NodeLabels::PREFIX));
+            let labelled = node.labels.iter().find(|(key, _)| key.strip_prefix(NodeLabels::PREFIX) == Some("machine"));
             Ok::<_, Unavailable>(Claims {
                 is_ready: node.is_ready(),
                 provider: match named.filter(|named| found.is_some_and(|own| own != named)) {
@@ -38,7 +38,7 @@ impl Approver {
                     None => None,
                 },
                 is_labelled_one_gone: match labelled.filter(|_| found.is_none()) {
-                    Some(machine) => is_gone(machine).await.unwrap_or(false),
+                    Some((_, machine)) => is_gone(machine).await.unwrap_or(false),
                     None => true,
                 },
             })

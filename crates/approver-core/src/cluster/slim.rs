@@ -148,7 +148,8 @@ pub struct NodeReport {
     pub slim: SlimNode,
     pub(crate) uid: String,
     pub(crate) provider_id: Option<String>,
-    pub(crate) labels: BTreeMap<String, String>,
+    /// Sorted. A map would take half a kilobyte more for each Node.
+    pub(crate) labels: Vec<(String, String)>,
 }
 
 impl NodeReport {
@@ -158,12 +159,16 @@ impl NodeReport {
             uid: unreadable.identity.uid.clone(),
             slim: SlimNode::from_read(Err(unreadable)),
             provider_id: None,
-            labels: BTreeMap::new(),
+            labels: Vec::new(),
         })
     }
 
     pub(crate) fn is_ready(&self) -> bool {
         self.slim.state.unwrap_or(NodeState::UNREADABLE).ready
+    }
+
+    pub(crate) fn has_just(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.labels.iter().map(|(key, value)| (key, value)).eq(labels)
     }
 
     /// A heartbeat says nothing new.
@@ -176,7 +181,8 @@ impl NodeReport {
 impl From<WireNode> for NodeReport {
     fn from(mut node: WireNode) -> Self {
         let metadata = node.metadata.get_or_insert_default();
-        let (uid, labels) = (metadata.uid.take().unwrap_or_default(), metadata.labels.take().unwrap_or_default());
+        let uid = metadata.uid.take().unwrap_or_default();
+        let labels = metadata.labels.take().into_iter().flatten().collect();
         Self { uid, labels, provider_id: node.spec.take().and_then(|spec| spec.provider_id), slim: node.into() }
     }
 }

@@ -41,6 +41,9 @@ impl Bench<'_> {
         };
         let measure = async {
             let without = start("--verify-nodes=false").await;
+            // So that it too has paged in the SDK.
+            self.aws.put(Instance::worker(3 * UNLISTED));
+            self.join(3 * UNLISTED).await;
             sleep(Duration::from_secs(20)).await;
             let without = { without }.peak_mib();
 

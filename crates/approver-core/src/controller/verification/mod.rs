@@ -112,7 +112,7 @@ impl Running {
         let mut wanted = sighting.labels(lasted);
         wanted.iter_mut().for_each(|labels| labels.retain(|key, _| roll.lock().owns(key)));
         let has_failed = match wanted
-            .filter(|wanted| *wanted != node.labels && !self.setup.dry_run && self.may_decide())
+            .filter(|wanted| !node.has_just(wanted) && !self.setup.dry_run && self.may_decide())
         {
             Some(wanted) => {
                 self.relabel(&node, &wanted).await.inspect_err(|error| warn!(node = node.slim.name, "{error}")).is_err()
@@ -184,7 +184,7 @@ impl Running {
 
     /// The uid keeps this from a Node that was registered since. No version is named, as every heartbeat makes another.
     async fn relabel(&self, node: &NodeReport, wanted: &BTreeMap<String, String>) -> Result<(), ApiError> {
-        let mut labels = Map::from_iter(node.labels.keys().map(|key| (key.clone(), Value::Null)));
+        let mut labels = Map::from_iter(node.labels.iter().map(|(key, _)| (key.clone(), Value::Null)));
         labels.extend(wanted.iter().map(|(key, value)| (key.clone(), json!(value))));
         let patch = Patch::Merge(json!({"metadata": {"uid": node.uid, "labels": labels}}));
         let request = Request::new(Node::url_path(&(), None)).patch(&node.slim.name, &PatchParams::default(), &patch);

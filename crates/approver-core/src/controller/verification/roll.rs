@@ -49,7 +49,8 @@ impl Roll {
 
     /// Takes in a Node. One that a list shows for the first time waits for its turn in a pass.
     pub(super) fn put(&mut self, mut node: NodeReport, is_listed: bool) {
-        node.labels = std::mem::take(&mut node.labels).into_iter().filter(|(key, _)| self.owns(key)).collect();
+        node.labels.retain(|(key, _)| self.owns(key));
+        node.labels.shrink_to_fit();
         let known = self.nodes.get_key_value(&*node.slim.name);
         if known.is_some_and(|(_, known)| known.says_the_same_as(&node)) {
             return;
