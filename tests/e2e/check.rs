@@ -311,7 +311,7 @@ async fn a_file_of_tiny_objects_is_read_within_a_small_address_space() {
     let inventory = scratch.write("inventory.json", inventory);
     for content in [
         format!(r#"{{"items":[{tiny}{csr}],"kind":"List"}}"#),
-        format!(r#"{{"kind":"Node","metadata":{{"name":"a"}},"spec":[{tiny}{{}}]}} {csr}"#),
+        format!(r#"{{"kind":"Node","metadata":{{"name":"a","labels":{{"b":true}}}},"spec":[{tiny}{{}}]}} {csr}"#),
         format!("{}{csr}", "{\"kind\":\"A\"}\n".repeat(800_000)),
         format!("kind: List\nitems:\n{}- {csr}", "- kind: A\n".repeat(300_000)),
     ] {

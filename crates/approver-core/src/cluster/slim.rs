@@ -142,7 +142,7 @@ impl SlimNode {
 
 /// The same, with all else of a Node that is [verified](crate::Approver::inspect).
 #[derive(Debug, Deserialize)]
-#[serde(from = "WireNode")]
+#[serde(from = "WholeNode")]
 pub struct NodeReport {
     /// What requests are judged by.
     pub slim: SlimNode,
@@ -178,13 +178,32 @@ impl NodeReport {
     }
 }
 
-impl From<WireNode> for NodeReport {
-    fn from(mut node: WireNode) -> Self {
-        let metadata = node.metadata.get_or_insert_default();
-        let uid = metadata.uid.take().unwrap_or_default();
-        let labels = metadata.labels.take().into_iter().flatten().collect();
-        Self { uid, labels, provider_id: node.spec.take().and_then(|spec| spec.provider_id), slim: node.into() }
+impl From<WholeNode> for NodeReport {
+    fn from(WholeNode { metadata, spec, status }: WholeNode) -> Self {
+        let WholeMetadata { name, creation_timestamp, uid, labels } = metadata.unwrap_or_default();
+        Self {
+            slim: WireNode { metadata: Some(NodeMetadata { name, creation_timestamp }), status }.into(),
+            uid: uid.unwrap_or_default(),
+            provider_id: spec.and_then(|spec| spec.provider_id),
+            labels: labels.into_iter().flatten().collect(),
+        }
     }
+}
+
+#[derive(Deserialize)]
+struct WholeNode {
+    metadata: Option<WholeMetadata>,
+    spec: Option<NodeSpec>,
+    status: Option<NodeStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WholeMetadata {
+    name: Option<String>,
+    creation_timestamp: Option<Timestamp>,
+    uid: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize)]
@@ -193,10 +212,10 @@ struct NodeSpec {
     provider_id: Option<String>,
 }
 
+/// No more than a [`SlimNode`] needs, so that nothing else in a file can make it unreadable.
 #[derive(Deserialize)]
 struct WireNode {
     metadata: Option<NodeMetadata>,
-    spec: Option<NodeSpec>,
     status: Option<NodeStatus>,
 }
 
@@ -204,9 +223,7 @@ struct WireNode {
 #[serde(rename_all = "camelCase")]
 struct NodeMetadata {
     name: Option<String>,
-    uid: Option<String>,
     creation_timestamp: Option<Timestamp>,
-    labels: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -224,8 +241,8 @@ struct NodeCondition {
 }
 
 impl From<WireNode> for SlimNode {
-    fn from(WireNode { metadata, status, .. }: WireNode) -> Self {
-        let NodeMetadata { name, creation_timestamp: created, .. } = metadata.unwrap_or_default();
+    fn from(WireNode { metadata, status }: WireNode) -> Self {
+        let NodeMetadata { name, creation_timestamp: created } = metadata.unwrap_or_default();
         let NodeStatus { conditions, addresses } = status.unwrap_or_default();
         let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready").unwrap_or_default();
         let heartbeat = ready.last_heartbeat_time.map(|time| time.parse::<Timestamp>()).transpose();
