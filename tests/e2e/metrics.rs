@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use approver_core::testing::Csr;
 use lab::aws::Instance;
-use lab::repository;
+use lab::machines::Management;
+use lab::{Replica, repository};
 
 use crate::faults::Scene;
+use crate::without_aws::slim_binary;
 
 pub(crate) fn names_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -41,6 +43,15 @@ async fn every_metric_that_is_read_is_served_and_none_names_a_node() {
     approver.metric_reaches(r#"refused_renewals{reason="NodeMissing"}"#, 1).await;
     let served = approver.metrics().await;
     assert!(!served.contains("rogue") && !served.contains("ec2.internal"));
+
+    // Some are served only with another source, or with verifyNodes.
+    Management::with(&scene.cluster, &[]).await;
+    let config = scene.cluster.scratch.write("machines.yaml", crate::cluster_api::config().to_string());
+    let mut other = slim_binary();
+    other.args(["run", "--dry-run", "--verify-nodes", "--config", &config]);
+    let other = Replica::spawn(other.args(["--kubeconfig", &scene.cluster.admin_kubeconfig])).ready().await;
+    other.metric_reaches(r#"unverified_nodes{reason="NoMachine"}"#, 0).await;
+    let served = served + &other.metrics().await;
     for file in ["deploy/helm/kube-approver/files/alerts.yaml", "deploy/helm/kube-approver/files/dashboard.json"] {
         let text = std::fs::read_to_string(repository(file)).unwrap();
         let unknown: Vec<&str> = names_in(&text).difference(&names_in(&served)).copied().collect();
