@@ -137,14 +137,14 @@ impl Shared {
     }
 
     /// A watch that has just gone silent looks like a quiet one, so these are read again, and must be as they were seen.
-    async fn confirm(&self, cluster: Option<Cluster>, machines: &[Arc<Listing>]) -> Result<(), Unavailable> {
+    async fn confirm(&self, cluster: Cluster, machines: &[Arc<Listing>]) -> Result<(), Unavailable> {
         let (Some(management), policy) = (&self.management, &self.policy) else { return Ok(()) };
         let each = try_join_all(machines.iter().map(|it| management.get::<Machine>(policy, &it.name)));
         let (cluster_now, machines_now) = tokio::try_join!(management.get(policy, policy.cluster()), each)?;
         let is_as_seen = |(now, seen): (Option<Machine>, &Arc<Listing>)| {
             now.and_then(|now| Listing::of(now, policy)).is_some_and(|now| now == **seen)
         };
-        (cluster_now == cluster && machines_now.into_iter().zip(machines).all(is_as_seen))
+        (cluster_now == Some(cluster) && machines_now.into_iter().zip(machines).all(is_as_seen))
             .then_some(())
             .ok_or_else(|| Unavailable::new("the watches on the management cluster are behind"))
     }
@@ -153,10 +153,11 @@ impl Shared {
 #[async_trait]
 impl Source for ClusterApi {
     async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable> {
+        let to_confirm = |facts: &Facts<'_>| context.wants_fresh_facts().then(|| facts.cluster.clone());
         let ((found, machines), cluster) =
-            self.with_facts(|facts| Ok((facts.find(request)?, facts.cluster.clone()))).await?;
-        if context.wants_fresh_facts() {
-            self.shared.confirm(Some(cluster), &machines).await?;
+            self.with_facts(|facts| Ok((facts.find(request)?, to_confirm(facts)))).await?;
+        if let Some(cluster) = cluster {
+            self.shared.confirm(cluster, &machines).await?;
         }
         Ok(found)
     }
