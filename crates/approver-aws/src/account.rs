@@ -12,7 +12,7 @@ use crate::{Instance, Policy, Region, Role};
 #[non_exhaustive]
 pub struct Account {
     /// The role to read it with. With none, it is the approver's own account.
-    #[serde(deserialize_with = "crate::policy::not_null", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "approver_core::text::not_null", skip_serializing_if = "Option::is_none")]
     pub role_arn: Option<Role>,
     /// What that role's trust policy wants as `sts:ExternalId`.
     pub external_id: Option<String>,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use approver_core::checks::IpPrefix;
-use approver_core::text::{list, quote};
+use approver_core::text::{list, not_null, quote};
 use approver_core::{DnsName, NodeLabels, Pattern};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -188,12 +188,6 @@ impl Allow {
             Err(PolicyError::EntryTooWide)
         }
     }
-}
-
-/// A key whose value a template left blank must not widen its entry by vanishing.
-pub(crate) fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    let value = Option::deserialize(deserializer)?;
-    value.ok_or_else(|| serde::de::Error::custom("this key needs a value")).map(Some)
 }
 
 fn as_written<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use approver_core::text::{list, quote};
+use approver_core::text::{list, not_null, quote};
 use approver_core::{Invalid, NodeLabels, NodeName};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -113,11 +113,6 @@ impl fmt::Display for Allow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&list(self.conditions()))
     }
-}
-
-/// A key with no value must not widen its entry.
-fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    Option::deserialize(deserializer)?.map(Some).ok_or_else(|| Error::custom("this key needs a value"))
 }
 
 fn namespace<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NodeName, D::Error> {

@@ -72,6 +72,12 @@ pub fn deserialize_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Resul
     parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
+/// For `#[serde(deserialize_with)]`. A key whose value a template left blank must not widen its entry by vanishing.
+#[doc(hidden)]
+pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    Option::deserialize(deserializer)?.map(Some).ok_or_else(|| serde::de::Error::custom("this key needs a value"))
+}
+
 /// An error and its causes on one line, leaving out a cause that its parent already quotes.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();
