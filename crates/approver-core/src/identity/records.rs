@@ -275,7 +275,7 @@ impl Records {
             filed,
             strays,
             proof: None,
-            since: index.since.unwrap_or(now),
+            since: index.since,
             now,
             age: None,
         })

@@ -1,8 +1,11 @@
 //! When a machine is open to a certificate that is on no record, and what closes it.
 
-use approver_core::identity::Fingerprint;
+use std::time::Duration;
+
+use approver_core::identity::{Fingerprint, Records};
 use approver_core::testing::Csr;
-use approver_core::{Machine, Reason};
+use approver_core::{Approver, Machine, Reason};
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::api_server::{CSRS, Fault, NODES, RECORDS};
@@ -138,6 +141,24 @@ async fn an_approval_from_before_the_records_or_of_a_serving_request_closes_noth
     let_through(&fleet, Csr::serving("a", ["a"]).by_node("b"));
     pass(70.0).await;
     assert_eq!((fleet.scene.logged("is on no record"), fleet.ask(serving("a", key)).await.1), (2, "Approved".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_approval_is_a_violation_before_recording_has_begun_whatever_the_readers_clock_says() {
+    for (is_recording, expected) in [(false, Reason::AUTO_APPROVED), (true, Reason::CREDENTIAL_UNKNOWN)] {
+        let fleet = if is_recording { with_an_old_machine().await.0 } else { Fleet::new() };
+        let mut old = Machine::named("old");
+        old.started = Some(Timestamp::UNIX_EPOCH);
+        fleet.put(old, "a");
+        let (_, key) = let_through(&fleet, bootstrap("someone", "a"));
+        let records = Records::of(&fleet.scene.api.client());
+        records.load().await.unwrap();
+        for behind in [Duration::ZERO, Duration::from_mins(1)] {
+            let now = fleet.now() - behind;
+            let reader = Approver::new(fleet.source()).clock(move || now).record_identities(records.clone());
+            assert_eq!(reader.review(&serving("a", key).build(), None).await.reason, expected);
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -73,9 +73,10 @@ impl RecordView {
     }
 
     fn predates_recording(&self, machine: &Machine) -> bool {
+        let since = self.since.unwrap_or(self.now);
         match (machine.launched.or(machine.started), self.node) {
-            (Some(launched), _) => launched < self.since,
-            (None, Some(node)) => node.and_then(|node| node.created).is_some_and(|created| created < self.since),
+            (Some(launched), _) => launched < since,
+            (None, Some(node)) => node.and_then(|node| node.created).is_some_and(|created| created < since),
             // Nothing is approved without the Nodes.
             (None, None) => true,
         }
@@ -84,7 +85,8 @@ impl RecordView {
     /// Whether someone else's approval, which is still to be judged, may have given the certificate.
     fn may_have_got_it(&self, other: &Filed, request: &Request) -> bool {
         let is_earlier = other.uid != request.uid && request.created().is_none_or(|own| other.created <= own);
-        is_earlier && other.issued.is_some_and(|it| is_new_violation(it.approved, self.own.as_deref(), self.since))
+        let issued = other.issued.zip(self.since);
+        is_earlier && issued.is_some_and(|(it, since)| is_new_violation(it.approved, self.own.as_deref(), since))
     }
 
     fn mismatch(&self, request: &Request, machine: &Machine, holder: &Record) -> Objection {

@@ -46,8 +46,8 @@ pub(crate) struct RecordView {
     pub(crate) strays: Vec<Filed>,
     /// The request's proof, if whoever reads the request could file that again.
     pub(crate) proof: Option<String>,
-    /// When recording began.
-    pub(crate) since: Timestamp,
+    /// When recording began, if it has.
+    pub(crate) since: Option<Timestamp>,
     pub(crate) now: Timestamp,
     /// How long ago the request was filed, by the real clock, if it says.
     pub(crate) age: Option<Duration>,
