@@ -25,9 +25,9 @@ use crate::{Kind, NodeName};
 /// The signer is seldom further behind.
 const RECENT_GRANTS: usize = 1024;
 /// When so many certificates are issued during the recording of one, the signer is working through a backlog. Nodes wait
-/// for that and not for their records, so the next write leaves it the API server for a while.
+/// for that and not for their records, so the recorder leaves it the API server for a while.
 const SIGNER_IS_BUSY: usize = 3;
-const GIVE_WAY: Duration = Duration::from_millis(150);
+const GIVE_WAY: Duration = Duration::from_secs(1);
 
 /// Whom our latest approvals were for, by the CSR's uid. With no records, only this can name a certificate's machine.
 #[derive(Default)]

@@ -52,6 +52,10 @@ const LOOKS_IN_A_ROUND: usize = 256;
 /// Each write in flight holds a connection to the API server.
 const WRITERS: usize = 32;
 const LABEL_WRITERS: usize = 4;
+/// Certificates that are put on record at once.
+const RECORDERS: usize = 8;
+/// First looks while the Nodes are still being listed. Each reads the Nodes that it needs by itself.
+const EARLY_LOOKS: usize = 16;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// A task that must never end has ended. Restart the process.
@@ -203,7 +207,7 @@ impl Controller {
             queue: backlog.queue.clone(),
             backlog: Mutex::new(backlog),
             rounds: Rounds::starting_now(),
-            nodes: NodeCache::new(self.nodes.clone().unwrap_or_default()),
+            nodes: NodeCache::new(self.client.clone(), self.nodes.clone().unwrap_or_default()),
             outbox: Outbox::default(),
             recent_grants: RecentGrants::default(),
             issued: AtomicUsize::new(0),
@@ -244,6 +248,8 @@ impl Controller {
 
         let [mut first, mut soon, mut again, mut issued, mut looks] = std::array::from_fn(|_| JoinSet::new());
         loop {
+            let is_early = running.nodes.is_early();
+            let first_looks = if is_early { EARLY_LOOKS } else { FIRST_LOOKS };
             tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
@@ -256,8 +262,8 @@ impl Controller {
                 Some(ended) = again.join_next() => ended?,
                 Some(ended) = issued.join_next() => ended?,
                 Some(ended) = looks.join_next() => ended?,
-                // One at a time leaves the API server to the verdicts and the signer.
-                turn = running.next_turn(Lane::Background), if issued.is_empty() => {
+                () = running.nodes.until_early_is(!is_early) => {}
+                turn = running.next_turn(Lane::Background), if issued.len() < RECORDERS => {
                     issued.spawn(running.clone().work(turn));
                 }
                 turn = running.next_turn(Lane::Soon), if soon.len() < LOOKS_IN_A_ROUND => {
@@ -266,7 +272,7 @@ impl Controller {
                 turn = running.next_turn(Lane::Revisit), if again.len() < LOOKS_IN_A_ROUND => {
                     again.spawn(running.clone().work(turn));
                 }
-                turn = running.next_turn(Lane::First), if first.len() < FIRST_LOOKS => {
+                turn = running.next_turn(Lane::First), if first.len() < first_looks => {
                     first.spawn(running.clone().work(turn));
                 }
                 work = running.next_look(), if running.verification.is_some() && looks.len() < LOOKS_AT_ONCE => {
@@ -292,10 +298,15 @@ impl Running {
         self.setup.leadership.is_leading() && self.setup.nodes.as_ref().is_none_or(Sight::is_current)
     }
 
+    /// A verdict needs only its own Nodes, so it need not wait for a long first list of them all.
+    fn may_conclude(&self) -> bool {
+        (self.nodes.is_early() && self.setup.leadership.is_leading()) || self.may_decide()
+    }
+
     /// Cancelling this loses nothing.
     async fn next_turn(&self, lane: Lane) -> Turn {
         let leadership = &self.setup.leadership;
-        let attempt = || match self.may_decide() {
+        let attempt = || match if lane == Lane::First { self.may_conclude() } else { self.may_decide() } {
             true => self.backlog.lock().start(lane).map(Some),
             false if leadership.is_leading() => Err(None),
             false => Ok(None),

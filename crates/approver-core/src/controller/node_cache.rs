@@ -1,11 +1,15 @@
 //! Every Node's name and Ready condition, and nothing else of it.
 
 use std::collections::HashMap;
+use std::pin::pin;
 
 use async_trait::async_trait;
+use futures::StreamExt;
+use kube::Client;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
-use crate::cluster::Sight;
+use crate::cluster::{Sight, SlimNode};
 use crate::{NodeName, NodeState, Nodes, Unavailable};
 
 /// The state of each Node, which is `None` if it cannot be read.
@@ -15,11 +19,31 @@ pub(super) struct NodeCache {
     states: RwLock<States>,
     /// While this is not current, a Node that is missing may well exist.
     pub(super) sight: Sight,
+    /// True while the first list is under way and taking long. The API server is then asked about each Node.
+    is_early: watch::Sender<bool>,
+    client: Client,
 }
 
 impl NodeCache {
-    pub(super) fn new(sight: Sight) -> Self {
-        Self { states: RwLock::default(), sight }
+    pub(super) fn new(client: Client, sight: Sight) -> Self {
+        Self { states: RwLock::default(), sight, is_early: watch::Sender::default(), client }
+    }
+
+    pub(super) fn is_early(&self) -> bool {
+        *self.is_early.borrow()
+    }
+
+    pub(super) fn set_early(&self, is_early: bool) {
+        self.is_early.send_if_modified(|was| std::mem::replace(was, is_early) != is_early);
+    }
+
+    pub(super) async fn until_early_is(&self, wanted: bool) {
+        _ = self.is_early.subscribe().wait_for(|it| *it == wanted).await;
+    }
+
+    /// A list of one name, as the approver has no right to `get` Nodes.
+    async fn is_known_to_be_absent(&self, name: &NodeName) -> bool {
+        pin!(SlimNode::all(&self.client).fields(&format!("metadata.name={name}")).list()).next().await.is_none()
     }
 
     pub(super) fn replace(&self, states: States) {
@@ -56,6 +80,14 @@ impl NodeCache {
 #[async_trait]
 impl Nodes for NodeCache {
     async fn get(&self, name: &NodeName) -> Result<Option<NodeState>, Unavailable> {
+        if self.is_early() {
+            // A Node that exists, or cannot be read, is left to the list.
+            tokio::select! {
+                biased;
+                () = self.until_early_is(false) => {}
+                true = self.is_known_to_be_absent(name) => return Ok(None),
+            }
+        }
         if !self.sight.is_current() {
             return Err(Unavailable::new("the watch on Nodes is down"));
         }

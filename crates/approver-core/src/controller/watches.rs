@@ -20,6 +20,9 @@ use crate::csr::{self, CertificateSigningRequest, State};
 use crate::text::{printable, quote};
 use crate::{NodeName, NodeState};
 
+/// A first list of Nodes that takes longer keeps no request waiting.
+const LONG_LIST: Duration = Duration::from_millis(250);
+
 /// How a CSR came to be seen.
 #[derive(Clone, Copy)]
 enum SeenIn {
@@ -161,9 +164,12 @@ impl Running {
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {
         let mut watch = Watch::new(Objects::<NodeReport>::of(Api::<Node>::all(self.setup.client.clone())));
-        let mut listed = States::new();
+        let (mut listed, mut first_list) = (States::new(), Some(Instant::now()));
         loop {
-            match watch.next().await {
+            let event = watch.next().await;
+            first_list =
+                first_list.filter(|_| matches!(event, Ok(Event::Listing | Event::Listed(_) | Event::ListEnded)));
+            match event {
                 Ok(Event::Listing) => listed.clear(),
                 Ok(Event::Listed(node)) => {
                     let (name, state) = self.read_node(node, true);
@@ -185,6 +191,7 @@ impl Running {
                 }
                 Err(error) => self.nodes.sight.lose(&error),
             }
+            self.nodes.set_early(first_list.is_some_and(|began| began.elapsed() > LONG_LIST));
         }
     }
 

@@ -101,7 +101,7 @@ impl Running {
         let Some(conclusion) = Conclusion::of(decision) else { return Ok(()) };
         let write = async {
             let expires = conclusion.expires;
-            let still_leading = || self.may_decide().then_some(()).ok_or(NotWritten::Expired);
+            let still_leading = || self.may_conclude().then_some(()).ok_or(NotWritten::Expired);
             still_leading()?;
             // Another replica may have been quicker, and nothing of this verdict must then go on record.
             self.backlog.lock().is_unchanged(turn).then_some(()).ok_or(NotWritten::Expired)?;

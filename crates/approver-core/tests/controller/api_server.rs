@@ -21,7 +21,8 @@ pub(crate) const NODES: &str = "nodes";
 pub(crate) const EVENTS: &str = "events";
 pub(crate) const RECORDS: &str = "nodeidentities";
 pub(crate) const POLICIES: &str = "validatingadmissionpolicies";
-const BINDINGS: &str = "validatingadmissionpolicybindings";
+pub(crate) const BINDINGS: &str = "validatingadmissionpolicybindings";
+pub(crate) const CONFIG_MAPS: &str = "configmaps";
 pub(crate) const LEASES: &str = "leases";
 /// The version of a list that went on after its own had expired.
 const FRESH: &str = "fresh";
@@ -30,6 +31,8 @@ const FRESH: &str = "fresh";
 #[derive(Clone, Copy)]
 pub(crate) enum Fault {
     Status(u16),
+    /// By the admission policy of this name.
+    Refused(&'static str),
     RetryAfter(u32),
     Slow(Duration),
     /// The answer stops halfway through, and says that that was all.
@@ -126,7 +129,7 @@ impl ApiServer {
     async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS];
+        let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS, CONFIG_MAPS];
         let Some(resource) = known.into_iter().find(|it| uri.path().split('/').any(|part| part == *it)) else {
             return status(404);
         };
@@ -145,6 +148,10 @@ impl ApiServer {
         let fault = self.faults.lock().get(&(verb, resource)).copied();
         match fault {
             Some(Fault::Status(code)) => return status(code),
+            Some(Fault::Refused(policy)) => {
+                let status = json!({"code": 403, "message": format!("ValidatingAdmissionPolicy '{policy}' denied it")});
+                return (StatusCode::FORBIDDEN, status.to_string()).into_response();
+            }
             Some(Fault::RetryAfter(seconds)) => return ([("Retry-After", seconds)], status(429)).into_response(),
             Some(Fault::Slow(delay)) => sleep(delay).await,
             Some(Fault::LaterPages(code))
@@ -165,7 +172,9 @@ impl ApiServer {
                 self.store.lock().get(resource, name).map_or_else(|| status(404), |it| it.to_string().into_response())
             }
             "delete" => self.store().delete(resource, name).to_string().into_response(),
-            "patch" if resource == RECORDS => self.mark(name, serde_json::from_str(&body).unwrap()),
+            "patch" if resource == RECORDS => self.merge(RECORDS, name, "spec", &body),
+            "patch" if resource == CONFIG_MAPS => self.merge(CONFIG_MAPS, name, "data", &body),
+            _ if query.contains_key("dryRun") => body.into_response(),
             "patch" if resource == NODES => self.relabel(name, serde_json::from_str(&body).unwrap()),
             _ => self.write(resource, name, serde_json::from_str(&body).unwrap()),
         }
@@ -191,11 +200,14 @@ impl ApiServer {
         Body::from_stream(stream::unfold(watch, Watch::next_line)).into_response()
     }
 
-    fn mark(&self, name: &str, sent: Value) -> Response {
-        let mut store = self.store();
-        let Some(mut record) = store.get(RECORDS, name) else { return status(404) };
-        record["spec"]["revoked"] = sent["spec"]["revoked"].clone();
-        store.put(RECORDS, record).to_string().into_response()
+    /// Patches the fields of one part of an object.
+    fn merge(&self, resource: &'static str, name: &str, part: &str, patch: &str) -> Response {
+        let (mut store, sent) = (self.store(), serde_json::from_str::<Value>(patch).unwrap());
+        let Some(mut object) = store.get(resource, name) else { return status(404) };
+        let fields = object[part].as_object_mut().unwrap();
+        fields.extend(sent[part].as_object().unwrap().clone());
+        fields.retain(|_, value| !value.is_null());
+        store.put(resource, object).to_string().into_response()
     }
 
     fn relabel(&self, name: &str, sent: Value) -> Response {
@@ -269,8 +281,8 @@ impl Watch {
 }
 
 fn is_selected(object: &Value, query: &HashMap<String, String>) -> bool {
-    let signer = query.get("fieldSelector").and_then(|fields| fields.strip_prefix("spec.signerName="));
-    signer.is_none_or(|signer| object["spec"]["signerName"] == signer)
+    let selector = query.get("fieldSelector").and_then(|fields| fields.split_once('='));
+    selector.is_none_or(|(field, wanted)| field.split('.').fold(object, |it, key| &it[key]) == wanted)
 }
 
 fn cut(mut text: String, ends_early: bool) -> String {

@@ -1,5 +1,7 @@
 //! The API server cuts its answers short or goes silent.
 
+use std::time::Duration;
+
 use approver_core::cluster::SlimNode;
 use approver_core::testing::Csr;
 use futures::TryStreamExt;
@@ -147,5 +149,45 @@ async fn a_list_goes_on_after_a_page_is_throttled_and_is_read_whole_once_its_tok
         assert_eq!([scene.state("n599"), scene.state("other")], ["Pending", "Approved"]);
         assert_eq!(scene.api.store().lists, lists);
         assert_eq!(SlimNode::all(&scene.api.client()).list().try_collect::<Vec<_>>().await.unwrap().len(), 600);
+    }
+}
+
+/// The list takes 12 s, and the Nodes `x` and `y.alias` are on its last page.
+fn with_a_long_list_of_nodes() -> Scene {
+    let scene = Scene::new();
+    (0..2_900).for_each(|n| scene.node(&format!("n{n:04}"), true));
+    ["x", "y.alias"].into_iter().for_each(|name| scene.node(name, true));
+    scene.api.fail("list", NODES, Fault::Slow(Duration::from_secs(1)));
+    scene
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_first_list_keeps_no_new_node_waiting_and_hides_no_node_that_it_has_yet_to_show() {
+    let scene = with_a_long_list_of_nodes();
+    ["new", "x", "y", "n0000"].into_iter().for_each(|node| scene.join(node));
+    let replica = scene.run().await;
+    let states = || ["new", "x", "y", "n0000"].map(|name| scene.state(name));
+    pass(10.0).await;
+    assert_eq!(
+        (replica.is_ready(), states()),
+        (false, ["Approved", "Pending", "Pending", "Pending"].map(String::from))
+    );
+    pass(5.0).await;
+    assert_eq!((replica.is_ready(), scene.events("NodeExists"), scene.api.store().writes.len()), (true, 3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_requests_are_judged_during_a_long_first_list_and_none_once_it_has_failed() {
+    for fault in [Fault::Status(500), Fault::Status(404), Fault::EndsEarly] {
+        let scene = with_a_long_list_of_nodes();
+        *scene.register.latency.lock() = 3.0;
+        (0..100).for_each(|n| scene.join(&format!("new-{n}")));
+        let _replica = scene.run().await;
+        pass(4.0).await;
+        scene.api.fail("list", NODES, fault);
+        pass(10.0).await;
+        scene.api.fail("list", NODES, Fault::Slow(Duration::from_secs(1)));
+        pass(10.0).await;
+        assert_eq!((scene.register.looks.lock().len(), scene.api.store().writes.len()), (16, 0));
     }
 }

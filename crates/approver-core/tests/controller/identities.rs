@@ -121,7 +121,7 @@ async fn no_node_waits_for_a_pile_of_certificates_to_be_put_on_record() {
     let (_, fate) = fleet.ask(serving("n600", key)).await;
     assert_eq!(fate, "Approved");
 
-    pass(31.0).await;
+    pass(5.0).await;
     assert!(ids.iter().zip(keys).all(|(id, key)| fleet.has(id, key)) && fleet.has("n600", key));
 }
 
