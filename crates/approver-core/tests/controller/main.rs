@@ -9,6 +9,7 @@ mod identities;
 mod objects;
 mod opening;
 mod recording;
+mod revocation_list;
 mod revocations;
 mod rounds;
 mod scene;

@@ -1,8 +1,8 @@
 //! What the controller makes of the revocation list, and of not seeing it.
 
-use approver_core::identity::{Note, Revocation, RevocationList};
+use approver_core::Controller;
+use approver_core::identity::RevocationList;
 use approver_core::testing::Csr;
-use approver_core::{Controller, NodeName};
 use serde_json::json;
 
 use crate::api_server::{Fault, POLICIES};
@@ -13,12 +13,6 @@ const REVOKED: &str = "Pending Revoked";
 
 async fn without_records(fleet: &Fleet) -> Replica {
     Replica::start(Controller::new(fleet.scene.api.client(), fleet.approver(fleet.source())), None).await
-}
-
-fn entry(name: &str, machines: &[&str], reason: &str) -> Revocation {
-    let mut note = Note::default();
-    (note.machines, note.reason) = (machines.iter().map(|it| it.to_string()).collect(), reason.to_owned());
-    Revocation::new(name.parse().unwrap(), note)
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,26 +90,4 @@ async fn a_list_that_cannot_be_read_holds_everything() {
     fleet.scene.api.store().put(POLICIES, json!({"metadata": {"name": RevocationList::POLICY}, "spec": 1}));
     pass(40.0).await;
     assert_eq!(fleet.ask(bootstrap("one", "a")).await.1, "Pending Unavailable");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_name_stays_while_any_of_its_machines_does_and_a_repeat_only_widens_it() {
-    let fleet = Fleet::new();
-    let (list, name) = (RevocationList::of(&fleet.scene.api.client()), "a".parse::<NodeName>().unwrap());
-    let note = async || list.entries().await.unwrap().pop().map(|entry| entry.note.unwrap());
-    list.add(&[entry("a", &["one"], "first")]).await.unwrap();
-    list.add(&[entry("a", &["two"], "")]).await.unwrap();
-    assert_eq!(
-        note().await.map(|it| (it.machines.join(" "), it.reason, it.or_another)),
-        Some(("one two".into(), "first".into(), false))
-    );
-    list.add(&[entry("a", &[], "second")]).await.unwrap();
-    list.remove(&name, Some("one")).await.unwrap();
-    list.remove(&name, Some("neither")).await.unwrap();
-    assert_eq!(
-        note().await.map(|it| (it.machines.join(" "), it.reason, it.or_another)),
-        Some(("two".into(), "second".into(), true))
-    );
-    list.remove(&name, Some("two")).await.unwrap();
-    assert_eq!(fleet.scene.api.store().backup().len(), 0);
 }

@@ -4,6 +4,7 @@ mod checks;
 mod layers;
 mod queue;
 mod ranking;
+mod records;
 mod shape;
 mod source;
 mod static_list;
