@@ -1,12 +1,8 @@
 //! Cluster API's objects and settings as files.
 
 use approver_cluster_api::{ClusterApi, Policy, Snapshot};
-use approver_core::identity::Origin;
-use approver_core::source::{Fate, Source};
-use approver_core::testing::Csr;
 use approver_core::testing::conformance::{self, Specimen};
-use approver_core::{Approver, Reason};
-use lab::machines::{self, Machine, Provider};
+use lab::machines::{Machine, Provider};
 use lab::{Process, Scratch, free_port};
 use serde_json::{Value, json};
 
@@ -51,60 +47,6 @@ async fn it_passes_the_conformance_suite_on_a_clouds_word_and_on_a_guests() {
             Some(listed.map_or_else(down, |listed| source(listed.iter().flat_map(objects))))
         };
         assert_eq!(conformance::failures(&specimens, fake).await, [""; 0]);
-    }
-}
-
-#[tokio::test]
-async fn a_token_is_a_machines_own_only_if_nothing_else_has_it() {
-    const DISCOVERY: &str = "/spec/joinConfiguration/discovery";
-    let [own, other] = [0, 1].map(|n| Machine::new(Provider::Vsphere, n));
-    let (token, unproven) = (json!(own.token), Reason::REQUESTER_NOT_PROVEN);
-    // The objects are its Machine and its config, and then the other's.
-    for (at, path, key, value, reason) in [
-        (0, "/spec", "version", json!("v1"), Reason::AUTO_APPROVED),
-        (1, DISCOVERY, "tlsBootstrapToken", token.clone(), Reason::AUTO_APPROVED),
-        (1, DISCOVERY, "tlsBootstrapToken", json!("zzzzzz.0123456789abcdef"), unproven),
-        (1, "/spec", "initConfiguration", json!({"bootstrapTokens": [{"token": token}]}), unproven),
-        (1, "/metadata", "namespace", json!("elsewhere"), unproven),
-        (3, DISCOVERY, "tlsBootstrapToken", token.clone(), unproven),
-        (3, DISCOVERY, "bootstrapToken", json!({"token": "t00000.anothersecret000"}), unproven),
-        (3, "/spec", "initConfiguration", json!({"bootstrapTokens": [{"token": token}]}), unproven),
-        (2, "/spec/bootstrap/configRef", "name", json!(own.name), unproven),
-        (0, "/spec/bootstrap/configRef", "kind", json!("TalosConfig"), unproven),
-        (0, "/metadata/labels", "cluster.x-k8s.io/pool-name", json!("other"), unproven),
-        (0, "/metadata", "deletionTimestamp", json!("2026-01-01T00:00:00Z"), Reason::INSTANCE_NOT_ACTIVE),
-        (0, "/metadata", "namespace", json!("elsewhere"), Reason::INSTANCE_NOT_FOUND),
-        (0, "/spec", "clusterName", json!("test"), Reason::INSTANCE_NOT_FOUND),
-    ] {
-        let mut objects = [own.objects("v1beta2"), other.objects("v1beta2")].concat();
-        objects[at].pointer_mut(path).unwrap()[key] = value;
-        let decision = Approver::new(source(objects)).review(&own.bootstrap_as(&own.node).build(), None).await;
-        assert_eq!(decision.reason, reason, "{at} {path} {key}: {}", decision.message);
-    }
-}
-
-#[tokio::test]
-async fn nothing_is_denied_or_gone_while_it_or_its_cluster_is_paused() {
-    let [own, other] = [0, 1].map(|n| Machine::new(Provider::Aws, n));
-    let pause = json!({"cluster.x-k8s.io/paused": ""});
-    for (at, path, key, value, verdict, fate) in [
-        (0, "/spec", "version", json!("v1"), "deny", Fate::Gone),
-        (0, "/metadata", "annotations", pause.clone(), "hold", Fate::Gone),
-        (2, "/metadata", "annotations", pause.clone(), "hold", Fate::Gone),
-        (2, "/metadata", "deletionTimestamp", json!("2026-01-01T00:00:00Z"), "hold", Fate::Gone),
-        (4, "/metadata", "annotations", pause.clone(), "hold", Fate::Unknown),
-        (4, "/spec", "paused", json!(true), "hold", Fate::Unknown),
-    ] {
-        let mut objects =
-            [own.objects("v1beta2"), other.objects("v1beta2"), vec![machines::cluster("v1beta2", false)]].concat();
-        objects[at].pointer_mut(path).unwrap()[key] = value;
-        let source = source(objects);
-        assert_eq!(source.fate("fleet.absent", &Origin::default()).await, Ok(fate));
-        assert_eq!(source.fate("i-0123456789abcdef0", &Origin::default()).await, Ok(Fate::Unknown));
-        let approver = Approver::new(source);
-        for csr in [Csr::serving(&own.node, &other.addresses), own.bootstrap_as(&other.node)] {
-            assert_eq!(approver.review(&csr.build(), None).await.verdict.as_str(), verdict, "{at} {path} {key}");
-        }
     }
 }
 

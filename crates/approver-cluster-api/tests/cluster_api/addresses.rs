@@ -1,0 +1,59 @@
+//! Whose word an address is, and what a guest cannot get by reporting it.
+
+use super::*;
+
+#[tokio::test]
+async fn a_guest_gets_what_it_reports_unless_that_is_known_to_be_anothers() {
+    for (address, neighbour, expected) in [
+        ("10.0.0.7", GUEST, "AutoApproved"),
+        ("10.0.0.2", GUEST, "SanNotListed"),
+        ("10.0.0.2", TRUSTED, "SanNotOwned"),
+        ("10.0.9.9", GUEST, "SanNotListed"),
+        ("10.96.0.1", GUEST, "SanNotListed"),
+        ("10.96.0.2", GUEST, "AutoApproved"),
+        ("127.0.0.1", GUEST, "SanNotListed"),
+        ("0.0.0.0", GUEST, "SanNotListed"),
+        ("b", GUEST, "SanNotOwned"),
+        ("host.example", GUEST, "SanNotListed"),
+    ] {
+        let objects = [machine("a", GUEST, &["10.0.0.1", address]), machine("b", neighbour, &["10.0.0.2"]), cluster()];
+        assert_eq!(reason(&objects, Csr::serving("a", ["a", "10.0.0.1", address])).await, expected, "{address}");
+    }
+}
+
+#[tokio::test]
+async fn the_api_servers_addresses_are_read_from_each_range_of_services() {
+    let mut cluster = cluster();
+    cluster["spec"] = json!({
+        "controlPlaneEndpoint": {"host": "[fd00::9]"},
+        "clusterNetwork": {"services": {"cidrBlocks": ["172.20.0.0/16", "fd01::/108"]}},
+    });
+    for (address, expected) in [
+        ("fd00::9", "SanNotListed"),
+        ("172.20.0.1", "SanNotListed"),
+        ("fd01::1", "SanNotListed"),
+        ("10.96.0.1", "AutoApproved"),
+    ] {
+        let objects = [machine("a", GUEST, &[address]), cluster.clone()];
+        assert_eq!(reason(&objects, Csr::serving("a", [address])).await, expected, "{address}");
+    }
+}
+
+#[tokio::test]
+async fn a_trusted_address_is_its_machines_whatever_a_guest_reports() {
+    let objects = [machine("a", TRUSTED, &[" 10.0.0.1/32"]), machine("b", GUEST, &["10.0.0.1", "10.0.0.2"])];
+    for (address, expected) in
+        [("10.0.0.1", "AutoApproved"), ("10.0.0.2", "SanNotListed"), ("10.0.0.3", "SanNotListed")]
+    {
+        assert_eq!(reason(&objects, Csr::serving("a", [address])).await, expected, "{address}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_first_256_addresses_are_read() {
+    let all = Vec::from_iter((0..257).map(|n| format!("10.1.{}.{}", n / 200, n % 200)));
+    let objects = [machine("a", GUEST, &Vec::from_iter(all.iter().map(String::as_str)))];
+    for (address, expected) in [(&all[255], "AutoApproved"), (&all[256], "SanNotListed")] {
+        assert_eq!(reason(&objects, Csr::serving("a", [address])).await, expected);
+    }
+}

@@ -1,0 +1,205 @@
+//! A management cluster in memory, which changes, lags and fails.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use approver_core::identity::Origin;
+use approver_core::source::{Fate, Source};
+use axum::Router;
+use axum::body::Body;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::*;
+
+#[derive(Default)]
+struct Store {
+    objects: Vec<Value>,
+    /// By resource.
+    watches: HashMap<String, UnboundedSender<String>>,
+    /// Every path with this in it gets this status.
+    fault: Option<(&'static str, u16)>,
+    /// What the Cluster becomes once a Machine has been read alone.
+    next_cluster: Option<Value>,
+}
+
+#[derive(Clone)]
+struct Management(Arc<Mutex<Store>>);
+
+fn resource(object: &Value) -> String {
+    format!("{}s", object["kind"].as_str().unwrap().to_lowercase())
+}
+
+fn status(code: u16) -> Response {
+    (StatusCode::from_u16(code).unwrap(), json!({"code": code, "message": "as arranged"}).to_string()).into_response()
+}
+
+impl Management {
+    fn start(fault: Option<(&'static str, u16)>) -> (Self, Arc<ClusterApi>) {
+        let it = Self(Arc::new(Mutex::new(Store { objects: two_machines(TRUSTED), fault, ..Store::default() })));
+        let server = it.clone();
+        let client = kube::Client::new(Router::new().fallback(async move |uri| server.answer(&uri)), "default");
+        (it, Arc::new(ClusterApi::watch(client, policy())))
+    }
+
+    fn answer(&self, uri: &Uri) -> Response {
+        let (store, mut path) = (&mut *self.0.lock(), uri.path().split('/').skip(6));
+        if let Some((_, code)) = store.fault.filter(|(part, _)| uri.path().contains(part)) {
+            return status(code);
+        }
+        let kind = path.next().unwrap();
+        let all = Vec::from_iter(store.objects.iter().filter(|it| resource(it) == kind).cloned());
+        if let Some(name) = path.next() {
+            store.next_cluster.take_if(|_| kind == "machines").into_iter().for_each(|next| store.objects[4] = next);
+            let found = all.iter().find(|it| it["metadata"]["name"] == name);
+            return found.map_or_else(|| status(404), |it| it.to_string().into_response());
+        }
+        if uri.query().unwrap().contains("watch=true") {
+            let (sender, lines) = unbounded();
+            store.watches.insert(kind.to_owned(), sender);
+            return Body::from_stream(lines.map(Ok::<_, Infallible>)).into_response();
+        }
+        json!({"metadata": {"resourceVersion": "1"}, "items": all}).to_string().into_response()
+    }
+
+    /// Puts an object in the place of one of [`two_machines`], or with `None` deletes that. No watch hears of it.
+    fn set_quietly(&self, at: usize, object: Option<Value>) -> Value {
+        std::mem::replace(&mut self.0.lock().objects[at], object.unwrap_or(json!({"kind": "Gone"})))
+    }
+
+    async fn set(&self, at: usize, object: Option<Value>) {
+        let old = self.set_quietly(at, object.clone());
+        let (change, object) = object.map_or(("DELETED", old), |new| ("MODIFIED", new));
+        self.tell(&resource(&object), change, &object).await;
+    }
+
+    async fn tell(&self, resource: &str, change: &str, object: &Value) {
+        self.0.lock().watches[resource]
+            .unbounded_send(format!("{}\n", json!({"type": change, "object": object})))
+            .unwrap();
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+async fn ask(source: &Arc<ClusterApi>, csr: Csr) -> &'static str {
+    Approver::new(source.clone()).review(&csr.build(), None).await.reason.code()
+}
+
+fn paused() -> Value {
+    let mut cluster = cluster();
+    cluster["spec"]["paused"] = json!(true);
+    cluster
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_machine_or_a_config_no_longer_has_is_forgotten() {
+    let (management, source) = Management::start(None);
+    assert_eq!(ask(&source, bootstrap("a", "a")).await, "AutoApproved");
+    let mut moved = machine("a", TRUSTED, &["10.0.0.3"]);
+    moved["spec"]["providerID"] = json!("cloud://moved");
+    management.set(0, Some(moved)).await;
+    for (node, address, expected) in
+        [("a", "10.0.0.3", "AutoApproved"), ("a", "10.0.0.1", "SanNotListed"), ("b", "10.0.0.1", "SanNotListed")]
+    {
+        assert_eq!(ask(&source, Csr::serving(node, [address])).await, expected, "{node} {address}");
+    }
+    assert_eq!(
+        (ask(&source, bootstrap("a", "a")).await, source.machine_with_provider_id("cloud://a")),
+        ("AutoApproved", None)
+    );
+
+    let mut copy = config("b");
+    copy["spec"] = config("a")["spec"].take();
+    for (config, expected) in [(Some(copy), "RequesterNotProven"), (None, "AutoApproved")] {
+        management.set(3, config).await;
+        assert_eq!(ask(&source, bootstrap("a", "a")).await, expected);
+    }
+    let mut unreadable = machine("b", TRUSTED, &[]);
+    unreadable["spec"] = json!(1);
+    management.set(2, Some(unreadable)).await;
+    assert_eq!(ask(&source, Csr::renewal("b")).await, "InstanceNotFound");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_list_drops_what_went_while_the_watch_was_down() {
+    for (at, expected) in [(0, "InstanceNotFound"), (1, "RequesterNotProven"), (3, "AutoApproved"), (4, "Unavailable")]
+    {
+        let (management, source) = Management::start(None);
+        assert_eq!(ask(&source, bootstrap("a", "a")).await, "AutoApproved");
+        let gone = management.set_quietly(at, None);
+        management.tell(&resource(&gone), "ERROR", &json!({"code": 410})).await;
+        assert_eq!(ask(&source, bootstrap("a", "a")).await, "Unavailable");
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(ask(&source, bootstrap("a", "a")).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_holds_unless_it_sees_all_that_the_management_cluster_has() {
+    for (fault, renewal, joining) in [
+        (("v1beta2", 404), "AutoApproved", "AutoApproved"),
+        (("kubeadmconfigs", 404), "AutoApproved", "RequesterNotProven"),
+        (("kubeadmconfigs", 403), "Unavailable", "Unavailable"),
+        (("machines", 404), "Unavailable", "Unavailable"),
+        (("clusters", 500), "Unavailable", "Unavailable"),
+    ] {
+        let (_management, source) = Management::start(Some(fault));
+        assert_eq!(
+            [ask(&source, Csr::renewal("a")).await, ask(&source, bootstrap("a", "a")).await],
+            [renewal, joining]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_its_own_cluster_pauses_it() {
+    for (name, expected) in [("prod", "Unavailable"), ("test", "InstanceNotFound")] {
+        let (management, source) = Management::start(None);
+        assert_eq!(ask(&source, Csr::renewal("c")).await, "InstanceNotFound");
+        let mut cluster = paused();
+        cluster["metadata"]["name"] = json!(name);
+        management.tell("clusters", "MODIFIED", &cluster).await;
+        assert_eq!(ask(&source, Csr::renewal("c")).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_denial_rests_on_a_watch_that_is_behind() {
+    for (at, object, expected) in [
+        (1, None, "SanNotOwned"),
+        (0, Some(machine("a", TRUSTED, &["10.0.0.2"])), "Unavailable"),
+        (2, Some(machine("b", TRUSTED, &[])), "Unavailable"),
+        (2, None, "Unavailable"),
+        (4, Some(paused()), "Unavailable"),
+    ] {
+        let (management, source) = Management::start(None);
+        assert_eq!(ask(&source, Csr::renewal("a")).await, "AutoApproved");
+        management.set_quietly(at, object);
+        assert_eq!(ask(&source, Csr::serving("a", ["10.0.0.2"])).await, expected, "{at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_is_gone_only_if_it_is_missing_between_two_sights_of_a_cluster_at_rest() {
+    for (before, machine, after, fate) in [
+        (Some(cluster()), None, cluster(), Fate::Gone),
+        (Some(cluster()), Some(machine("b", TRUSTED, &[])), cluster(), Fate::Alive),
+        (Some(paused()), None, cluster(), Fate::Unknown),
+        (Some(cluster()), None, paused(), Fate::Unknown),
+        (None, None, cluster(), Fate::Unknown),
+    ] {
+        let (management, source) = Management::start(None);
+        assert_eq!(source.fate("fleet.b", &Origin::default()).await, Ok(Fate::Alive));
+        management.set(2, None).await;
+        management.set_quietly(2, machine);
+        management.set_quietly(4, before);
+        management.0.lock().next_cluster = Some(after);
+        assert_eq!(source.fate("fleet.b", &Origin::default()).await, Ok(fate));
+    }
+}
