@@ -11,17 +11,11 @@ use serde_json::{Map, Value, json};
 
 use crate::Bench;
 use crate::contender::{Contender, Run};
-use crate::report::{ALONE, median};
+use crate::race::Targets;
+use crate::report::ALONE;
 
-/// One backlog, and its targets.
-struct Work {
-    name: String,
-    /// The built-in approver takes no serving requests.
-    contenders: &'static [Contender],
-    over_the_floor: Option<f64>,
-    calls: Option<f64>,
-    mib: Option<f64>,
-}
+/// The built-in approver takes no serving requests.
+const SERVING: &[Contender] = &[Contender::Ours, Contender::Floor];
 
 /// Each contender's median run.
 pub(crate) type Curves = Vec<(Contender, Run)>;
@@ -29,32 +23,24 @@ pub(crate) type Curves = Vec<(Contender, Run)>;
 impl Bench<'_> {
     pub(crate) async fn light(&mut self, size: u32, nodes: u32, calls: f64, mib: f64) -> Curves {
         self.add_nodes(nodes, 20).await;
-        let name = format!("{size} CSRs, {nodes} Nodes");
-        let work =
-            Work { name, contenders: &Contender::ALL, over_the_floor: Some(1.15), calls: Some(calls), mib: Some(mib) };
-        self.backlog(work, (0..size).map(|n| Instance::worker(n).bootstrap()).collect()).await
+        let csrs = (0..size).map(|n| Instance::worker(n).bootstrap()).collect();
+        let targets =
+            Targets { over_the_floor: Some(1.15), first_approval: Some(1.0), calls: Some(calls), mib: Some(mib) };
+        self.backlog(&format!("{size} CSRs, {nodes} Nodes"), csrs, &Contender::ALL, &targets).await
     }
 
     /// 4 interfaces of 15 addresses, 20 tags, 60 SANs, and Nodes of 13 KB.
     pub(crate) async fn real_weight(&mut self) {
         self.add_nodes(1000, 108).await;
         let csrs = self.serving_for_pods(1000, 4, 15);
-        self.backlog(Self::serving("1000 CSRs and Nodes of real weight", None), csrs).await;
+        let targets = Targets { over_the_floor: Some(1.15), ..Targets::default() };
+        self.backlog("1000 CSRs and Nodes of real weight", csrs, SERVING, &targets).await;
     }
 
     pub(crate) async fn addresses(&mut self) {
         let csrs = self.serving_for_pods(3000, 15, 50);
-        self.backlog(Self::serving("3000 CSRs for 750 addresses each", Some(128.0)), csrs).await;
-    }
-
-    fn serving(name: &str, mib: Option<f64>) -> Work {
-        Work {
-            name: name.to_owned(),
-            contenders: &[Contender::Ours, Contender::Floor],
-            over_the_floor: None,
-            calls: None,
-            mib,
-        }
+        let targets = Targets { over_the_floor: Some(1.4), mib: Some(128.0), ..Targets::default() };
+        self.backlog("3000 CSRs for 750 addresses each", csrs, SERVING, &targets).await;
     }
 
     fn serving_for_pods(&self, size: u32, interfaces: u32, each: u32) -> Vec<Csr> {
@@ -77,37 +63,12 @@ impl Bench<'_> {
         stream::iter(0..count).for_each_concurrent(16, add).await;
     }
 
-    /// Each contender starts on a copy of the same etcd data.
-    async fn backlog(&mut self, work: Work, csrs: Vec<Csr>) -> Curves {
-        eprintln!("Filing {}...", work.name);
+    async fn backlog(&mut self, work: &str, csrs: Vec<Csr>, contenders: &[Contender], targets: &Targets) -> Curves {
+        eprintln!("Filing {work}...");
         let size = self.cluster.file_all(csrs).await.len();
-        let mut runs = Contender::ALL.map(|_| Vec::new());
-        for _ in 0..self.rounds {
-            for &contender in work.contenders {
-                self.cluster.rewind("backlog").await;
-                let run = contender.clear(&self.cluster, &self.aws, size, State::Approved).await;
-                let Run { approvals, peak_mib, aws_calls, .. } = &run;
-                let (first, last) = (approvals[0], run.seconds());
-                eprintln!(
-                    "{contender}: first at {first:.2} s, last at {last:.2} s, {peak_mib:.1} MiB, {aws_calls} AWS calls"
-                );
-                runs[contender as usize].push(run);
-            }
-        }
-        let worst = |of: fn(&Run) -> f64| runs.each_ref().map(|runs| runs.iter().map(of).reduce(f64::max));
-        let ([mib, peers_mib @ ..], [calls, ..]) = (worst(|run| run.peak_mib), worst(|run| run.aws_calls as f64));
-        let medians = runs.map(|runs| (!runs.is_empty()).then(|| median(runs, Run::seconds)));
-        let [ours, built_in, floor] = medians.each_ref().map(|run| run.as_ref().map(Run::seconds));
-        let over_the_floor = |seconds: Option<f64>| Some(seconds? / floor?);
-
-        let mut add = |what: &str, ours: Option<f64>, peers: [Option<f64>; 2], target: Option<f64>| {
-            self.report.add(&format!("{}: {what}", work.name), ours.unwrap(), peers, target);
-        };
-        add("time, s", ours, [built_in, floor], built_in);
-        add("time over the floor's", over_the_floor(ours), [built_in, floor].map(over_the_floor), work.over_the_floor);
-        add("AWS calls", calls, ALONE, work.calls);
-        add("peak MiB", mib, peers_mib, work.mib);
-        Contender::ALL.into_iter().zip(medians).filter_map(|(contender, run)| Some((contender, run?))).collect()
+        let race = self.race(contenders, size, State::Approved).await;
+        self.report_race(work, &race, targets);
+        race.into_medians()
     }
 
     /// Half of the pending ones are large in their request, and half in labels and in annotations of our

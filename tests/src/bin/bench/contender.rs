@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use approver_core::csr::{self, CertificateSigningRequest, State};
 use futures::StreamExt;
@@ -12,6 +12,13 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use lab::aws::Aws;
 use lab::{Cluster, Process, Replica, eventually};
+use tokio::time::{sleep, timeout};
+
+/// A contender that approves nothing for this long has died or is stuck.
+const PATIENCE: Duration = Duration::from_mins(1);
+/// Before the floor or the stopwatch repeats a call.
+const PAUSE: Duration = Duration::from_millis(100);
+const FLOOR_ATTEMPTS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contender {
@@ -41,15 +48,25 @@ impl fmt::Display for Contender {
 pub(crate) struct Run {
     /// When each CSR was seen to be through, in seconds from the start of the process.
     pub(crate) approvals: Vec<f64>,
+    /// The processor time that it had used by then.
+    pub(crate) cpu_seconds: f64,
     pub(crate) peak_mib: f64,
     pub(crate) aws_calls: usize,
-    /// When the last certificate was on record, where any were recorded.
+    /// The seconds from the last certificate's issue until all were on record, where any were recorded.
     pub(crate) recorded: Option<f64>,
 }
 
 impl Run {
     pub(crate) fn seconds(&self) -> f64 {
         *self.approvals.last().unwrap()
+    }
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { approvals, cpu_seconds, peak_mib, aws_calls, .. } = self;
+        write!(f, "first at {:.2} s, last at {:.2} s, ", approvals[0], self.seconds())?;
+        write!(f, "{cpu_seconds:.2} s of CPU, {peak_mib:.1} MiB, {aws_calls} AWS calls")
     }
 }
 
@@ -91,19 +108,23 @@ impl Contender {
     pub(crate) async fn clear(self, cluster: &Cluster, aws: &Aws, backlog: usize, until: State) -> Run {
         let spawn = self.prepare(cluster, aws).await;
         // The API server is still warming its caches just after it turns ready.
-        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        sleep(Duration::from_secs(3)).await;
         let (mut seen, mut approvals) = (Approvals::watch(cluster).await, Vec::new());
         let (calls_before, start, process) = (aws.calls(), Instant::now(), spawn());
         while approvals.len() < backlog {
-            approvals.push((seen.next_in(until).await.1 - start).as_secs_f64());
+            let (_, at) = timeout(PATIENCE, seen.next_in(until)).await.expect("the contender has stopped approving");
+            approvals.push((at - start).as_secs_f64());
         }
-        let mut recorded = None;
+        let (ended, cpu_seconds, mut recorded) = (Instant::now(), process.cpu_seconds(), None);
         if self == Self::Recording && until == State::Issued {
             // A certificate's line is logged once it is on record.
-            let is_done = async || (process.stderr().matches("sha256").count() >= backlog).then(|| start.elapsed());
+            let is_done = async || (process.stderr().matches("sha256").count() >= backlog).then(|| ended.elapsed());
             recorded = Some(eventually("the records", is_done).await.as_secs_f64());
         }
-        Run { approvals, peak_mib: process.peak_mib(), aws_calls: aws.calls() - calls_before, recorded }
+        if self == Self::Floor {
+            process.stderr().lines().for_each(|line| eprintln!("the floor was slowed: {line}"));
+        }
+        Run { approvals, cpu_seconds, peak_mib: process.peak_mib(), aws_calls: aws.calls() - calls_before, recorded }
     }
 }
 
@@ -143,26 +164,33 @@ impl Approvals {
                 Some(WatchEvent::Error(error)) => panic!("{error}"),
                 Some(_) => {}
                 // A busy API server ends the watches that fall behind.
-                None => self.events = self.csrs.watch(&WatchParams::default(), &self.version).await.unwrap().boxed(),
+                None => {
+                    sleep(PAUSE).await;
+                    self.events = self.csrs.watch(&WatchParams::default(), &self.version).await.unwrap().boxed();
+                }
             }
         }
     }
 }
 
-/// Approves whatever is pending, with the same write and as many in flight as kube-approver.
+/// Approves whatever is pending, with the same write and as many in flight as kube-approver. It prints every error.
 pub(crate) async fn floor(kubeconfig: &str) {
     let client = Cluster::client(kubeconfig).await;
-    let csrs =
-        watcher(Api::<CertificateSigningRequest>::all(client.clone()), watcher::Config::default()).applied_objects();
+    let csrs = watcher(Api::<CertificateSigningRequest>::all(client.clone()), watcher::Config::default());
+    let csrs = csrs.default_backoff().applied_objects();
+    let pending = csrs.filter_map(async |read| {
+        read.inspect_err(|error| eprintln!("{error}")).ok().filter(|csr| State::of(csr) == State::Pending)
+    });
     let approve = async |csr| {
-        while State::of(&csr) == State::Pending
-            && let Err(error) = csr::approve(&client, &csr, "unchecked").await
-            // A write of a large CSR can time out. If it went through all the same, the next one conflicts.
-            && !error.is_conflict()
-        {
-            assert!(!error.is_refusal(), "{error}");
+        for _ in 0..FLOOR_ATTEMPTS {
+            match csr::approve(&client, &csr, "unchecked").await {
+                // A write of a large CSR can time out. If it went through all the same, the next one conflicts.
+                Err(error) if !error.is_conflict() => eprintln!("{error}"),
+                _ => return,
+            }
+            sleep(PAUSE).await;
         }
+        panic!("a write failed {FLOOR_ATTEMPTS} times");
     };
-    // After an error, the watcher starts again by itself.
-    csrs.filter_map(async |csr| csr.ok()).for_each_concurrent(32, approve).await;
+    pending.for_each_concurrent(32, approve).await;
 }

@@ -10,8 +10,9 @@ use lab::machines::{Machine, Management, NAMESPACE, Provider};
 use serde_json::json;
 
 use crate::Bench;
-use crate::contender::{Approvals, Contender, Run};
-use crate::report::{ALONE, median, percentile};
+use crate::contender::{Approvals, Contender};
+use crate::race::Targets;
+use crate::report::{ALONE, percentile};
 
 const MACHINES: u32 = 10_000;
 const HELD: u32 = 50;
@@ -33,32 +34,9 @@ impl Bench<'_> {
             .write(Contender::MACHINES_CONFIG, json!({"cloud": "cluster-api", "clusterApi": section}).to_string());
         self.cluster.file_all((0..MACHINES).map(machine).map(|it| it.bootstrap_as(&it.node))).await;
 
-        let mut runs = [Contender::Floor, Contender::Machines].map(|contender| (contender, Vec::new()));
-        for _ in 0..self.rounds {
-            for (contender, runs) in &mut runs {
-                self.cluster.rewind("machines").await;
-                let run = contender.clear(&self.cluster, &self.aws, MACHINES as usize, State::Approved).await;
-                eprintln!("{contender}: first at {:.2} s, last at {:.2} s", run.approvals[0], run.seconds());
-                runs.push(run);
-            }
-        }
-        let [floor_mib, mib] = runs.each_ref().map(|(_, runs)| runs.iter().map(|it| it.peak_mib).fold(0.0, f64::max));
-        let [floor, ours] = runs.map(|(_, runs)| median(runs, Run::seconds));
-        let work = format!("{MACHINES} CSRs, {MACHINES} Machines");
-        self.report.add(&format!("{work}: time, s"), ours.seconds(), [None, Some(floor.seconds())], None);
-        self.report.add(
-            &format!("{work}: first approval, s"),
-            ours.approvals[0],
-            [None, Some(floor.approvals[0])],
-            None,
-        );
-        self.report.add(
-            &format!("{work}: time over the floor's"),
-            ours.seconds() / floor.seconds(),
-            [None, Some(1.0)],
-            1.15,
-        );
-        self.report.add(&format!("{work}: peak MiB"), mib, [None, Some(floor_mib)], 80.0);
+        let race = self.race(&[Contender::Machines, Contender::Floor], MACHINES as usize, State::Approved).await;
+        let targets = Targets { over_the_floor: Some(1.15), mib: Some(80.0), ..Targets::default() };
+        self.report_race(&format!("{MACHINES} CSRs, {MACHINES} Machines"), &race, &targets);
 
         eprintln!("Holding {HELD} serving requests, until each Machine lists the address...");
         let approver = (Contender::Machines.prepare(&self.cluster, &self.aws).await)();

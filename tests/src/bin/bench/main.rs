@@ -6,6 +6,7 @@ mod backlog;
 mod contender;
 mod machines;
 mod plot;
+mod race;
 mod recording;
 mod report;
 mod revoking;
@@ -29,8 +30,8 @@ struct Args {
     /// The parts to run [default: all]
     parts: Vec<Part>,
 
-    /// How often each contender clears each backlog; the median is reported
-    #[arg(long, default_value = "3")]
+    /// How often each contender clears each backlog; the median and the range are reported
+    #[arg(long, default_value = "5")]
     rounds: std::num::NonZeroUsize,
 
     /// Write a plot of the backlogs to this SVG file
@@ -103,7 +104,7 @@ async fn main() {
             Part::Flood => bench.flood().await,
             Part::OldHolds => bench.old_holds().await,
             Part::Small => curves.push(bench.light(1_000, 0, 44.0, 39.0).await),
-            Part::Large => curves.push(bench.light(10_000, 10_000, 238.0, 69.0).await),
+            Part::Large => curves.push(bench.light(10_000, 10_000, 300.0, 80.0).await),
             Part::RealWeight => bench.real_weight().await,
             Part::Addresses => bench.addresses().await,
             Part::Oversized => bench.oversized().await,

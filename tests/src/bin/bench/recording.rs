@@ -12,7 +12,7 @@ use lab::{Process, Replica, repository};
 use crate::Bench;
 use crate::arrivals::UNLISTED;
 use crate::contender::{Contender, Run};
-use crate::report::{ALONE, median, percentile};
+use crate::report::{ALONE, percentile};
 
 impl Bench<'_> {
     /// With the signer, and with each serving request made on the certificate that it has just issued.
@@ -31,27 +31,22 @@ impl Bench<'_> {
         const SIZE: u32 = 3000;
         self.cluster.keep_records().await;
         self.cluster.file_all((0..SIZE).map(|n| Instance::worker(n).bootstrap())).await;
-        let ends =
-            [(State::Approved, "approved, with no signer", None), (State::Issued, "approved and issued", Some(1.5))];
-        for (until, how, target) in ends {
-            let mut runs = [Vec::new(), Vec::new()];
-            for _ in 0..self.rounds {
-                for (contender, runs) in [Contender::Ours, Contender::Recording].into_iter().zip(&mut runs) {
-                    self.cluster.rewind("backlog").await;
-                    let _signer = (until == State::Issued).then(|| self.signer());
-                    runs.push(contender.clear(&self.cluster, &self.aws, SIZE as usize, until).await);
-                    eprintln!("{contender}: {how} in {:.2} s", runs.last().unwrap().seconds());
-                }
+        let (with, without) = (Contender::Recording, Contender::Ours);
+        for (until, how, target) in [(State::Approved, "approved", None), (State::Issued, "issued", Some(1.5))] {
+            let race = self.race(&[with, without], SIZE as usize, until).await;
+            let mut add = |what: &str, rounds: Vec<f64>, target: Option<f64>| {
+                self.report.add_rounds(&format!("{SIZE} CSRs {how}: {what}"), &rounds, ALONE, target);
+            };
+            for (contender, records) in [(with, "with records"), (without, "without")] {
+                add(&format!("time {records}, s"), race.each(contender, Run::seconds), None);
+                add(&format!("CPU time {records}, s"), race.each(contender, |run| run.cpu_seconds), None);
             }
-            let [without, with] = runs.map(|runs| median(runs, Run::seconds));
-            let what = format!("Recording, {SIZE} CSRs {how}: time over the {:.2} s without", without.seconds());
-            self.report.add(&what, with.seconds() / without.seconds(), ALONE, target);
-            if let Some(seconds) = with.recorded {
-                self.report.add(
-                    &format!("Recording, {SIZE} CSRs: last certificate on record, s"),
-                    seconds,
-                    ALONE,
-                    None,
+            add("time with records over the time without", race.ratios(with, without), target);
+            if until == State::Issued {
+                add(
+                    "from the last issue until all are on record, s",
+                    race.each(with, |it| it.recorded.unwrap()),
+                    Some(10.0),
                 );
             }
         }

@@ -11,10 +11,24 @@ pub(crate) struct Report(Vec<String>);
 impl Report {
     /// One measure, the built-in approver's and the floor's where they have one, and the most allowed.
     pub(crate) fn add(&mut self, what: &str, ours: f64, peers: [Option<f64>; 2], target: impl Into<Option<f64>>) {
-        let target = target.into();
-        let met = target.map_or("", |target| if ours <= target { "yes" } else { "**no**" });
+        self.add_rounds(what, &[ours], peers, target.into());
+    }
+
+    /// The same for a measure of each round. It shows their median and range, and how many of them met the target.
+    pub(crate) fn add_rounds(&mut self, what: &str, rounds: &[f64], peers: [Option<f64>; 2], target: Option<f64>) {
+        let met = match target.map(|target| rounds.iter().filter(|it| **it <= target).count()) {
+            None => String::new(),
+            Some(0) => "**no**".to_owned(),
+            Some(some) if some < rounds.len() => format!("in {some} of {}", rounds.len()),
+            Some(_) => "yes".to_owned(),
+        };
+        let mut ours = round(median(rounds.to_vec(), |it| *it));
+        let [least, most] = [f64::min, f64::max].map(|pick| round(rounds.iter().copied().reduce(pick).unwrap()));
+        if least != most {
+            ours += &format!(" ({least} to {most})");
+        }
         let [built_in, floor, target] = [peers[0], peers[1], target].map(|value| value.map(round).unwrap_or_default());
-        let row = format!("| {what} | {} | {built_in} | {floor} | {target} | {met} |", round(ours));
+        let row = format!("| {what} | {ours} | {built_in} | {floor} | {target} | {met} |");
         eprintln!("{row}");
         self.0.push(row);
     }
