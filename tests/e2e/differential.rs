@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use approver_core::csr::{self, CertificateSigningRequest, State};
@@ -13,7 +14,8 @@ use futures::{StreamExt, stream};
 use lab::{Cluster, eventually};
 use x509_parser::extensions::GeneralName;
 
-const REQUESTS: u64 = 4000;
+/// The requests for one cluster. `LAB_REQUESTS` asks for more, which go to further clusters.
+const BATCH: u64 = 4000;
 
 /// One of `usual`, or now and then one of `odd`.
 fn pick<T: Clone>(rng: &mut Rng, usual: &[T], odd: &[T]) -> T {
@@ -148,13 +150,20 @@ fn assert_issued_as_verified(csr: &CertificateSigningRequest, verified: &Request
 
 #[tokio::test]
 async fn every_certificate_that_we_approve_is_issued_exactly_as_verified() {
+    let requests = std::env::var("LAB_REQUESTS").map_or(BATCH, |number| number.parse().unwrap());
+    for first in (0..requests).step_by(BATCH as usize) {
+        compare_with_the_signer(first..first + BATCH).await;
+    }
+}
+
+async fn compare_with_the_signer(seeds: Range<u64>) {
     let (cluster, verified) = (Cluster::start().await, Arc::new(Mutex::new(HashMap::new())));
     let record = verified.clone();
     let approver = Approver::new(verifier_fn(move |request| {
         record.lock().unwrap().insert(request.node().to_string(), request.clone());
         Ok(Answer::proven("recorded"))
     }));
-    let filed = stream::iter(0..REQUESTS)
+    let filed = stream::iter(seeds.clone())
         .map(|seed| cluster.try_file(generate(seed)))
         .buffer_unordered(16)
         .filter(|filed| std::future::ready(filed.is_ok()))
@@ -183,7 +192,7 @@ async fn every_certificate_that_we_approve_is_issued_exactly_as_verified() {
             .entry(csr::condition(csr, "Denied").map_or("Issued", |denied| denied.reason.as_ref().unwrap()).to_owned())
             .or_default() += 1;
     }
-    println!("of {REQUESTS} requests the API server took {filed}: {tally:?}");
+    println!("of the requests {seeds:?} the API server took {filed}: {tally:?}");
     assert!(
         tally["Issued"] > 1500
             && ["MalformedRequest", "BadSubject", "BadUsages", "ForbiddenSan"].iter().all(|reason| tally[*reason] > 50),
