@@ -12,7 +12,8 @@ use reqwest::Url;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::discovery::{Discovery, Endpoint, Failure, Pin, Token, download};
+use super::cluster_info::Pin;
+use super::discovery::{Discovery, Endpoint, Failure, Token, download};
 use super::{POLL, kubeadm};
 use crate::output::{Progress, write_private};
 use crate::{Error, bad_input, connect};

@@ -11,6 +11,7 @@
 //! ```
 
 mod bootstrap;
+mod cluster_info;
 mod discovery;
 mod joiner;
 mod kubeadm;
@@ -28,7 +29,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::bootstrap::Bootstrap;
 use self::bootstrap::Naming;
-pub use self::discovery::{Endpoint, Pin, Token};
+pub use self::cluster_info::Pin;
+pub use self::discovery::{Endpoint, Token};
 #[doc(hidden)]
 pub use self::kubeadm::fold;
 use self::store::Store;
