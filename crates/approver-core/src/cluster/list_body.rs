@@ -93,7 +93,8 @@ impl ListBody {
             {
                 let mut values = serde_json::Deserializer::from_slice(self.unparsed()).into_iter();
                 match values.next() {
-                    Some(Ok(value)) => {
+                    // A number may go on in the next chunk. In a list, something follows every value.
+                    Some(Ok(value)) if values.byte_offset() < unparsed => {
                         self.parsed += values.byte_offset();
                         return Ok(Ok(value));
                     }
@@ -181,7 +182,7 @@ mod tests {
     }
 
     const LIST: &str = r#" {"items" : [ {"size": 1, "x": "]}\""}, {"metadata": {"name": "odd"}, "size": -1},
-        {"size": 3} ], "kind": "List", "metadata": {"continue": "more", "resourceVersion": "7"}}"#;
+        {"size": 3} ], "kind": "List", "count": 1234, "metadata": {"continue": "more", "resourceVersion": "7"}}"#;
 
     async fn read(text: &str, chunk: usize) -> io::Result<(Vec<String>, ListMeta)> {
         let mut body = ListBody::new(Box::pin(BufReader::with_capacity(chunk, Cursor::new(text.to_owned()))));
