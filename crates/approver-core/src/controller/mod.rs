@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use kube::Client;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
@@ -198,7 +199,14 @@ impl Controller {
         }
         let _required = self.leadership.require(self.readiness());
         // What does not finish stays pending, for the next leader.
-        with_grace(SHUTDOWN_GRACE, shutdown, |stop| self.run_until(stop)).await.unwrap_or(Ok(()))
+        with_grace(SHUTDOWN_GRACE, shutdown, |stop| self.boxed(stop)).await.unwrap_or(Ok(()))
+    }
+
+    /// An `async fn` is compiled in the crate that awaits it. Boxed here, the controller is compiled once, and with
+    /// this crate's optimisation.
+    #[inline(never)]
+    fn boxed(self, stop: CancellationToken) -> BoxFuture<'static, Result<(), TaskDied>> {
+        Box::pin(self.run_until(stop))
     }
 
     async fn run_until(self, stop: CancellationToken) -> Result<(), TaskDied> {
