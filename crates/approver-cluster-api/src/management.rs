@@ -127,6 +127,7 @@ impl Management {
     }
 
     /// Waits out the first lists, and fails unless every view is current.
+    // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
     pub(crate) async fn check_current(&self) -> Result<(), Unavailable> {
         let started = Instant::now();
         while self.views.iter().any(|view| view.failure.lock().is_none()) && started.elapsed() < SILENCE_LIMIT {

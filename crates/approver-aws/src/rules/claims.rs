@@ -101,6 +101,7 @@ impl Claims {
     }
 
     /// Whether the proof is a username that an administrator mapped, beside an ARN whose role nothing checks.
+    // #[gamma::skip(all, reason = "only a warning, which an end-to-end test reads")]
     pub(crate) fn has_unchecked_role(&self, request: &Request, policy: &Policy) -> bool {
         matches!(self.evidence, Evidence::Proof(INSTANCE_USERNAME))
             && request.requester().extra(Kind::TOKEN_EXTRA).is_some()

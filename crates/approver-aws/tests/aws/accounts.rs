@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use approver_aws::{Account, Freshness, Inventory, PolicyError, Query};
-use approver_core::identity::{Fingerprint, NodeIdentity};
+use approver_core::identity::{Fingerprint, NodeIdentity, Origin};
 use approver_core::testing::no_nodes;
 use approver_core::{Look, Unavailable, Verifier, async_trait};
 use serde_json::json;
@@ -133,6 +133,30 @@ async fn a_record_says_which_account_to_ask() {
     assert_eq!(judge(vec![record(ID, own)], serving([NAME])).await, APPROVED);
     assert_eq!(judge(vec![record(ID, own), dead()], serving([NAME])).await, UNAVAILABLE);
     assert_eq!(judge(vec![dead()], serving([NAME])).await, UNAVAILABLE);
+
+    // An unknown key may be that of an awaited approval. On an open record it may be a twin's, too.
+    for (kind, is_open, expected) in
+        [("renewal", false, "hold CredentialUnknown"), ("renewal", true, UNAVAILABLE), ("serving", false, UNAVAILABLE)]
+    {
+        let (mut awaiting, awaited) =
+            (record(ID, own), json!([{"kind": kind, "csr": "c", "uid": "u", "approved": LAUNCH}]));
+        awaiting.spec.awaited = serde_json::from_value(awaited).unwrap();
+        let standing = ("kube-approver.io/standing".to_owned(), json!({"open": is_open}).to_string());
+        awaiting.metadata.annotations = Some([standing].into());
+        assert_eq!(judge(vec![awaiting], with(Fingerprint::of(b"next"))).await, expected, "{kind} {is_open}");
+    }
+}
+
+#[tokio::test]
+async fn a_machines_fate_is_asked_of_its_own_account_or_of_all_if_that_is_read_no_more() {
+    let world = two_accounts();
+    world.cloud.fail_in(&Account::default(), "refused");
+    let verifier = AwsVerifier::new(world.policy, world.cloud).unwrap();
+    for (id, region, is_gone) in [("i-0ccccccccccccccc0", "us-east-1", true), (THEIR_ID, "eu-west-1", false)] {
+        let mut origin = Origin::default();
+        (origin.account, origin.region) = (Some(THEIRS.to_owned()), Some(region.to_owned()));
+        assert_eq!(verifier.is_gone_from(id, &origin).await, Ok(is_gone));
+    }
 }
 
 #[tokio::test]

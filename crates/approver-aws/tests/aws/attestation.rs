@@ -238,3 +238,31 @@ async fn with_several_accounts_what_sts_has_said_is_enough_to_hold_a_request_and
         assert_eq!(approver.evaluate(&csr, &world.nodes).await.message, "STS was asked again");
     }
 }
+
+#[tokio::test]
+async fn with_several_accounts_neither_a_refusal_nor_anothers_proof_is_remembered() {
+    struct RefusesOnce(StaticInventory, AtomicUsize);
+
+    #[async_trait]
+    impl Inventory for RefusesOnce {
+        async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
+            self.0.find(query, freshness).await
+        }
+
+        async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
+            let is_first = self.1.fetch_add(1, Ordering::Relaxed) == 0;
+            if is_first { Ok(Caller::Refused("InvalidClientTokenId".into())) } else { self.0.caller(attestation).await }
+        }
+    }
+
+    let mut world = world();
+    world.policy.accounts.push(Account::default().in_region("eu-west-1".parse().unwrap()));
+    let (own, unlisted) = (attested(&world), world.cloud.attest(Csr::bootstrap(NAME), &session(OTHER_ID), "prod"));
+    world.cloud.insert(instance(OTHER_ID, "10.0.1.50").with(|it| it.state = "terminated".into()));
+    let approver =
+        Approver::new(AwsVerifier::new(world.policy, RefusesOnce(world.cloud, AtomicUsize::new(0))).unwrap());
+    for (csr, expected) in [(own.clone(), "RequesterNotProven"), (unlisted, "InstanceNotFound"), (own, "AutoApproved")]
+    {
+        assert_eq!(approver.evaluate(&csr.build(), &world.nodes).await.reason.code(), expected);
+    }
+}

@@ -287,3 +287,12 @@ async fn an_instance_with_a_resource_based_name_may_take_the_names_of_its_primar
     world.nodes.insert(NAME.into(), NodeState::new(true, None));
     assert_eq!(world.judge(bootstrap_by(ID, ID)).await, "hold NodeExists");
 }
+
+#[tokio::test]
+async fn a_name_is_waited_for_while_ec2_lists_none_unless_it_is_the_tags() {
+    let mut world = World::with(named(worker(), "db-1").with(|it| it.private_dns_name = None));
+    world.policy.node_name_tag = Some("Name".into());
+    for (san, expected) in [("db-2", NOT_FOUND), ("db-1", NOT_OWNED)] {
+        assert_eq!(world.judge(Csr::serving(ID, [san])).await, expected, "{san}");
+    }
+}

@@ -60,3 +60,18 @@ async fn a_node_under_another_name_gives_way_only_if_it_is_wholly_from_before_th
         assert_eq!(decision.objections.len(), usize::from(expected == EXISTS));
     }
 }
+
+#[test]
+fn it_reads_a_provider_id_as_the_cloud_controller_does_and_owns_the_label_keys_of_every_entry() {
+    use approver_core::source::Source;
+
+    let key = "node-restriction.kubernetes.io/pool";
+    let policy = serde_json::json!({"allow": [{"asg": "a"}, {"asg": "b", "nodeLabels": {key: "b"}}]});
+    let source = AwsVerifier::new(serde_json::from_value(policy).unwrap(), StaticInventory::default()).unwrap();
+    assert_eq!(source.node_label_keys(), [key.to_owned()].into());
+    for (provider_id, expected) in
+        [(format!("aws:///us-east-1a/{ID}"), Some(ID)), (ID.to_owned(), Some(ID)), ("aws:///fargate".to_owned(), None)]
+    {
+        assert_eq!(source.machine_with_provider_id(&provider_id).as_deref(), expected);
+    }
+}

@@ -57,3 +57,9 @@ async fn only_the_first_256_addresses_are_read() {
         assert_eq!(reason(&objects, Csr::serving("a", [address])).await, expected);
     }
 }
+
+#[tokio::test]
+async fn a_guest_that_reports_a_neighbours_name_does_not_keep_it_from_renewing() {
+    let objects = [machine("a", GUEST, &[]), machine("b", GUEST, &["a"])];
+    assert_eq!(reason(&objects, Csr::renewal("a")).await, "AutoApproved");
+}

@@ -203,3 +203,34 @@ async fn a_machine_is_gone_only_if_it_is_missing_between_two_sights_of_a_cluster
         assert_eq!(source.fate("fleet.b", &Origin::default()).await, Ok(fate));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn it_tells_whose_facts_have_changed_and_after_a_list_that_all_may_have() {
+    let (management, source) = Management::start(None);
+    let mut news = approver_core::Verifier::changes(&*source).unwrap().subscribe();
+    let mut heard = || {
+        let names = std::iter::from_fn(|| news.try_recv().ok());
+        Vec::from_iter(names.map(|name| name.map_or("all".to_owned(), |it| it.to_string()))).join(" ")
+    };
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(heard(), "all all all");
+    for (at, object, expected) in
+        [(0, machine("a", TRUSTED, &[]), "a a-infra"), (4, paused(), "all"), (4, paused(), "")]
+    {
+        management.set(at, Some(object)).await;
+        assert_eq!(heard(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_lost_while_a_watch_is_down_or_its_cluster_is_gone() {
+    for (fault, has_cluster, is_lost) in
+        [(None, true, false), (None, false, true), (Some(("machines", 500)), true, true)]
+    {
+        let (management, source) = Management::start(fault);
+        sleep(Duration::from_secs(1)).await;
+        management.set(4, has_cluster.then(cluster)).await;
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(source.changes().unwrap().is_lost(), is_lost, "{fault:?} {has_cluster}");
+    }
+}
