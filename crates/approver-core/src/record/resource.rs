@@ -162,3 +162,14 @@ impl NodeIdentitySpec {
         self.expires = self.certificates.iter().filter(|it| it.is_client()).filter_map(|it| it.not_after).max();
     }
 }
+
+#[test]
+fn a_certificate_that_is_seen_both_in_use_and_in_its_request_is_kept_whole() {
+    let bare = Certificate::seen_in_use(Fingerprint::default());
+    let whole = Certificate { kind: Some(Kind::Renewal), ..bare.clone() };
+    for sightings in [[&bare, &whole], [&whole, &bare]] {
+        let mut spec = NodeIdentitySpec::default();
+        sightings.into_iter().for_each(|it| spec.add(it.clone(), None));
+        assert_eq!(spec.certificates, std::slice::from_ref(&whole));
+    }
+}

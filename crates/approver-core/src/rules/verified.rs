@@ -143,3 +143,11 @@ impl Sighting {
         }
     }
 }
+
+#[test]
+fn a_node_with_no_machine_loses_its_labels_at_the_second_look_only_if_that_is_certain() {
+    for (is_certain, due) in [(true, SECOND_LOOK), (false, GRACE)] {
+        let sighting = Sighting::NoMachine { why: String::new(), is_certain };
+        assert_eq!([due - Duration::from_millis(1), due].map(|it| sighting.labels(it).is_some()), [false, true]);
+    }
+}

@@ -1,6 +1,8 @@
 //! approver-core through its public API, with no cluster.
 
 mod checks;
+mod explaining;
+mod keys;
 mod layers;
 mod queue;
 mod ranking;

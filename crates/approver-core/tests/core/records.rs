@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 const TIMES: [&str; 3] = ["2026-01-01T00:00:00Z", "2026-02-01T00:00:00Z", "2026-03-01T00:00:00Z"];
 
 fn record(id: &str, node: &str, joined: &str, more: Value) -> NodeIdentity {
-    let mut spec = json!({"node": node, "joined": joined, "recordingSince": TIMES[0]});
-    spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    NodeIdentity::new(id, serde_json::from_value(spec).unwrap())
+    let mut record = crate::keys::record(id, 0, more);
+    (record.spec.node, record.spec.joined) = (node.to_owned(), joined.parse().unwrap());
+    record
 }
 
 #[test]

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use approver_core::identity::Origin;
+use approver_core::identity::{Fingerprint, Origin};
 use approver_core::source::*;
 use approver_core::testing::Csr;
 use approver_core::testing::conformance::{self, Specimen};
 use approver_core::{Approver, Context, Reason, Request, San, Unavailable, Verdict, async_trait};
+use serde_json::json;
+
+use crate::keys::record;
 
 const TOKEN: Proof = Proof { code: "Token", phrase: "its token" };
 
@@ -162,4 +165,65 @@ async fn neither_a_gap_nor_an_unsettled_source_approves_or_denies() {
     let later = |claim: Claim<'_>| matches!(claim, Claim::Address(_)).then(|| Gap::new(Reason::AUTO_APPROVED, ""));
     let lagging = List::twisted(move |host, _, _| host.completeness = Completeness::Partial(Arc::new(later)));
     assert_eq!(lagging.judge(asked()).await.0, Verdict::Hold);
+}
+
+#[tokio::test]
+async fn a_guests_word_yields_to_a_live_machines_record_and_beats_a_rivals_only_with_its_own() {
+    const ASKED: [&str; 2] = ["192.0.2.8", "192.0.2.9"];
+    for (holder, kind, address, has_a_rival, expected) in [
+        ("sn-2", "serving", ASKED[1], false, Reason::SAN_NOT_LISTED),
+        ("sn-2", "renewal", ASKED[1], false, Reason::AUTO_APPROVED),
+        ("sn-2", "serving", "192.0.2.7", false, Reason::AUTO_APPROVED),
+        ("gone", "serving", ASKED[1], false, Reason::AUTO_APPROVED),
+        ("sn-1", "serving", ASKED[1], true, Reason::AUTO_APPROVED),
+        ("sn-1", "serving", ASKED[0], true, Reason::SAN_NOT_LISTED),
+    ] {
+        let guest = List::twisted(move |host, _, _| {
+            let rivals = [None, has_a_rival.then(|| "sn-2".to_owned())];
+            let word = |(address, rival): (&str, _)| SelfReported { address: address.parse().unwrap(), rival };
+            host.addresses = Addresses::self_reported(ASKED.into_iter().zip(rivals).map(word));
+        });
+        let certificate = json!({"sha256": Fingerprint::default(), "kind": kind, "sans": [address]});
+        let records = [record(holder, 0, json!({"certificates": [certificate]}))].into_iter().collect();
+        let csr = Csr::serving("rack-1", ASKED).build();
+        let decision = Approver::new(guest).record_identities(records).review(&csr, None).await;
+        assert_eq!(decision.reason, expected, "{holder} {kind} {address}");
+    }
+}
+
+#[tokio::test]
+async fn a_chosen_name_is_a_machines_only_if_a_search_for_that_name_finds_it() {
+    /// The credential is of the first machine, and the name leads to this one.
+    struct Tagged(usize);
+
+    #[async_trait]
+    impl Source for Tagged {
+        async fn find(&self, request: &Request, _: &Context<'_>) -> Result<Found, Unavailable> {
+            let [own, namesake] = [0, self.0].map(|at| {
+                let mut host = host(&specimens()[at], request);
+                host.names.chosen = Some(request.node().clone());
+                host
+            });
+            Ok(Found::ByCredential { host: own.into(), namesakes: vec![namesake] })
+        }
+
+        async fn fate(&self, _: &str, _: &Origin) -> Result<Fate, Unavailable> {
+            Ok(Fate::Alive)
+        }
+
+        fn replayable_proof(&self, _: &Request) -> Option<String> {
+            None
+        }
+    }
+
+    for (namesake, expected) in [(0, Reason::AUTO_APPROVED), (1, Reason::INSTANCE_NOT_FOUND)] {
+        assert_eq!(Approver::new(Tagged(namesake)).review(&Csr::renewal("web").build(), None).await.reason, expected);
+    }
+}
+
+#[test]
+fn a_source_that_says_no_more_gives_no_advice_reads_no_provider_id_and_owns_no_label() {
+    let source = List::sound();
+    assert_eq!((source.advice(Reason::UNKNOWN_DOMAIN), source.machine_with_provider_id("sn-1")), (None, None));
+    assert!(source.node_label_keys().is_empty());
 }

@@ -2,10 +2,14 @@
 
 use std::collections::HashMap;
 
+use approver_core::identity::Fingerprint;
+use approver_core::source::Source;
 use approver_core::testing::conformance::{self, Specimen};
-use approver_core::testing::{Csr, no_nodes};
-use approver_core::{Approver, NodeState, StaticList};
+use approver_core::testing::{Csr, no_nodes, verifier_fn};
+use approver_core::{Answer, Approver, NodeState, StaticList};
 use serde_json::{Value, json};
+
+use crate::keys::{awaits, record};
 
 fn read(list: Value) -> Result<StaticList, String> {
     serde_json::from_value(list).map_err(|error| error.to_string())
@@ -77,5 +81,45 @@ fn what_two_machines_have_is_an_error_however_it_is_written() {
     ] {
         let error = read(json!({"machines": [first, second]})).unwrap_err();
         assert!(error.ends_with("as the earlier machine a does"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_shared_token_is_spent_by_any_record_but_that_of_this_very_approval() {
+    let mut certified = awaits("bootstrap", "own");
+    certified["certificates"] = json!([{"sha256": Fingerprint::default()}]);
+    for (on_record, expected) in [
+        (awaits("bootstrap", "own"), "AutoApproved"),
+        (awaits("bootstrap", "other"), "RequesterNotProven"),
+        (certified, "RequesterNotProven"),
+        (json!({}), "RequesterNotProven"),
+    ] {
+        let approver = Approver::new(read(json!({"machines": [{"name": "a"}], "allowSharedToken": true})).unwrap())
+            .record_identities([record("a", 0, on_record.clone())].into_iter().collect());
+        let mut csr = by_token("shared", "a").build();
+        csr.metadata.uid = Some("own".to_owned());
+        assert_eq!(approver.evaluate(&csr, &no_nodes()).await.reason.code(), expected, "{on_record}");
+    }
+}
+
+#[test]
+fn a_token_id_is_six_small_letters_and_digits_and_machines_are_a_list() {
+    for id in ["abc12", "abc1234", "ABC123", "abc123.0123456789abcdef"] {
+        let error = read(json!({"machines": [{"name": "a", "tokenId": id}]})).unwrap_err();
+        assert_eq!(error, "a tokenId is the six letters and digits before a token's dot");
+    }
+    assert!(read(json!({"machines": {"name": "a"}})).unwrap_err().ends_with("expected a list of machines"));
+}
+
+#[tokio::test]
+async fn it_says_who_can_join_and_which_labels_it_owns_and_has_no_proof_that_a_reader_could_copy() {
+    let key = "node-restriction.kubernetes.io/pool";
+    let machines = json!([{"name": "a", "tokenId": "aaaaaa"}, {"name": "b", "nodeLabels": {key: "edge"}}]);
+    for shares in [false, true] {
+        let list = read(json!({"machines": machines, "allowSharedToken": shares})).unwrap();
+        assert!(list.machines().map(|(name, can_join)| (name.as_str(), can_join)).eq([("a", true), ("b", shares)]));
+        assert_eq!(list.node_label_keys(), [key.to_owned()].into());
+        let asks = verifier_fn(move |request| Ok(Answer::proven(format!("{:?}", list.replayable_proof(request)))));
+        assert_eq!(Approver::new(asks).review(&by_token("aaaaaa", "a").build(), None).await.message, "None");
     }
 }

@@ -140,3 +140,11 @@ impl RecordView {
         Some(Objection::hold(Reason::CREDENTIAL_UNKNOWN, message))
     }
 }
+
+#[test]
+fn an_approval_that_was_rounded_down_to_before_recording_began_is_a_violation() {
+    for (milliseconds, expected) in [(999, true), (1000, false)] {
+        let since = Timestamp::from_millisecond(milliseconds).unwrap();
+        assert_eq!(is_new_violation(Timestamp::UNIX_EPOCH, None, since), expected);
+    }
+}
