@@ -40,12 +40,14 @@ impl Changes {
         self.is_lost.store(is_lost, Relaxed);
     }
 
-    pub(crate) fn is_lost(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_lost(&self) -> bool {
         self.is_lost.load(Relaxed)
     }
 
     /// Anything but a name stands for all of them.
-    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Option<NodeName>> {
+    #[doc(hidden)]
+    pub fn subscribe(&self) -> broadcast::Receiver<Option<NodeName>> {
         self.news.subscribe()
     }
 }

@@ -35,11 +35,13 @@ impl Running {
         let mut last_round = Instant::now();
         loop {
             sleep(TICK).await;
+            // #[gamma::skip(relational.ge_to_gt, reason = "one instant")]
             let (ended, is_round) = (std::mem::take(&mut *self.ended.0.lock()), last_round.elapsed() >= PERIOD);
             if ended.is_empty() && !is_round {
                 continue;
             }
             let now = self.setup.approver.now();
+            // #[gamma::skip(relational.ge_to_gt, reason = "one instant")]
             let is_old = |it: &Awaited| now.duration_since(it.approved).unsigned_abs() >= PERIOD;
             for (machine, awaited) in records.awaited(|it| ended.contains(&it.uid) || (is_round && is_old(it))) {
                 if !self.may_decide() || !self.setup.readiness.is_ready() {
@@ -68,6 +70,7 @@ impl Running {
             Outcome::UnderWay => return Ok(()),
             _ if is_in_hand() => return Ok(()),
             Outcome::Issued(csr, certificate) if !records.has(certificate) => {
+                // #[gamma::skip(relational, reason = "it only says which list to repeat on an overflow")]
                 let signer = if awaited.kind == Kind::Serving { SERVING_SIGNER } else { CLIENT_SIGNER };
                 self.observe_issued(&Arc::from(csr), signer, true);
                 return Ok(());

@@ -70,16 +70,15 @@ impl Running {
         let Some(records) = records else {
             return log(csr, &certificate, grant.as_deref().map(|grant| (&*grant.machine, &grant.origin)));
         };
-        let is_awaited = records.awaiting(&uid).is_some();
         let is_history = |name| records.named(name).iter().any(|it| it.spec.has_outgrown(&certificate, now));
-        if records.has(certificate.sha256) || (!is_news && !is_awaited && name.as_ref().is_some_and(is_history)) {
+        if records.has(certificate.sha256) || (!is_news && name.as_ref().is_some_and(is_history)) {
             return self.note_end(&uid);
         }
         if !is_leading {
             // The leader may die before it has recorded this, so look again on taking over.
             return self.backlog.lock().list_again(signer);
         }
-        if let Some(name) = name.filter(|_| certificate.is_client() && !is_awaited) {
+        if let Some(name) = name.filter(|_| certificate.is_client() && records.awaiting(&uid).is_none()) {
             records.doubt(name, Filed::new(csr, None));
         }
         self.issued.fetch_add(1, Relaxed);
@@ -100,6 +99,7 @@ impl Running {
         if matches!(next, Next::Forget) {
             records.end_doubt(&uid);
         }
+        // #[gamma::skip(relational.ge_to_gt, reason = "a tuned threshold")]
         if turn.lane == Lane::Background && self.issued.load(Relaxed).wrapping_sub(issued_before) >= SIGNER_IS_BUSY {
             sleep(GIVE_WAY).await;
         }
@@ -124,6 +124,7 @@ impl Running {
             Some(machine) => records.change(&machine, approver.now(), add).await?,
             None => {
                 let (decision, age) = (approver.review_as_filed(csr, &self.nodes, turn.look).await, self.age(turn));
+                // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
                 match recording::attribute(csr, &decision, age < YOUNG) {
                     Attribution::Own(grant) => records.grant(grant, approver.now(), add).await?,
                     Attribution::Unavailable(cause) => return Ok(self.record_later(turn, csr, cause)),

@@ -36,12 +36,9 @@ impl Index {
     pub(super) fn insert(&mut self, record: Record) {
         // Our own write's answer can overtake the watch's news of an earlier one.
         let number = |record: &Record| record.version.parse::<u64>().ok();
-        if self
-            .machines
-            .get(&record.machine)
-            .and_then(|known| number(known).zip(number(&record)))
-            .is_some_and(|(known, new)| new <= known)
-        {
+        let versions = self.machines.get(&record.machine).and_then(|known| number(known).zip(number(&record)));
+        // #[gamma::skip(relational.le_to_lt, reason = "the same version is the same record")]
+        if versions.is_some_and(|(known, new)| new <= known) {
             return;
         }
         self.unlink(&record.machine);

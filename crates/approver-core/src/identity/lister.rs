@@ -69,3 +69,21 @@ async fn list(client: &Client, wanted: Vec<NodeName>, proof_of: &ProofOf<'_>) ->
     }
     Ok(found)
 }
+
+#[tokio::test(start_paused = true)]
+async fn those_who_wait_share_a_list_and_one_who_gives_up_takes_no_other_name_along() {
+    use tokio::time::{Duration, Instant, sleep, timeout};
+
+    let slow = async || (sleep(Duration::from_secs(2)).await, r#"{"metadata": {}, "items": []}"#).1;
+    let (client, lister) = (Client::new(axum::Router::new().fallback(slow), "default"), Lister::default());
+    for (patience, expected) in [(9, [2, 4, 4, 4]), (3, [2, 3, 5, 7])] {
+        let start = Instant::now();
+        let find = async |name: &str, patience| {
+            let name = name.parse().unwrap();
+            _ = timeout(Duration::from_secs(patience), lister.find(&client, &name, &|_| None)).await;
+            start.elapsed().as_secs()
+        };
+        let ended = futures::future::join_all([find("a", 9), find("b", patience), find("c", 9), find("d", 9)]);
+        assert_eq!(ended.await, expected);
+    }
+}

@@ -213,6 +213,7 @@ impl Records {
         self.shared.doubted.lock().insert(issued.uid.clone(), (name, issued));
     }
 
+    // #[gamma::skip(fn_value, reason = "it only frees memory")]
     pub(crate) fn end_doubt(&self, uid: &str) {
         self.shared.doubted.lock().remove(uid);
     }

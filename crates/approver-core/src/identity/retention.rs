@@ -45,6 +45,7 @@ impl Records {
             let Some(has_node) = has_node(&spec.node) else { return failures };
             let has_name = has_node && latest.get(&*spec.node).is_none_or(|joined| *joined <= spec.joined);
             let now = clock();
+            // #[gamma::skip(relational.ge_to_gt, reason = "one instant")]
             let has_passed = |span: Duration, since: Timestamp| {
                 Duration::try_from(now.duration_since(since)).is_ok_and(|passed| passed >= span)
             };

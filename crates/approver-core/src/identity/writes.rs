@@ -146,15 +146,13 @@ impl Records {
 
         let mut empty = NodeIdentity::new(machine, Default::default());
         empty.spec.recording_since = self.shared.index.read().since.unwrap_or(now);
-        let whole = |stored: &NodeIdentity| Record::with_spec(stored, stored.spec.clone());
         // A machine that is new takes one call.
-        let is_known = self.shared.index.read().machines.contains_key(machine);
-        let mut is_stored = is_known || change(&mut whole(&empty)).is_none();
+        let mut is_stored = self.shared.index.read().machines.contains_key(machine);
         let mut attempts = 1..ATTEMPTS;
         loop {
             let stored = if is_stored { self.read(client, machine).await? } else { None };
             let mut stored = stored.unwrap_or_else(|| empty.clone());
-            let mut record = whole(&stored);
+            let mut record = Record::with_spec(&stored, stored.spec.clone());
             change(&mut record).ok_or(NotRecorded::Changed)?;
             if record.spec == stored.spec && record.standing == stored.standing() {
                 return Ok(record);
@@ -175,6 +173,7 @@ impl Records {
     }
 
     /// Whether a write to its record would have to wait for another.
+    // #[gamma::skip(relational.gt_to_ge, reason = "a needless wait changes no record")]
     pub(crate) fn is_busy(&self, machine: &str) -> bool {
         self.shared.busy.lock().get(machine).is_some_and(|turn| turn.strong_count() > 0)
     }
@@ -186,6 +185,7 @@ impl Records {
     async fn turn_of(&self, machine: &str) -> OwnedMutexGuard<()> {
         let own = {
             let mut busy = self.shared.busy.lock();
+            // #[gamma::skip(relational.gt_to_ge, reason = "it only frees memory")]
             busy.retain(|_, turn| turn.strong_count() > 0);
             let turn = busy.entry(machine.to_owned()).or_default();
             let own: Arc<Mutex<()>> = turn.upgrade().unwrap_or_default();

@@ -93,6 +93,7 @@ pub(crate) struct ApiServer {
     store: Arc<Mutex<Store>>,
     changed: watch::Sender<()>,
     faults: Arc<Mutex<HashMap<(&'static str, &'static str), Fault>>>,
+    calls: Arc<Mutex<HashMap<(&'static str, &'static str), usize>>>,
     /// Watches that were opened before this say nothing more, and never end.
     silenced: Arc<Mutex<Option<Instant>>>,
 }
@@ -116,6 +117,19 @@ impl ApiServer {
 
     pub(crate) fn fail(&self, verb: &'static str, resource: &'static str, fault: Fault) {
         self.faults.lock().insert((verb, resource), fault);
+    }
+
+    /// How many there have been on this link, since this was last asked.
+    pub(crate) fn take_calls(&self, verb: &'static str, resource: &'static str) -> usize {
+        self.calls.lock().remove(&(verb, resource)).unwrap_or_default()
+    }
+
+    /// Makes changes of which no watch tells.
+    pub(crate) fn quietly<T>(&self, change: impl FnOnce() -> T) -> T {
+        let before = self.store().history.len();
+        let changed = change();
+        self.store().history.truncate(before);
+        changed
     }
 
     pub(crate) fn recover(&self) {
@@ -145,6 +159,7 @@ impl ApiServer {
         if verb == "patch" && resource == CSRS {
             self.store.lock().writes.push((Instant::now(), name.to_owned()));
         }
+        *self.calls.lock().entry((verb, resource)).or_default() += 1;
         let fault = self.faults.lock().get(&(verb, resource)).copied();
         match fault {
             Some(Fault::Status(code)) => return status(code),

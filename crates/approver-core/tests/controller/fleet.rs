@@ -24,12 +24,18 @@ use crate::scene::{Replica, Scene, not_listed, pass, wall_clock};
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 const PROOF: &str = "kube-approver.io/proof";
+/// Those of every certificate.
+pub(crate) const SANS: [&str; 3] = ["host.example", "192.0.2.1", "2001:db8::1"];
 
 #[derive(Default)]
 pub(crate) struct Machines {
     pub(crate) by_name: Mutex<HashMap<String, Machine>>,
     /// What is said of a name unless fresh facts are wanted.
     pub(crate) cached: Mutex<HashMap<String, Machine>>,
+    pub(crate) is_down: Mutex<bool>,
+    /// How long it takes to say whether a machine is gone.
+    pub(crate) fate_latency: Mutex<f64>,
+    pub(crate) looks: Mutex<usize>,
 }
 
 /// Proves the holder of a name, which also answers to `<name>.alias`. A bootstrap must come from the machine's own
@@ -43,8 +49,12 @@ pub(crate) struct Source {
 #[async_trait]
 impl Verifier for Source {
     async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
-        let (name, Machines { by_name, cached }) =
+        let (name, Machines { by_name, cached, is_down, looks, .. }) =
             (request.node().as_str().trim_end_matches(".alias"), &*self.machines);
+        *looks.lock() += 1;
+        if *is_down.lock() {
+            return Err(Unavailable::new("down"));
+        }
         let cached = cached.lock().get(name).filter(|_| !context.wants_fresh_facts()).cloned();
         let (machine, latency) = (cached.or_else(|| by_name.lock().get(name).cloned()), *self.latency.lock());
         if latency > 0.0 {
@@ -61,6 +71,10 @@ impl Verifier for Source {
     }
 
     async fn is_gone(&self, id: &str) -> Result<bool, Unavailable> {
+        let latency = *self.machines.fate_latency.lock();
+        if latency > 0.0 {
+            pass(latency).await;
+        }
         Ok(!self.machines.by_name.lock().values().any(|machine| machine.instance.as_deref() == Some(id)))
     }
 
@@ -118,11 +132,19 @@ impl Fleet {
     }
 
     pub(crate) async fn adopt(&self, name: &str, force: bool) -> Result<String, Objection> {
+        self.command(self.source()).await.adopt(&name.parse().unwrap(), "ana", force).await
+    }
+
+    /// As a command has it: with the records and the revocations as they are now, and no watch.
+    pub(crate) async fn command(&self, source: Arc<Source>) -> Approver {
         let client = self.scene.api.client();
         let records = Records::of(&client);
         records.load().await.unwrap();
-        let approver = self.approver(self.source()).record_identities(records).with_revocations(&client).await.unwrap();
-        approver.adopt(&name.parse().unwrap(), "ana", force).await
+        self.approver(source).record_identities(records).with_revocations(&client).await.unwrap()
+    }
+
+    pub(crate) async fn run_without_records(&self) -> Replica {
+        Replica::start(Controller::new(self.scene.api.client(), self.approver(self.source())), None).await
     }
 
     /// Lists a name, and marks no record.
@@ -191,7 +213,7 @@ impl Fleet {
         let mut csr = store.get(CSRS, name)?;
         (State::of(&serde_json::from_value(csr.clone()).unwrap()) == State::Approved).then_some(())?;
 
-        let mut params = CertificateParams::default();
+        let mut params = CertificateParams::new(SANS.map(str::to_owned)).unwrap();
         params.serial_number = Some(SerialNumber::from_slice(name.as_bytes()));
         params.not_before = rcgen::date_time_ymd(1970, 1, 1) + self.now().as_duration().unsigned_abs();
         params.not_after = rcgen::date_time_ymd(1970, 1, 1) + (self.now() + DAY).as_duration().unsigned_abs();

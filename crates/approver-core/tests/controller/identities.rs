@@ -1,14 +1,15 @@
 //! Rule 7 and the life of a record, on a paused clock.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use approver_core::Machine;
 use approver_core::identity::{Fingerprint, Records};
 use approver_core::testing::Csr;
+use approver_core::{Machine, NodeState, Reason};
 use serde_json::{Value, json};
 
 use crate::api_server::{CSRS, Fault, NODES, RECORDS};
-use crate::fleet::{Fleet, bootstrap, renewal, serving};
+use crate::fleet::{Fleet, attested, bootstrap, renewal, serving};
 use crate::scene::{Replica, pass};
 
 pub(crate) const UNKNOWN: &str = "Pending CredentialUnknown";
@@ -27,7 +28,7 @@ pub(crate) async fn joined() -> (Fleet, Replica, Fingerprint) {
     (fleet, replica, key)
 }
 
-fn edit(fleet: &Fleet, id: &str, key: &str, value: Value) {
+pub(crate) fn edit(fleet: &Fleet, id: &str, key: &str, value: Value) {
     let mut store = fleet.scene.api.store();
     let mut record = store.get(RECORDS, id).unwrap();
     record["spec"][key] = value;
@@ -176,6 +177,8 @@ async fn a_ready_node_yields_only_to_a_strong_proof_and_only_once_its_machine_is
     // That one was never issued, so the Node cannot be its own yet.
     fleet.get(bootstrap("two", "a")).await;
     assert_eq!(fleet.ask(bootstrap("two", "a")).await.1, "Pending NodeExists", "the Node is its own now");
+    edit(&fleet, "two", "certificates", json!([{"sha256": stranger(), "notAfter": "2020-01-01T00:00:00Z"}]));
+    assert_eq!(fleet.ask(bootstrap("two", "a")).await.1, "Pending NodeExists", "even once its certificate has expired");
     fleet.scene.node("a", false);
     assert_eq!(fleet.ask(bootstrap("two", "a")).await.1, "Approved", "it may be rebuilt under its own name");
 }
@@ -215,6 +218,7 @@ async fn a_record_that_is_revoked_full_damaged_or_out_of_sight_holds_its_machine
     };
     edit(&fleet, "one", "revoked", json!(fleet.now()));
     held("Revoked").await;
+    assert_eq!(replica.metric(r#"unreadable_objects{resource="nodeidentities"}"#), Some(0));
     edit(&fleet, "one", "revoked", json!("9999-12-31T23:59:59Z"));
     held("Unavailable").await;
     pass(0.5).await;
@@ -254,34 +258,6 @@ async fn history_is_bounded_and_no_live_certificate_is_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_record_is_deleted_a_while_after_its_name_is_lost_unless_its_machine_may_come_back() {
-    let fleet = Fleet::new();
-    let records = Records::of(&fleet.scene.api.client()).retention(Duration::from_mins(20));
-    let _replica = Replica::start(fleet.controller(&fleet.scene.api, records), None).await;
-    let ids = ["running", "terminated", "stopped", "replaced", "back", "revoked"];
-    for id in ids {
-        fleet.launch(id, id);
-        fleet.get(bootstrap(id, id)).await;
-    }
-    ["running", "replaced"].into_iter().for_each(|name| fleet.scene.node(name, true));
-    fleet.machines.by_name.lock().retain(|name, _| !["terminated", "revoked"].contains(&&**name));
-    edit(&fleet, "revoked", "revoked", json!(fleet.now()));
-    fleet.launch("successor", "replaced");
-    fleet.get(bootstrap("successor", "replaced")).await;
-    let states =
-        || ids.map(|id| fleet.record(id).map_or("deleted", |it| if it.retired.is_some() { "retired" } else { "" }));
-
-    pass(6.0 * 60.0).await;
-    assert_eq!(states(), [""; 6], "a new machine has time to register");
-    pass(20.0 * 60.0).await;
-    assert_eq!(states(), ["", "retired", "retired", "retired", "retired", "retired"]);
-    fleet.scene.node("back", true);
-    pass(10.0 * 60.0).await;
-    assert_eq!(states(), ["", "deleted", "retired", "deleted", "", "retired"]);
-    assert_eq!(fleet.record("successor").unwrap().retired, None);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_dry_run_writes_no_record_and_takes_no_node_for_unknown() {
     let fleet = Fleet::new();
     let api = &fleet.scene.api;
@@ -294,4 +270,33 @@ async fn a_dry_run_writes_no_record_and_takes_no_node_for_unknown() {
     pass(1.0).await;
     assert_eq!([fleet.scene.logged("AutoApproved"), fleet.scene.logged(&certificate.to_string())], [1, 1]);
     assert_eq!(fleet.record("one"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_machines_node_yields_only_to_the_machine_that_found_it_dead() {
+    for (next, expected) in [("two", Reason::AUTO_APPROVED), ("three", Reason::NODE_EXISTS)] {
+        let (fleet, _replica, _) = joined().await;
+        fleet.launch("two", "a");
+        let source = fleet.source();
+        *source.latency.lock() = 1.0;
+        let (approver, csr) = (fleet.command(source).await, bootstrap("two", "a").build());
+        let nodes = HashMap::from([("a".to_owned(), NodeState::new(true, None))]);
+        let meanwhile = async { (pass(0.5).await, fleet.launch(next, "a")) };
+        assert_eq!(tokio::join!(approver.evaluate(&csr, &nodes), meanwhile).0.reason, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_honest_request_costs_one_look_and_no_read_of_any_other() {
+    let (fleet, _replica, key) = joined().await;
+    fleet.launch("two", "b");
+    fleet.scene.node("a", false);
+    let costs = || {
+        let [lists, gets] = ["list", "get"].map(|verb| fleet.scene.api.take_calls(verb, CSRS));
+        (std::mem::take(&mut *fleet.machines.looks.lock()), lists, gets)
+    };
+    costs();
+    for csr in [attested("two", "b"), renewal("a", key), serving("a", key), bootstrap("one", "a")] {
+        assert_eq!((&*fleet.ask(csr).await.1, costs()), ("Approved", (1, 0, 0)));
+    }
 }

@@ -1,14 +1,18 @@
 //! The controller's timing, on a paused clock, against an API server in memory.
 
 mod api_server;
+mod awaiting;
+mod copies;
 mod events;
 mod faults;
 mod fleet;
 mod histories;
 mod identities;
+mod issuance;
 mod objects;
 mod opening;
 mod recording;
+mod retention;
 mod revocation_list;
 mod revocations;
 mod rounds;

@@ -47,6 +47,11 @@ async fn an_unreadable_node_is_ready_and_an_unreadable_request_is_named() {
     let unreadable = || [CSRS, NODES].map(|it| replica.metric(&format!(r#"unreadable_objects{{resource="{it}"}}"#)));
     assert_eq!(unreadable(), [Some(1), Some(2)]);
 
+    let again = scene.api.store().get(NODES, "shapeless").unwrap();
+    scene.api.store().put(NODES, again);
+    pass(0.1).await;
+    assert_eq!(scene.logged("so it counts as Ready"), 2);
+
     scene.api.store().delete(CSRS, "broken");
     scene.node("late", false);
     pass(1.0).await;

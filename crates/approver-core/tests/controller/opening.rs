@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::api_server::{CSRS, Fault, NODES, RECORDS};
 use crate::fleet::{Fleet, bootstrap, renewal, serving};
-use crate::identities::{UNKNOWN, joined, stranger};
+use crate::identities::{UNKNOWN, edit, joined, stranger};
 use crate::scene::{Replica, pass};
 
 /// The machine `old` has had the name `a` since before recording began, and has shown no certificate.
@@ -25,7 +25,7 @@ async fn with_an_old_machine() -> (Fleet, Replica) {
 }
 
 /// Has an automatic approver approve it and the signer issue it, with no time between.
-fn let_through(fleet: &Fleet, csr: Csr) -> (String, Fingerprint) {
+pub(crate) fn let_through(fleet: &Fleet, csr: Csr) -> (String, Fingerprint) {
     let name = fleet.file(csr);
     fleet.scene.approve_as(&name, "AutoApproved");
     (name.clone(), fleet.sign(&name).unwrap())
@@ -120,15 +120,93 @@ async fn a_violation_closes_the_machine_of_the_name_whoever_asked_and_however_so
 #[tokio::test(start_paused = true)]
 async fn a_violation_counts_before_the_watch_of_client_requests_has_shown_it() {
     let (fleet, _replica) = with_an_old_machine().await;
-    // Not in the history, so no watch tells of it.
-    let before = fleet.scene.api.store().history.len();
-    let (name, key) = let_through(&fleet, bootstrap("thief", "a"));
-    fleet.scene.api.store().history.truncate(before);
+    let (name, key) = fleet.scene.api.quietly(|| let_through(&fleet, bootstrap("thief", "a")));
     assert_eq!(fleet.ask(serving("a", key)).await.1, UNKNOWN);
     assert_eq!(fleet.scene.logged(&format!("may be the one of \"{name}\"")), 1);
 
     fleet.scene.api.fail("list", CSRS, Fault::Status(500));
     assert_eq!(fleet.ask(serving("a", key)).await.1, "Pending Unavailable");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_violation_casts_doubt_only_on_requests_that_came_after_it() {
+    for (is_earlier, expected) in [(true, "Approved"), (false, UNKNOWN)] {
+        let (fleet, _replica) = with_an_old_machine().await;
+        let request = || fleet.scene.stored("own", serving("a", stranger()));
+        let earlier = request();
+        pass(2.0).await;
+        fleet.scene.api.quietly(|| let_through(&fleet, bootstrap("thief", "a")));
+        pass(2.0).await;
+        fleet.scene.api.store().put(CSRS, if is_earlier { earlier } else { request() });
+        pass(0.2).await;
+        assert_eq!(fleet.fate("own"), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_violation_that_is_not_on_record_yet_counts_though_its_request_is_deleted() {
+    // An approval fails at the write.
+    for (csr, expected) in [
+        (bootstrap("thief", "a"), UNKNOWN),
+        (bootstrap("thief", "c"), "Pending Unavailable"),
+        (Csr::serving("a", ["a"]), "Pending Unavailable"),
+    ] {
+        let (fleet, _replica) = with_an_old_machine().await;
+        fleet.scene.api.fail("put", RECORDS, Fault::Status(500));
+        let (name, _) = let_through(&fleet, csr);
+        fleet.scene.api.store().delete(CSRS, &name);
+        pass(0.2).await;
+        assert_eq!(fleet.ask(serving("a", stranger())).await.1, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_violation_waits_out_an_outage_to_close_its_machine_and_needs_none_to_be_reported() {
+    let (fleet, _replica) = with_an_old_machine().await;
+    *fleet.machines.is_down.lock() = true;
+    ["a", "nobody"].into_iter().for_each(|name| _ = let_through(&fleet, bootstrap("thief", name).usages(["any"])));
+    pass(100.0).await;
+    *fleet.machines.is_down.lock() = false;
+    pass(25.0).await;
+    assert_eq!((fleet.standing("old").is_violated(), fleet.scene.logged("is on no record")), (true, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_that_turns_out_to_be_another_replicas_closes_nothing() {
+    for key in ["awaited", "certificates", "other"] {
+        let (fleet, replica) = with_an_old_machine().await;
+        drop(replica);
+        let source = fleet.source();
+        *source.latency.lock() = 2.0;
+        let _replica = fleet.run_with(&fleet.scene.api, source).await;
+        let (name, sha256) = let_through(&fleet, bootstrap("thief", "a").usages(["any"]));
+        pass(1.0).await;
+        let uid = format!("uid-{name}");
+        let noted = json!({"kind": "bootstrap", "sha256": sha256, "csr": name, "uid": uid, "approved": fleet.now()});
+        edit(&fleet, "first", key, json!([noted]));
+        pass(5.0).await;
+        assert_eq!(fleet.standing("old").is_violated(), key == "other", "{key}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn adopt_judges_again_a_record_that_has_changed_and_gives_up_on_one_that_keeps_changing() {
+    let (fleet, _replica) = with_an_old_machine().await;
+    let (name, source) = ("a".parse().unwrap(), fleet.source());
+    let approver = fleet.command(source.clone()).await;
+    assert_eq!((approver.would_adopt(&name, false).await.unwrap(), fleet.record("old")), ("old".into(), None));
+    fleet.get(serving("a", stranger())).await;
+    assert_eq!(approver.adopt(&name, "ana", false).await.unwrap(), "old");
+
+    *source.latency.lock() = 2.0;
+    let keep_changing = async {
+        for second in 0..60 {
+            edit(&fleet, "old", "group", json!(second.to_string()));
+            pass(1.0).await;
+        }
+    };
+    let (adopted, ()) = tokio::join!(approver.adopt(&name, "ana", false), keep_changing);
+    assert_eq!(adopted.unwrap_err().message(), "its record keeps changing");
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,74 +7,9 @@ use approver_core::identity::Fingerprint;
 use jiff::Timestamp;
 
 use crate::api_server::{CSRS, Fault, RECORDS};
-use crate::fleet::{Fleet, attested, bootstrap, renewal, serving};
-use crate::identities::{UNKNOWN, joined, stranger};
+use crate::fleet::{Fleet, bootstrap, renewal, serving};
+use crate::identities::joined;
 use crate::scene::pass;
-
-#[tokio::test(start_paused = true)]
-async fn a_slow_replica_leaves_nothing_awaited_and_lets_no_dead_key_in() {
-    for hears_of_it in [true, false] {
-        let (fleet, _fast, _) = joined().await;
-        let (link, source) = (fleet.scene.api.other_link(), fleet.source());
-        *source.latency.lock() = 2.0;
-        let _slow = fleet.run_with(&link, source).await;
-        fleet.launch("two", "a");
-        fleet.scene.node("a", false);
-        let (name, _) = fleet.ask(bootstrap("two", "a")).await;
-        if !hears_of_it {
-            link.silence_open_watches();
-        }
-        fleet.sign(&name).unwrap();
-        pass(4.0).await;
-        fleet.scene.api.store().delete(CSRS, &name);
-
-        assert_eq!(fleet.ask(renewal("a", stranger())).await.1, UNKNOWN);
-        pass(65.0).await;
-        assert_eq!((fleet.record("two").unwrap().awaited.len(), fleet.standing("two").unseen), (0, None));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn nothing_stays_awaited_once_it_has_failed_or_is_gone() {
-    let (fleet, _replica, key) = joined().await;
-    let [failed, gone, served, waiting] =
-        [renewal("a", key), renewal("a", key), serving("a", key), renewal("a", key)].map(|csr| fleet.file(csr));
-    pass(1.0).await;
-    fleet.fail(&failed);
-    fleet.scene.api.store().delete(CSRS, &served);
-    pass(2.0).await;
-    assert_eq!((fleet.record("one").unwrap().awaited.len(), fleet.standing("one").unseen), (2, None));
-
-    fleet.scene.api.store().delete(CSRS, &gone);
-    pass(120.0).await;
-    assert_eq!(Vec::from_iter(fleet.record("one").unwrap().awaited.into_iter().map(|it| it.csr)), [waiting]);
-    assert!(fleet.standing("one").unseen.is_some());
-}
-
-#[tokio::test(start_paused = true)]
-async fn copies_of_a_request_neither_lock_its_node_out_nor_fill_its_record() {
-    // A replica that starts on a pile looks at the newest first.
-    for (is_running, pause) in [(true, 0.0), (true, 0.01), (false, 0.0), (false, 0.01)] {
-        let fleet = Fleet::new();
-        fleet.launch("one", "a");
-        let running = if is_running { Some(fleet.run().await) } else { None };
-        let (request, mut names) = (attested("one", "a"), Vec::new());
-        for _ in 0..300 {
-            names.push(fleet.file(request.clone()));
-            pass(pause).await;
-        }
-        let _replica = if let Some(running) = running { running } else { fleet.run().await };
-        for _ in 0..3 {
-            pass(100.0).await;
-            names.iter().for_each(|name| _ = fleet.sign(name));
-        }
-        let issued = Vec::from_iter(names.iter().filter(|name| fleet.state(name) == "Issued"));
-        assert!(*issued[0] == names[0] && issued.len() <= 2, "{issued:?}");
-        assert_eq!(fleet.record("one").unwrap().certificates.len(), issued.len());
-        assert_eq!(fleet.fate(&names[150]), "Pending RequesterNotProven");
-        assert_eq!(fleet.ask(attested("one", "a")).await.1, "Approved", "another key makes it no copy");
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_machine_that_its_source_omits_for_a_moment_is_not_taken_for_a_dead_one() {

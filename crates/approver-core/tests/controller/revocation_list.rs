@@ -192,3 +192,17 @@ async fn a_trial_write_counts_as_refused_only_if_the_list_refused_it() {
         assert_eq!(tried().await, expected, "{policy}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn its_annotations_may_fill_the_api_servers_limit_to_the_byte() {
+    for (excess, fits) in [(0, true), (1, false)] {
+        let (fleet, listed) = (Fleet::new(), [entry("a", &[], "")]);
+        list_of(&fleet).add(&listed).await.unwrap();
+        let mut policy = fleet.scene.api.store().get(POLICIES, RevocationList::POLICY).unwrap();
+        let annotations = &mut policy["metadata"]["annotations"];
+        let used = "a/revoked".len() + annotations["a/revoked"].as_str().unwrap().len() + "x".len();
+        annotations["x"] = "x".repeat((256 << 10) - used + excess).into();
+        fleet.scene.api.store().put(POLICIES, policy);
+        assert_eq!(list_of(&fleet).add(&listed).await.is_ok(), fits);
+    }
+}

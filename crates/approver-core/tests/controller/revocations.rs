@@ -1,26 +1,23 @@
 //! What the controller makes of the revocation list, and of not seeing it.
 
-use approver_core::Controller;
+use std::time::Duration;
+
 use approver_core::identity::RevocationList;
 use approver_core::testing::Csr;
 use serde_json::json;
 
 use crate::api_server::{Fault, POLICIES};
 use crate::fleet::{Fleet, bootstrap};
-use crate::scene::{Replica, pass};
+use crate::scene::pass;
 
 const REVOKED: &str = "Pending Revoked";
-
-async fn without_records(fleet: &Fleet) -> Replica {
-    Replica::start(Controller::new(fleet.scene.api.client(), fleet.approver(fleet.source())), None).await
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_listed_name_is_held_and_so_is_its_machine_under_any_other() {
     // What the entry names; then the fate of another name of that machine, and of that name's next holder.
     for (machine, expected) in [(Some("one"), [REVOKED, "Approved"]), (None, [REVOKED, REVOKED])] {
         let fleet = Fleet::new();
-        let replica = without_records(&fleet).await;
+        let replica = fleet.run_without_records().await;
         fleet.launch("one", "a");
         fleet.launch("other", "b");
         fleet.revoke("a", machine).await;
@@ -45,7 +42,7 @@ async fn without_the_right_or_the_api_it_stands_aside_and_any_other_failure_hold
     {
         let fleet = Fleet::new();
         fleet.scene.api.fail("list", POLICIES, Fault::Status(status));
-        let replica = without_records(&fleet).await;
+        let replica = fleet.run_without_records().await;
         fleet.launch("one", "a");
         pass(100.0).await;
         assert_eq!((&*fleet.ask(bootstrap("one", "a")).await.1, replica.is_ready()), (fate, fate == "Approved"));
@@ -64,7 +61,7 @@ async fn without_the_right_or_the_api_it_stands_aside_and_any_other_failure_hold
 #[tokio::test(start_paused = true)]
 async fn a_name_that_was_seen_outlasts_the_right_and_one_that_is_lifted_is_logged() {
     let fleet = Fleet::new();
-    let replica = without_records(&fleet).await;
+    let replica = fleet.run_without_records().await;
     fleet.launch("one", "a");
     fleet.revoke("a", None).await;
     ["list", "watch"].into_iter().for_each(|verb| fleet.scene.api.fail(verb, POLICIES, Fault::Status(403)));
@@ -85,9 +82,30 @@ async fn a_name_that_was_seen_outlasts_the_right_and_one_that_is_lifted_is_logge
 #[tokio::test(start_paused = true)]
 async fn a_list_that_cannot_be_read_holds_everything() {
     let fleet = Fleet::new();
-    let _replica = without_records(&fleet).await;
+    let _replica = fleet.run_without_records().await;
     fleet.launch("one", "a");
     fleet.scene.api.store().put(POLICIES, json!({"metadata": {"name": RevocationList::POLICY}, "spec": 1}));
     pass(40.0).await;
     assert_eq!(fleet.ask(bootstrap("one", "a")).await.1, "Pending Unavailable");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_request_is_held_for_a_list_that_is_only_slow_to_come() {
+    let fleet = Fleet::new();
+    fleet.scene.api.fail("list", POLICIES, Fault::Slow(Duration::from_secs(2)));
+    fleet.launch("one", "a");
+    let name = fleet.file(bootstrap("one", "a"));
+    let _replica = fleet.run_without_records().await;
+    pass(2.5).await;
+    assert_eq!((&*fleet.fate(&name), *fleet.machines.looks.lock()), ("Approved", 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_command_goes_on_without_the_right_or_the_api_and_not_after_any_other_failure() {
+    for (status, goes_on) in [(403, true), (404, true), (500, false)] {
+        let fleet = Fleet::new();
+        fleet.scene.api.fail("get", POLICIES, Fault::Status(status));
+        let approver = fleet.approver(fleet.source()).with_revocations(&fleet.scene.api.client()).await;
+        assert_eq!(approver.is_ok(), goes_on, "{status}");
+    }
 }

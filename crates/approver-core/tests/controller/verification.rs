@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use approver_core::identity::Origin;
+use approver_core::identity::{Origin, Records};
 use approver_core::source::*;
 use approver_core::{Approver, Context, Controller, Kind, NodeLabels, Reason, Request, San, Unavailable, async_trait};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -73,6 +73,9 @@ impl Source for Cloud {
 
     async fn fate(&self, machine: &str, _: &Origin) -> Result<Fate, Unavailable> {
         let state = self.0.lock();
+        if machine == "m-hidden" {
+            return Err(Unavailable::new("down"));
+        }
         let is_listed = state.machines.contains_key(&machine[2..]);
         Ok(if is_listed {
             Fate::Alive
@@ -257,7 +260,7 @@ async fn a_false_address_is_reported_after_two_minutes_and_keeps_the_labels() {
 async fn what_happens_to_honest_machines_raises_nothing_and_takes_no_label() {
     let unlist = |host: &mut Host| host.addresses.primary.clear();
     type Mishap = Box<dyn Fn(&Setting)>;
-    let mishaps: [(&str, f64, Mishap); 8] = [
+    let mishaps: [(&str, f64, Mishap); 9] = [
         ("down", 900.0, Box::new(|it| it.cloud.0.lock().is_down = true)),
         ("omitted", 3.0, Box::new(|it| it.cloud.end("a"))),
         (
@@ -268,6 +271,7 @@ async fn what_happens_to_honest_machines_raises_nothing_and_takes_no_label() {
                 it.cloud.end("a");
             }),
         ),
+        ("renamed", 110.0, Box::new(|it| it.cloud.put("a", |host| host.names = Names::assigned([])))),
         ("listed late", 110.0, Box::new(move |it| it.cloud.put("a", unlist))),
         ("silent", 900.0, Box::new(move |it| (it.cloud.put("a", unlist), it.set_ready(false)).1)),
         (
@@ -352,6 +356,66 @@ async fn a_pass_takes_fifty_nodes_a_second_and_gives_way_to_requests() {
     assert_eq!(it.cloud.0.lock().looks, 200);
     pass(22.0).await;
     assert_eq!(it.cloud.0.lock().looks, 1000 + 600);
+}
+
+/// What `doctor` would say of the Node `a`.
+async fn inspect(approver: Approver, is_ready: bool, provider: &str) -> Option<(&'static str, String)> {
+    let scene = Scene::new();
+    register(&scene, "a", is_ready);
+    let mut node = scene.api.store().get(NODES, "a").unwrap();
+    node["spec"] = json!({"providerID": format!("lab://{provider}")});
+    let finding = approver.inspect(&serde_json::from_value(node).unwrap()).await?;
+    Some((finding.reason().code(), finding.message().to_owned()))
+}
+
+fn judging_by(change: impl Fn(&mut Host) + Send + Sync + 'static) -> Approver {
+    let cloud = Cloud::default();
+    cloud.put("a", change);
+    Approver::new(cloud)
+}
+
+#[tokio::test]
+async fn a_ready_node_lies_whatever_became_of_the_machine_that_it_names_and_nothing_is_said_without_the_records() {
+    let unread = || judging_by(|_| {}).record_identities(Records::of(&Scene::new().api.client()));
+    for (approver, is_ready, expected) in
+        [(judging_by(|_| {}), true, Some("FalseProviderId")), (judging_by(|_| {}), false, None), (unread(), true, None)]
+    {
+        assert_eq!(inspect(approver, is_ready, "m-hidden").await.map(|it| it.0), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_node_has_no_machine_only_if_its_source_is_settled_and_has_refused_or_never_listed_it() {
+    let no_machine = |why: &str| Some(("NoMachine", format!("it is Ready, and {why}")));
+    assert_eq!(inspect(Approver::new(Cloud::default()), true, "m-a").await, no_machine("it is not listed"));
+    for (is_refused, is_settled, expected) in
+        [(true, true, no_machine("refused")), (true, false, None), (false, true, None)]
+    {
+        let approver = judging_by(move |host| {
+            if is_refused {
+                host.admission = Admission::Refused("refused; admit it".to_owned());
+            }
+            if is_settled {
+                host.names = Names::assigned([]);
+                host.completeness = Completeness::Partial(Arc::new(|_| Some(Gap::new(Reason::INSTANCE_NOT_FOUND, ""))));
+            } else {
+                host.completeness = Completeness::Unsettled(String::new());
+            }
+        });
+        assert_eq!(inspect(approver, true, "m-a").await, expected, "{is_refused} {is_settled}");
+    }
+}
+
+#[tokio::test]
+async fn only_a_second_start_excuses_a_false_address_and_only_for_six_minutes() {
+    let at = |second| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second);
+    for (started, age, expected) in [(61, 359, None), (61, 360, Some("FalseAddress")), (60, 0, Some("FalseAddress"))] {
+        let approver = judging_by(move |host| {
+            (host.first_started, host.started) = (Some(at(0)), Some(at(started)));
+            host.addresses.primary.clear();
+        });
+        assert_eq!(inspect(approver.clock(move || at(started + age)), true, "m-a").await.map(|it| it.0), expected);
+    }
 }
 
 #[test]
