@@ -95,14 +95,15 @@ async fn recording_gives_way_only_to_a_signer_that_is_working_through_a_backlog(
 async fn one_machines_certificates_are_recorded_in_turn_and_hold_up_no_others() {
     let (fleet, _replica, key) = joined().await;
     fleet.launch("two", "b");
-    let request = |n| if n == 20 { bootstrap("two", "b") } else { renewal("a", key) };
-    let names = Vec::from_iter((0..41).map(|n| fleet.file(request(n))));
+    let (flood, other) = ([(); 40].map(|()| fleet.file(renewal("a", key))), fleet.file(bootstrap("two", "b")));
     pass(1.0).await;
     fleet.scene.api.fail("put", RECORDS, Fault::Slow(Duration::from_millis(500)));
     fleet.scene.api.take_calls("put", RECORDS);
-    let keys = Vec::from_iter(names.iter().map(|name| fleet.sign(name).unwrap()));
-    pass(2.0).await;
-    assert!(fleet.has("two", keys[20]));
+    flood.iter().for_each(|name| _ = fleet.sign(name));
+    pass(0.1).await;
+    let other = fleet.sign(&other).unwrap();
+    pass(0.7).await;
+    assert!(fleet.has("two", other));
     pass(25.0).await;
     assert_eq!((fleet.record("one").unwrap().awaited.len(), fleet.scene.api.take_calls("put", RECORDS)), (0, 41));
 }
