@@ -27,6 +27,7 @@ async fn a_dead_nodes_key_gets_nothing_and_its_successor_joins_at_once() {
     let asked = cluster.ask_to_join(successor.bootstrap()).await;
     let name = asked.name.clone();
     let own = asked.collect(cluster).await;
+    approver.logged(&name, "AutoApproved").await;
     assert_eq!(approver.lines_about(&name)[0]["verdict"], "approve", "it was never held");
     assert_eq!(it.fates(&own, &successor).await, [ISSUED; 2]);
     assert_eq!(it.fates(&stolen, &dead).await, [MISMATCH; 2]);

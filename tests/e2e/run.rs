@@ -46,6 +46,7 @@ async fn verdicts_are_written_logged_and_explained_once() {
     })
     .await;
     assert_eq!(cluster.fate(&held).await.0, "Pending InstanceNotAllowed");
+    approver.logged(&held, "InstanceNotAllowed").await;
     assert_eq!((cluster.events(&held).await.len(), approver.lines_about(&held).len()), (1, 1));
     for name in [&held, &ignored] {
         assert_eq!(cluster.csrs().get(name).await.unwrap().status.unwrap_or_default().conditions, None);

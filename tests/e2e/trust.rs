@@ -134,6 +134,7 @@ async fn beside_the_api_server_both_sides_cas_stay_and_the_version_settles() {
         assert!(!setting.show().await.0.concat().contains("CN=old"));
         setting.set("client-ca-file", &setting.cluster.ca).await;
     }
+    pki.says("expired at 2020").await;
     assert_eq!(pki.stderr().matches("expired at 2020").count(), 1);
 }
 

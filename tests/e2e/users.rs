@@ -91,7 +91,8 @@ async fn the_controller_renews_with_no_gap_and_no_storm_under_a_signer_that_shor
     let (credentials, pki) = (install_users(&cluster).await, start_pki(&cluster).await);
     apply_ana(&cluster).await;
     let status = credentials.reaches("ana", "Issued", "").await;
-    let line: Value = pki.stderr().lines().find(|line| line.contains("serial")).unwrap().parse().unwrap();
+    let line: Value =
+        eventually("its line", async || pki.stderr().lines().find(|line| line.contains("serial"))?.parse().ok()).await;
     let expected = json!(["ana@example.com", r#"["developers","on-call"]"#, status["notAfter"]]);
     assert_eq!(json!([line["user"], line["groups"], line["not_after"]]), expected);
     assert!(u128::from_str_radix(line["serial"].as_str().unwrap(), 16).is_ok(), "{line}");
