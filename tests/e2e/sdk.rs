@@ -210,8 +210,8 @@ async fn a_first_look_with_an_id_asks_both_services_at_once_and_a_round_asks_onl
 #[tokio::test]
 async fn instances_with_many_addresses_are_asked_for_a_few_at_a_time() {
     let aws = Aws::start(0).await;
-    (0..41).for_each(|n| aws.put(Instance::with_pods(n, 15, 50).0));
-    let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((1..41).map(by_id)));
+    (0..61).for_each(|n| aws.put(Instance::with_pods(n, 15, 50).0));
+    let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((1..61).map(by_id)));
     inventory.find(&by_id(0), Freshness::Now).await.unwrap();
     for found in join_all(queries.iter().map(|query| inventory.find(query, Freshness::Now))).await {
         assert_eq!(found.unwrap()[0].interface_sans.len(), 2 * 751);

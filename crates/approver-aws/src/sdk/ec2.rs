@@ -28,7 +28,7 @@ const MAX_KEYS: usize = 100;
 /// For the first calls, while nothing is known of how large the instances are.
 const FIRST_KEYS: usize = 50;
 /// About how many names and addresses one answer should hold. The largest instances have thousands.
-const SANS_IN_AN_ANSWER: usize = 24_000;
+const SANS_IN_AN_ANSWER: usize = 40_000;
 
 type Listed = BTreeMap<InstanceId, Instance>;
 
