@@ -6,6 +6,7 @@ mod conformance;
 mod denials;
 mod entries;
 mod instance;
+mod listing;
 mod messages;
 mod node;
 mod properties;

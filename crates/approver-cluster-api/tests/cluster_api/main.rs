@@ -2,6 +2,7 @@
 
 mod addresses;
 mod joining;
+mod settings;
 mod watching;
 
 use approver_cluster_api::{ClusterApi, Policy, Snapshot};

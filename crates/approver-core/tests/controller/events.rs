@@ -1,5 +1,7 @@
 //! Audits, and the Events that must not be lost.
 
+use std::time::Duration;
+
 use approver_core::testing::Csr;
 use approver_core::{Objection, Reason};
 
@@ -62,6 +64,9 @@ async fn denials_and_violations_outlast_failing_creates_and_a_full_outbox() {
     scene.api.recover();
     pass(150.0).await;
     assert_eq!((scene.events("SanNotOwned"), scene.events("AuditViolation")), (300, 300));
+    scene.api.take_calls("put", EVENTS);
+    pass(30.0).await;
+    assert_eq!(scene.api.take_calls("put", EVENTS), 0, "an Event was sent twice");
 }
 
 #[tokio::test(start_paused = true)]
@@ -88,4 +93,14 @@ async fn an_event_that_the_server_calls_invalid_holds_up_no_other() {
     scene.join("b");
     pass(60.0).await;
     assert_eq!(scene.events("AutoApproved"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_gets_no_event_while_other_verdicts_wait_to_be_written() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.api.fail("patch", CSRS, Fault::Slow(Duration::from_secs(1)));
+    (0..100).for_each(|n| scene.join(&format!("n{n}")));
+    pass(1.5).await;
+    assert_eq!((scene.logged("AutoApproved") > 0, scene.events("AutoApproved")), (true, 0));
 }

@@ -8,7 +8,7 @@ use approver_core::{Objection, Reason};
 use serde_json::{Value, json};
 
 use crate::api_server::{CSRS, EVENTS, Fault};
-use crate::scene::{Scene, not_listed, pass};
+use crate::scene::{Replica, Scene, not_listed, pass};
 
 fn read(scene: &Scene, name: &str) -> CertificateSigningRequest {
     serde_json::from_value(scene.api.store().get(CSRS, name).unwrap()).unwrap()
@@ -101,4 +101,44 @@ async fn a_throttled_verdict_is_judged_again_when_the_server_says() {
     assert_eq!((scene.looks_at("stays"), &*scene.state("stays")), (vec![0, 8], "Approved"));
     assert_eq!((scene.looks_at("leaves"), &*scene.state("leaves")), (vec![0, 8], "Pending"));
     assert_eq!(scene.logged("the API server is throttling us"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_has_changed_or_gone_before_the_write_is_no_failure() {
+    for (status, events) in [(404, 0), (409, 0), (500, 1)] {
+        let scene = Scene::new();
+        let _replica = scene.run().await;
+        scene.api.fail("patch", CSRS, Fault::Status(status));
+        scene.join("a");
+        pass(0.5).await;
+        assert_eq!((scene.api.take_calls("patch", CSRS), scene.events("Unavailable")), (1, events), "{status}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_is_not_logged_for_a_request_that_was_deleted_during_its_look() {
+    for is_deleted in [false, true] {
+        let scene = Scene::new();
+        let _replica = scene.run().await;
+        scene.register.object("slow-a", not_listed());
+        scene.join("slow-a");
+        pass(1.0).await;
+        if is_deleted {
+            scene.api.store().delete(CSRS, "slow-a");
+        }
+        pass(10.0).await;
+        assert_eq!(scene.logged("NotListed"), usize::from(!is_deleted));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_logs_each_verdict_and_writes_neither_it_nor_an_event() {
+    let scene = Scene::new();
+    let _replica = Replica::start(scene.controller(&scene.api).dry_run(true), None).await;
+    scene.register.object("false", Objection::deny(Reason::SAN_NOT_OWNED, "not its own"));
+    scene.register.object("late", not_listed());
+    ["sound", "false", "late"].into_iter().for_each(|node| scene.join(node));
+    pass(5.0).await;
+    assert_eq!(["AutoApproved", "SanNotOwned", "NotListed"].map(|reason| scene.logged(reason)), [1; 3]);
+    assert_eq!((scene.api.take_calls("patch", CSRS), scene.api.take_calls("put", EVENTS)), (0, 0));
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use approver_core::identity::{Origin, Records};
+use approver_core::identity::{Note, Origin, Records, Revocation, RevocationList};
 use approver_core::source::*;
 use approver_core::{Approver, Context, Controller, Kind, NodeLabels, Reason, Request, San, Unavailable, async_trait};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api_server::{Fault, NODES};
+use crate::api_server::{CSRS, Fault, NODES};
 use crate::scene::{Replica, Scene, pass, wall_clock};
 
 const POOL: &str = "node-restriction.kubernetes.io/pool";
@@ -20,14 +20,16 @@ type Change = Arc<dyn Fn(&mut Host) + Send + Sync>;
 
 /// The machine `m-a` has the name `a` and the address 192.0.2.1.
 #[derive(Clone, Default)]
-struct Cloud(Arc<Mutex<State>>);
+struct Cloud(Arc<Mutex<State>>, Changes);
 
 #[derive(Default)]
 struct State {
     machines: HashMap<String, Change>,
     is_down: bool,
     has_forgotten: bool,
+    latency: Option<f64>,
     looks: usize,
+    asked_about: BTreeSet<String>,
 }
 
 impl Cloud {
@@ -43,11 +45,13 @@ impl Cloud {
 #[async_trait]
 impl Source for Cloud {
     async fn find(&self, request: &Request, _: &Context<'_>) -> Result<Found, Unavailable> {
-        if request.kind() == Kind::Bootstrap {
-            pass(3.0).await;
+        let latency = if request.kind() == Kind::Bootstrap { Some(3.0) } else { self.0.lock().latency };
+        if let Some(seconds) = latency {
+            pass(seconds).await;
         }
         let (mut state, node) = (self.0.lock(), request.node());
         state.looks += 1;
+        state.asked_about.insert(node.to_string());
         let change = match state.machines.get(node.as_str()) {
             _ if state.is_down => return Err(Unavailable::new("down")),
             None => return Ok(Found::Nothing(Gap::new(Reason::INSTANCE_NOT_FOUND, "it is not listed"))),
@@ -90,6 +94,10 @@ impl Source for Cloud {
         None
     }
 
+    fn changes(&self) -> Option<&Changes> {
+        Some(&self.1)
+    }
+
     fn machine_with_provider_id(&self, provider_id: &str) -> Option<String> {
         provider_id.strip_prefix("lab://").map(str::to_owned)
     }
@@ -110,7 +118,7 @@ impl Setting {
         let (scene, cloud) = (Scene::new(), Cloud::default());
         prepare(&scene, &cloud);
         let start = scene.start;
-        let approver = Approver::new(cloud.clone()).ignore_nodes(["fargate-*".parse().unwrap()]);
+        let approver = Approver::new(Arc::new(cloud.clone())).ignore_nodes(["fargate-*".parse().unwrap()]);
         let controller = Controller::new(scene.api.client(), approver.clock(move || wall_clock(start)));
         let replica = Replica::start(controller.verify_nodes(true).dry_run(dry_run), None).await;
         Self { scene, cloud, replica }
@@ -197,7 +205,7 @@ async fn labels_come_off_whatever_the_node_says_and_only_a_ready_one_is_reported
         pass(2.0).await;
         lose(&it.cloud);
         pass(40.0).await;
-        assert!(!it.is_labelled());
+        assert_eq!((it.is_labelled(), it.scene.logged("taken off")), (false, 1));
         pass(75.0).await;
         it.assert_silent();
         pass(40.0).await;
@@ -227,6 +235,78 @@ async fn registering_anew_does_not_restart_the_two_minutes() {
     assert_eq!(it.reported(), ["NoMachine"]);
     pass(65.0).await;
     assert_eq!(it.reported(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_doubt_outlasts_its_node_by_ten_minutes() {
+    // With the latency, it is deleted during its first look.
+    for (latency, away, reports) in [(None, 590.0, 1), (None, 660.0, 0), (Some(6.0), 660.0, 0)] {
+        let it = Setting::start(false, |scene, _| register(scene, "a", true)).await;
+        it.cloud.0.lock().latency = latency;
+        pass(5.0).await;
+        it.scene.api.store().delete(NODES, "a");
+        pass(away).await;
+        register(&it.scene, "a", true);
+        pass(20.0).await;
+        assert_eq!(it.scene.events("NoMachine"), reports, "{latency:?} {away}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_ends_when_only_a_list_shows_that_its_node_has_gone() {
+    let it = Setting::start(false, |scene, _| register(scene, "a", true)).await;
+    pass(130.0).await;
+    assert_eq!(it.reported(), ["NoMachine"]);
+    it.scene.api.silence_open_watches();
+    it.scene.api.store().delete(NODES, "a");
+    pass(120.0).await;
+    assert_eq!((it.replica.is_ready(), it.reported()), (true, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revoked_node_loses_its_labels_without_waiting_for_a_pass() {
+    let it = Setting::with_a_node().await;
+    pass(3.0).await;
+    let entry = Revocation::new("a".parse().unwrap(), Note::default());
+    RevocationList::of(&it.scene.api.client()).add(&[entry]).await.unwrap();
+    pass(2.0).await;
+    assert!(!it.is_labelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn news_of_a_machine_changes_its_labels_without_waiting_for_a_pass() {
+    let it = Setting::with_a_node().await;
+    pass(3.0).await;
+    it.cloud.put("a", |host| host.place.group = Some("spare".to_owned()));
+    it.cloud.1.of(&"a".parse().unwrap());
+    pass(2.0).await;
+    assert_eq!(it.labels("a")[0], "group=spare");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_node_is_looked_at_until_the_approver_is_ready() {
+    let it = Setting::start(false, |scene, cloud| {
+        scene.api.fail("list", CSRS, Fault::Status(500));
+        cloud.put("a", |_| {});
+        register(scene, "a", true);
+    })
+    .await;
+    pass(10.0).await;
+    assert_eq!(it.cloud.0.lock().looks, 0);
+    it.scene.api.recover();
+    pass(30.0).await;
+    assert!(it.is_labelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_deleted_or_replaced_before_it_is_labelled_is_no_failure() {
+    for (status, warnings) in [(404, 0), (409, 0), (500, 1)] {
+        let it = Setting::start(false, |_, cloud| cloud.put("a", |_| {})).await;
+        it.scene.api.fail("patch", NODES, Fault::Status(status));
+        register(&it.scene, "a", true);
+        pass(1.5).await;
+        assert_eq!((it.scene.api.take_calls("patch", NODES), it.scene.logged("label a Node")), (1, warnings));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -356,6 +436,19 @@ async fn a_pass_takes_fifty_nodes_a_second_and_gives_way_to_requests() {
     assert_eq!(it.cloud.0.lock().looks, 200);
     pass(22.0).await;
     assert_eq!(it.cloud.0.lock().looks, 1000 + 600);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_pass_ends_before_the_next_begins() {
+    let it = Setting::start(true, |scene, cloud| {
+        for name in (0..1800).map(|n| format!("n{n}")) {
+            cloud.put(&name, |_| {});
+            register(scene, &name, true);
+        }
+    })
+    .await;
+    pass(38.0).await;
+    assert_eq!(it.cloud.0.lock().asked_about.len(), 1800);
 }
 
 /// What `doctor` would say of the Node `a`.

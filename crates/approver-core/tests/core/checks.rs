@@ -7,7 +7,7 @@ use approver_core::checks::{
     SystemResolver,
 };
 use approver_core::testing::{Csr, verifier_fn};
-use approver_core::{Answer, Approver, DnsName, Machine, NoCloud, San, Unavailable, async_trait};
+use approver_core::{Answer, Approver, DnsName, Machine, NoCloud, Pattern, San, Unavailable, async_trait};
 
 use crate::{outcome, trusting};
 
@@ -39,6 +39,28 @@ async fn a_name_pattern_is_anchored_across_its_alternatives() {
         assert_eq!(outcome(&approver, &Csr::bootstrap(node).build()).await, expected, "{node}");
     }
     assert!("a)|(b".parse::<NodeNamePattern>().is_err());
+}
+
+#[test]
+fn patterns_are_equal_if_they_are_written_alike() {
+    for (other, is_equal) in [("a*", true), ("b*", false)] {
+        assert_eq!("a*".parse::<Pattern>().unwrap() == other.parse().unwrap(), is_equal);
+        assert_eq!("a*".parse::<NodeNamePattern>().unwrap() == other.parse().unwrap(), is_equal);
+    }
+}
+
+#[test]
+fn a_pattern_that_is_too_long_empty_too_complex_or_malformed_is_refused_as_such() {
+    assert!("a".repeat(16 << 10).parse::<Pattern>().is_ok());
+    for (pattern, cause) in [
+        ("a".repeat((16 << 10) + 1), "at most 16 KiB"),
+        (String::new(), "such as gpu-*"),
+        (format!("{}c{}", "{a,b".repeat(100), "}".repeat(100)), "simple enough"),
+        ("[a".to_owned(), "unclosed"),
+    ] {
+        let error = pattern.parse::<Pattern>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[tokio::test]

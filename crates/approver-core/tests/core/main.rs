@@ -10,6 +10,7 @@ mod records;
 mod shape;
 mod source;
 mod static_list;
+mod verifier;
 
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::testing::{no_nodes, verifier_fn};
