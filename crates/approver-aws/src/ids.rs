@@ -93,6 +93,7 @@ identifier!(
 impl InstanceId {
     /// A well-formed id to ask about when only the asking matters.
     #[cfg(feature = "sdk")]
+    // #[gamma::skip(fn_value, reason = "only the build with the SDK has it")]
     pub(crate) fn nobody() -> Self {
         Self("i-00000000000000000".to_owned())
     }

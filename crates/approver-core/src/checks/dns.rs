@@ -42,6 +42,7 @@ impl Resolver for SystemResolver {
         let look_up = move || {
             getaddrinfo(Some(&host), None, None).map(|found| found.flatten().map(|it| it.sockaddr.ip()).collect())
         };
+        // #[gamma::skip(match_guard, match_arm, reason = "both failures hold, and no test may ask a real DNS server")]
         match spawn_blocking(look_up).await.map_err(|error| failed(&error))? {
             Ok(addresses) => Ok(addresses),
             Err(error) if matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData) => Ok(Vec::new()),

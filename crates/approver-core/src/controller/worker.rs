@@ -184,6 +184,7 @@ impl Running {
         let decision = self.setup.approver.audit(csr, &self.nodes, turn.look).await;
         let age = self.age(turn);
         // Another approver may be quicker than the source of identity, so facts get time to arrive.
+        // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
         if decision.verdict == Verdict::Hold && decision.wake_on == WakeOn::NewFacts && age < YOUNG {
             self.setup.metrics.retries.inc();
             return Next::At(self.rounds.for_age(age));
@@ -214,6 +215,7 @@ impl Running {
 
     fn offer_again(&self, turn: &Turn, topic: Topic, notice: &Arc<Notice>) -> Next {
         let age = self.age(turn);
+        // #[gamma::skip(relational.gt_to_ge, reason = "one instant")]
         if self.outbox.offer(topic, notice) || age > EVENT_LIFETIME {
             return Next::Forget;
         }

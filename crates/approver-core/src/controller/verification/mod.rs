@@ -87,6 +87,7 @@ impl Running {
             }
             let key = |name: &str| Key::from(format!("{KEY_PREFIX}{name}"));
             roll.changed().for_each(|name| self.queue.add_to(Lane::Idle, key(name), Owner::default(), 1));
+            // #[gamma::skip(relational.ge_to_gt, relational.lt_to_le, reason = "one instant, and a tuned threshold")]
             if last_step.is_none_or(|at| at.elapsed() >= BETWEEN_STEPS)
                 && self.queue.ready_in(Lane::Idle) < LOOKS_AT_ONCE
             {
@@ -131,6 +132,7 @@ impl Running {
     fn weigh(&self, roll: &mut Roll, node: &NodeReport, sighting: &Sighting, was_ready: bool) -> Duration {
         let name = node.slim.name.as_str();
         if let Sighting::Verified { left_out, .. } = sighting {
+            // #[gamma::skip(relational.lt_to_le, reason = "it only bounds memory")]
             for label in left_out.iter().filter(|label| roll.unfit.len() < 1000 && roll.unfit.insert((*label).clone()))
             {
                 warn!(node = name, "{label} is left out, as no label can hold that value");

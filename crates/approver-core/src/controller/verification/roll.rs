@@ -100,6 +100,7 @@ impl Roll {
 
     /// Those that have no label come first.
     pub(super) fn begin_pass(&mut self) {
+        // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
         self.doubts.retain(|_, doubt| doubt.deleted.is_none_or(|at| at.elapsed() < REMEMBERED));
         self.pass = self.nodes.keys().cloned().collect();
         self.pass.sort_by_cached_key(|name| self.nodes.get(name).is_some_and(|node| node.labels.is_empty()));
@@ -115,6 +116,7 @@ impl Roll {
 
     /// How many Nodes stand reported for a reason. One that was deleted a moment ago counts, as it may be back.
     pub(super) fn unverified(&self, reason: Reason) -> usize {
+        // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
         let stands = |it: &&Doubt| it.reported.is_some() && it.deleted.is_none_or(|at| at.elapsed() < REMEMBERED / 10);
         self.doubts.values().filter(stands).filter(|it| it.reason == reason).count()
     }
