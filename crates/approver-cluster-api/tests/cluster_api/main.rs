@@ -15,10 +15,14 @@ const POOL: &str = "cluster.x-k8s.io/pool-name";
 const TRUSTED: &str = "AWSMachine";
 const GUEST: &str = "VSphereMachine";
 
-fn policy_with(more: Value) -> Policy {
+fn read_policy_with(more: Value) -> serde_json::Result<Policy> {
     let mut policy = json!({"namespace": "fleet", "cluster": "prod", "allow": [{"machineDeployment": "md-0"}]});
     policy.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    from_value(policy).unwrap()
+    from_value(policy)
+}
+
+fn policy_with(more: Value) -> Policy {
+    read_policy_with(more).unwrap()
 }
 
 fn policy() -> Policy {

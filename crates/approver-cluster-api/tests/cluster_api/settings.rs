@@ -1,14 +1,11 @@
 //! The settings that are refused, because they would admit or name more than they seem to.
 
-use approver_cluster_api::Policy;
-use serde_json::{Value, from_value, json};
+use serde_json::{Value, json};
 
-use crate::policy_with;
+use crate::{policy_with, read_policy_with};
 
 fn refusal(key: &str, value: Value) -> String {
-    let mut policy = json!({"namespace": "fleet", "cluster": "prod", "allow": [{"controlPlane": true}]});
-    policy[key] = value;
-    from_value::<Policy>(policy).unwrap_err().to_string()
+    read_policy_with(json!({key: value})).unwrap_err().to_string()
 }
 
 #[test]

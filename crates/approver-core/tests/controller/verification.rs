@@ -133,6 +133,17 @@ impl Setting {
         it
     }
 
+    /// With the honest Nodes `n0`, `n1` and so on.
+    async fn dry_run_with_nodes(count: usize) -> Self {
+        Self::start(true, |scene, cloud| {
+            for name in (0..count).map(|n| format!("n{n}")) {
+                cloud.put(&name, |_| {});
+                register(scene, &name, true);
+            }
+        })
+        .await
+    }
+
     fn labels(&self, name: &str) -> Vec<String> {
         let node = self.scene.api.store().get(NODES, name).unwrap();
         let mut labels = Vec::from_iter(node["metadata"]["labels"].as_object().unwrap());
@@ -421,13 +432,7 @@ async fn a_dry_run_reports_and_writes_nothing_and_ignored_nodes_are_left_alone()
 
 #[tokio::test(start_paused = true)]
 async fn a_pass_takes_fifty_nodes_a_second_and_gives_way_to_requests() {
-    let it = Setting::start(true, |scene, cloud| {
-        for name in (0..1000).map(|n| format!("n{n}")) {
-            cloud.put(&name, |_| {});
-            register(scene, &name, true);
-        }
-    })
-    .await;
+    let it = Setting::dry_run_with_nodes(1000).await;
     pass(4.0).await;
     assert_eq!(it.cloud.0.lock().looks, 200);
     // Those that find no room wait for 3 s.
@@ -440,13 +445,7 @@ async fn a_pass_takes_fifty_nodes_a_second_and_gives_way_to_requests() {
 
 #[tokio::test(start_paused = true)]
 async fn a_long_pass_ends_before_the_next_begins() {
-    let it = Setting::start(true, |scene, cloud| {
-        for name in (0..1800).map(|n| format!("n{n}")) {
-            cloud.put(&name, |_| {});
-            register(scene, &name, true);
-        }
-    })
-    .await;
+    let it = Setting::dry_run_with_nodes(1800).await;
     pass(38.0).await;
     assert_eq!(it.cloud.0.lock().asked_about.len(), 1800);
 }
