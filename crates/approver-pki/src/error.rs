@@ -46,7 +46,8 @@ impl Error {
 
 impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
-        Self::passing("Unavailable", error.to_string())
+        let wait = Some(error.retry_after()).filter(|wait| !wait.is_zero());
+        Self::passing("Unavailable", error.to_string()).retried(wait.map_or(Retry::WithBackoff, Retry::After))
     }
 }
 

@@ -144,7 +144,7 @@ impl<R: Reconcile> Runner<'_, R> {
             Ok(Some(Retry::WithBackoff)) => work.retry(),
             Err(error) => {
                 warn!(name = work.key(), "{error}");
-                work.retry();
+                if let Retry::After(delay) = error.retry { work.revisit_after(delay) } else { work.retry() }
             }
         }
     }

@@ -8,12 +8,14 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::pace::RateLimit;
 use approver_core::{Look, Unavailable};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout};
@@ -100,6 +102,13 @@ impl<F: Fetch> Batcher<F> {
 impl<F: Fetch> Shared<F> {
     /// Starts calls until nobody is waiting.
     async fn serve(self: Arc<Self>) {
+        // After a panic its waiters are told, and the next one starts it again.
+        if AssertUnwindSafe(self.start_calls()).catch_unwind().await.is_err() {
+            *self.line.lock() = None;
+        }
+    }
+
+    async fn start_calls(self: &Arc<Self>) {
         loop {
             // Waiters give up by this time, so those that are left are newer and start over.
             if let Ok(permit) = timeout(MAX_AGE, self.permit()).await

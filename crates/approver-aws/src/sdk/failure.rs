@@ -6,9 +6,13 @@ use std::time::Duration;
 use approver_core::text::causes;
 use approver_core::{Unavailable, UnavailableKind};
 use aws_credential_types::provider::error::CredentialsError;
-use aws_sdk_ec2::config::interceptors::AfterDeserializationInterceptorContextRef;
+use aws_sdk_ec2::config::interceptors::{
+    AfterDeserializationInterceptorContextRef, BeforeDeserializationInterceptorContextMut,
+};
 use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_ec2::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_smithy_types::body::SdkBody;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::fmt::rfc2822;
 use jiff::{SignedDuration, Timestamp};
 
@@ -87,7 +91,7 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
         if let Some(cause) = chain().find(|cause| cause.is::<CredentialsError>()) {
             return Self::Lasting(format!("found no AWS credentials ({})", causes(cause)));
         }
-        if let Some(cause) = chain().find(|cause| cause.is::<EndedEarly>()) {
+        if let Some(cause) = chain().find(|cause| cause.is::<EndedEarly>() || cause.is::<TooLong>()) {
             return Self::Passing(cause.to_string());
         }
         let status = error.raw_response().map(|response| response.status().as_u16());
@@ -141,13 +145,32 @@ pub(super) fn check_whole(xml: &[u8]) -> Result<(), EndedEarly> {
     if last_tag.starts_with(b"/") && last_tag.ends_with(b"Response>") { Ok(()) } else { Err(EndedEarly) }
 }
 
-/// Applies [`check_whole`] to every answer of an SDK client that claims success.
+/// Three times a full batch of instances with 750 addresses each.
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("an answer is over {} MiB", MAX_ANSWER_BYTES >> 20)]
+struct TooLong;
+
+/// Bounds every answer of an SDK client, and applies [`check_whole`] to each that claims success.
 #[derive(Debug)]
 pub(super) struct WholeAnswers;
 
 impl Intercept for WholeAnswers {
     fn name(&self) -> &'static str {
         "WholeAnswers"
+    }
+
+    fn modify_before_deserialization(
+        &self,
+        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let state_limit = |error: BoxError| if error.is::<LengthLimitError>() { TooLong.into() } else { error };
+        let limited = Limited::new(context.response_mut().take_body(), MAX_ANSWER_BYTES).map_err(state_limit);
+        *context.response_mut().body_mut() = SdkBody::from_body_1_x(limited);
+        Ok(())
     }
 
     fn read_after_deserialization(
@@ -157,8 +180,9 @@ impl Intercept for WholeAnswers {
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         let response = context.response();
-        if response.status().is_success() {
-            check_whole(response.body().bytes().unwrap_or_default())?;
+        // A body that could not be read has an error of its own.
+        if let Some(body) = response.body().bytes().filter(|_| response.status().is_success()) {
+            check_whole(body)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Calls to the API server, each with a deadline and an error that a person can read.
 
+use std::io;
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
@@ -8,6 +9,7 @@ use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
 use kube::client::Body;
 use kube::core::Status;
+use kube::core::response::StatusDetails;
 use kube::{Api, Client};
 use tokio::time::timeout;
 
@@ -20,6 +22,8 @@ pub(super) const WATCH_SECONDS: u32 = 30;
 /// The longest that a working connection to the API server says nothing. A client whose
 /// `read_timeout` is this also drops the idle connections that have died.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// The API server takes at most 3 MiB for an object, and escaping can make JSON six times as long.
+pub(super) const MAX_OBJECT_BYTES: usize = 20 << 20;
 /// No answer may put a retry off for longer.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -55,16 +59,12 @@ impl ApiError {
 
     /// For an answer that is no success. Its body need not be a `Status`.
     pub(super) fn from_answer(action: &str, head: &Parts, body: &[u8]) -> Self {
-        let status = serde_json::from_slice::<Status>(body)
-            .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(body).trim(), ""));
-        let error = Self::from_status(action, status.with_code(head.status.as_u16()));
-        let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Self { retry_after: bounded(seconds).max(error.retry_after), ..error }
+        Self::from_status(action, status_in(head, body))
     }
 
     fn from_kube(action: &str, error: &kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::new(action, Some(status.code), &status.message),
+            kube::Error::Api(status) => Self::from_status(action, Status::clone(status)),
             kube::Error::Service(cause) => Self::new(action, None, &causes(&**cause)),
             other => Self::new(action, None, &causes(other)),
         }
@@ -108,10 +108,33 @@ impl ApiError {
         matches!(self.status, Some(400 | 413 | 422))
     }
 
+    /// Its message, and for a missing right the way to get that.
+    pub(crate) fn with_remedy(&self) -> String {
+        let remedy = "; grant that, or upgrade the chart or the manifests as CHANGELOG.md says";
+        format!("{self}{}", if self.is_forbidden() { remedy } else { "" })
+    }
+
     /// How long the server asked us to wait, which is nothing if it did not.
-    pub(crate) fn retry_after(&self) -> Duration {
+    pub fn retry_after(&self) -> Duration {
         self.retry_after
     }
+}
+
+/// The `Status` of an answer that is no success, with its `Retry-After`. Its body need not be one.
+pub(super) fn status_in(head: &Parts, body: &[u8]) -> Status {
+    let mut status = serde_json::from_slice::<Status>(body)
+        .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(body).trim(), ""));
+    if let Some(seconds) = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()) {
+        let (name, group, kind, uid, causes) = Default::default();
+        let details =
+            status.details.get_or_insert(StatusDetails { name, group, kind, uid, causes, retry_after_seconds: 0 });
+        details.retry_after_seconds = details.retry_after_seconds.max(seconds);
+    }
+    status.with_code(head.status.as_u16())
+}
+
+pub(super) fn too_large() -> io::Error {
+    io::Error::other(format!("an object is over {} MiB", MAX_OBJECT_BYTES >> 20))
 }
 
 fn bounded(seconds: Option<u32>) -> Duration {

@@ -1,14 +1,14 @@
-//! A client with the settings that a controller needs, whose failures to connect say to what.
+//! A client with the settings that a controller needs.
 
 use std::time::Duration;
 
 use kube::client::ClientBuilder;
 use kube::{Client, Config};
-use tower::BoxError;
-use tower::util::MapErrLayer;
+use tower::layer::layer_fn;
 
+use super::answers::Answers;
 use super::call::{CALL_DEADLINE, SILENCE_LIMIT};
-use crate::text::{causes, printable};
+use super::server::Server;
 
 /// Just inside a call's deadline, whose error could not name the server.
 const CONNECT_DEADLINE: Duration = CALL_DEADLINE.saturating_sub(Duration::from_millis(500));
@@ -26,29 +26,7 @@ pub fn deciding_client(mut config: Config) -> kube::Result<Client> {
 pub fn client(mut config: Config) -> kube::Result<Client> {
     (config.read_timeout, config.reset_reader_on_write) = (Some(SILENCE_LIMIT), true);
     config.connect_timeout = Some(CONNECT_DEADLINE);
-    let way = match &config.proxy_url {
-        Some(proxy) => format!("{} (proxy {})", address(&config.cluster_url), address(proxy)),
-        None => address(&config.cluster_url),
-    };
-    let explain = move |error: BoxError| -> BoxError {
-        let cause = causes(&*error);
-        format!("{way}: {cause}{}", advice(&cause)).into()
-    };
-    Ok(ClientBuilder::try_from(config)?.with_layer(&MapErrLayer::new(explain)).build())
-}
-
-/// Without any password that the URL has.
-fn address(url: &http::Uri) -> String {
-    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    printable(&format!("{}{port}", url.host().unwrap_or_default()), 260)
-}
-
-/// kubectl trusts a server's certificate that is itself given as the authority, and rustls does not.
-fn advice(cause: &str) -> &'static str {
-    if ["UnknownIssuer", "CaUsedAsEndEntity"].iter().any(|it| cause.contains(it)) {
-        "; the kubeconfig's certificate-authority must be the CA that signed the server's certificate, \
-         and not that certificate itself"
-    } else {
-        ""
-    }
+    let server = Server::of(&config);
+    let answers = layer_fn(|inner| Answers { inner, server: server.clone() });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&answers).build())
 }

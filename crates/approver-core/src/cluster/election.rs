@@ -27,7 +27,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use super::{ApiError, Readiness, call};
+use super::{ApiError, Readiness, call, too_slow};
 
 /// How long a standby must see the Lease unchanged before it takes over.
 const LEASE_SECONDS: i32 = 15;
@@ -167,13 +167,15 @@ impl Election {
                 warn!(lease = self.name, "stepping down, as a watch is not synced");
                 self.step_down().await;
             }
-            let started = Instant::now();
+            let (started, mut throttled) = (Instant::now(), Duration::ZERO);
             match attempt(self.claim()).await {
                 Ok(holds) => {
                     self.term_end.send_replace(holds.then_some(started + TERM));
                     last_failure = None;
                 }
-                Err(cause) => {
+                Err(error) => {
+                    let cause = error.to_string();
+                    throttled = error.retry_after();
                     if last_failure.as_ref() != Some(&cause) {
                         warn!(lease = self.name, "{cause}");
                     }
@@ -187,12 +189,12 @@ impl Election {
                 _ => {}
             }
             was_leading = leading;
-            sleep(match (leading, lacks_source) {
+            let pause = match (leading, lacks_source) {
                 (true, _) => RENEW_EVERY,
                 (false, true) => POLL_WITHOUT_SOURCE,
                 (false, false) => POLL_EVERY,
-            })
-            .await;
+            };
+            sleep(pause.max(throttled)).await;
         }
     }
 
@@ -256,9 +258,6 @@ impl Election {
     }
 }
 
-async fn attempt<T>(step: impl Future<Output = Result<T, ApiError>>) -> Result<T, String> {
-    match timeout(ATTEMPT_DEADLINE, step).await {
-        Ok(result) => result.map_err(|error| error.to_string()),
-        Err(_) => Err("the API server did not answer about the Lease in time".to_owned()),
-    }
+async fn attempt<T>(step: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    timeout(ATTEMPT_DEADLINE, step).await.map_err(|_| too_slow("read and write the Lease", ATTEMPT_DEADLINE))?
 }

@@ -8,11 +8,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::timeout;
 
-use super::call::SILENCE_LIMIT;
+use super::call::{MAX_OBJECT_BYTES, SILENCE_LIMIT, too_large};
 use super::objects::{Header, Read};
-
-/// The API server takes at most 3 MiB for an object, and escaping can make JSON six times as long.
-pub(super) const MAX_OBJECT_BYTES: usize = 20 << 20;
 
 pub(super) type Body = Pin<Box<dyn AsyncBufRead + Send>>;
 
@@ -29,6 +26,9 @@ pub(super) struct ListBody {
     buffer: Vec<u8>,
     /// How much of `buffer` has been parsed.
     parsed: usize,
+    /// How much of the answer has been read, and how much had been at the end of the last object.
+    pub(super) bytes: usize,
+    bytes_at_last: usize,
     place: Place,
     is_a_list: bool,
     /// Known once `next` has returned `None`.
@@ -44,7 +44,8 @@ enum Place {
 
 impl ListBody {
     pub(super) fn new(body: Body) -> Self {
-        Self { body, buffer: Vec::new(), parsed: 0, place: Place::Start, is_a_list: false, meta: ListMeta::default() }
+        let (buffer, meta) = Default::default();
+        Self { body, buffer, parsed: 0, bytes: 0, bytes_at_last: 0, place: Place::Start, is_a_list: false, meta }
     }
 
     /// The next object, or `None` at the list's closing brace. An answer that ends before it is an error.
@@ -54,7 +55,7 @@ impl ListBody {
                 (Place::Start, b'{') | (Place::Items, b']') => self.step_to(Place::Fields),
                 (place @ (Place::Fields | Place::Items), b',') => self.step_to(place),
                 (Place::Fields, b'"') => self.field().await?,
-                (Place::Items, _) => return self.item().await.map(Some),
+                (Place::Items, _) => return self.item().await.map(Some).inspect(|_| self.bytes_at_last = self.bytes),
                 (Place::Fields, b'}') if self.is_a_list => return self.drain().await.map(|()| None),
                 _ => return Err(not_a_list()),
             }
@@ -150,7 +151,9 @@ impl ListBody {
         let length = chunk.len();
         self.buffer.extend_from_slice(chunk);
         self.body.consume_unpin(length);
-        Ok(length > 0)
+        self.bytes += length;
+        // An object may be read twice as far as it goes. Anything longer is filler that would never end.
+        if self.bytes - self.bytes_at_last > 3 * MAX_OBJECT_BYTES { Err(too_large()) } else { Ok(length > 0) }
     }
 }
 
@@ -160,10 +163,6 @@ fn not_a_list() -> io::Error {
 
 pub(super) fn ended_early() -> io::Error {
     io::Error::other("the answer ended early")
-}
-
-pub(super) fn too_large() -> io::Error {
-    io::Error::other(format!("an object is over {} MiB", MAX_OBJECT_BYTES >> 20))
 }
 
 pub(super) fn went_silent() -> io::Error {

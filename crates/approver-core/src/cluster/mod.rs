@@ -11,6 +11,7 @@
 //! | Events | [`Notice`] |
 //! | Stopping | [`with_grace`] |
 
+mod answers;
 mod call;
 mod connect;
 mod election;
@@ -18,6 +19,8 @@ mod list_body;
 mod notice;
 mod objects;
 mod readiness;
+mod recent;
+mod server;
 mod shutdown;
 mod slim;
 mod watch;
@@ -29,6 +32,8 @@ pub use self::election::{Election, Leadership};
 pub use self::notice::Notice;
 pub use self::objects::{AnsweredBy, Identity, Objects, Read, Unreadable};
 pub use self::readiness::{Readiness, Sight};
+pub(crate) use self::recent::{A_MOMENT, Recent};
+pub use self::server::Server;
 pub use self::shutdown::with_grace;
 pub use self::slim::{NodeReport, SlimCsr, SlimNode};
 pub use self::watch::{Event, Watch};

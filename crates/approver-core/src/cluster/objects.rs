@@ -20,6 +20,10 @@ use crate::text::{causes, printable, quote};
 
 /// Bounds what the API server has to hold for one answer.
 const PAGE_SIZE: u32 = 250;
+/// Twice the most CSRs that a cluster is known to have piled up. A list that goes on past any of these never ends.
+const MOST_OBJECTS: usize = 1_000_000;
+const MOST_PAGES: usize = 10_000;
+const MOST_BYTES: u64 = 4 << 30;
 
 /// One object, or why it could not be read. That is no reason to leave the others unread.
 pub type Read<T> = Result<T, Unreadable>;
@@ -172,6 +176,10 @@ pub(super) struct Pages {
     page: Option<ListBody>,
     token: String,
     is_one_page: bool,
+    objects: usize,
+    /// How many pages have ended, and the bytes of those.
+    pages: usize,
+    bytes: u64,
     /// The version to watch from, once the list has ended.
     pub(super) version: String,
 }
@@ -188,9 +196,17 @@ impl Pages {
                 Some(page) => page,
                 None => self.page.insert(of.open_page(&self.token, self.is_one_page).await?),
             };
-            if let Some(object) = page.next().await.map_err(|error| failed(&of.action("list"), &error))? {
-                return Ok(Some(object));
+            let next = page.next().await.map_err(|error| failed(&of.action("list"), &error))?;
+            let bytes = self.bytes + page.bytes as u64;
+            if self.objects > MOST_OBJECTS || self.pages > MOST_PAGES || bytes > MOST_BYTES {
+                let limit = format!("{MOST_OBJECTS} objects, {MOST_PAGES} pages or {} GiB", MOST_BYTES >> 30);
+                return Err(ApiError::new(&of.action("list"), None, &format!("the list is over {limit}")));
             }
+            if next.is_some() {
+                self.objects += 1;
+                return Ok(next);
+            }
+            (self.pages, self.bytes) = (self.pages + 1, bytes);
             let meta = std::mem::take(&mut page.meta);
             (self.page, self.token, self.version) = (None, meta.r#continue, meta.resource_version);
             if self.token.is_empty() {

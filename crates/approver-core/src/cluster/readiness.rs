@@ -31,7 +31,7 @@ impl Sight {
     pub fn lose(&self, cause: &ApiError) {
         *self.0.lock() = None;
         if cause.is_refusal() {
-            error!("{cause}");
+            error!("{}", cause.with_remedy());
         } else {
             warn!("{cause}");
         }

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::call::{ApiError, SILENCE_LIMIT};
-use super::list_body::{Body, MAX_OBJECT_BYTES, ended_early, too_large, went_silent};
+use super::call::{ApiError, MAX_OBJECT_BYTES, SILENCE_LIMIT, too_large};
+use super::list_body::{Body, ended_early, went_silent};
 use super::objects::{Identity, Objects, Pages, Read, failed, read};
 use crate::pace::Backoff;
 
