@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use approver_core::text::causes;
-use approver_ops::bad_input;
-use approver_ops::connect::{client, deciding_client, following, kubeconfig, unusable};
-use kube::config::KubeConfigOptions;
+use approver_ops::connect::{client, deciding_client, following};
+use approver_ops::kubeconfig;
 use kube::{Client, Config};
 
 #[derive(clap::Args)]
@@ -22,15 +20,9 @@ pub(crate) struct ClusterArgs {
 
 impl ClusterArgs {
     pub(crate) async fn config(&self) -> Result<Config> {
-        match (&self.kubeconfig, self.context.clone()) {
-            (Some(path), context) => kubeconfig(path, context).await,
-            (None, Some(context)) => {
-                let options = KubeConfigOptions { context: Some(context), ..Default::default() };
-                Config::from_kubeconfig(&options).await.map_err(|error| unusable("the kubeconfig", &error))
-            }
-            (None, None) => Config::infer().await.map_err(|error| {
-                bad_input(format!("found no cluster: give --kubeconfig or set KUBECONFIG ({})", causes(&error)))
-            }),
+        match &self.kubeconfig {
+            Some(path) => kubeconfig::at(path, self.context.clone()).await,
+            None => kubeconfig::usual(self.context.clone()).await,
         }
     }
 

@@ -48,8 +48,6 @@ impl LogArgs {
         let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).finish(stderr());
         *WRITER.lock() = Some(guard);
         registry.register_collector(Box::new(DroppedLines(writer.error_counter())));
-        // The default hook would wait for stderr, and so keep a task's death from being noticed.
-        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 
         let lines = fmt::layer().with_writer(writer).with_target(false);
         let lines = match self.log_format {

@@ -10,6 +10,7 @@ mod connect;
 mod exit;
 mod logging;
 mod output;
+mod panics;
 mod policy;
 mod service;
 mod variables;
@@ -18,10 +19,16 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let command = cli::parse();
+    panics::watch();
     // The work is mostly waiting, and each thread costs an allocator arena.
     match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
         Ok(runtime) => {
-            let code = exit::code(runtime.block_on(command.execute()));
+            let code = exit::code(runtime.block_on(async {
+                tokio::select! {
+                    ended = command.execute() => ended,
+                    death = panics::first() => Err(death),
+                }
+            }));
             // A stuck DNS look-up must not hold up the exit.
             runtime.shutdown_background();
             logging::flush();

@@ -1,7 +1,9 @@
 //! Kubernetes clients, with errors that name their cause.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -9,23 +11,20 @@ use std::time::SystemTime;
 use anyhow::Result;
 use approver_core::cluster::{self, AnsweredBy};
 use approver_core::text::causes;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use tokio::sync::Mutex;
 use tracing::{info, warn};
 
-use crate::bad_input;
+use crate::{bad_input, kubeconfig};
 
-pub async fn kubeconfig(path: &Path, context: Option<String>) -> Result<Config> {
-    let options = KubeConfigOptions { context, ..Default::default() };
-    let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-    load.await.map_err(|error| unusable(path.display(), &error))
+thread_local! {
+    static IS_TRYING_A_CREDENTIAL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A deciding client that takes up a new version of its kubeconfig with its next call, as when a Secret is rotated.
 /// Also returns its first server.
 pub async fn following(path: &Path, context: Option<String>) -> Result<(Client, String)> {
-    let (version, config) = (version_of(path), kubeconfig(path, context.clone()).await?);
+    let (version, config) = (version_of(path), kubeconfig::at(path, context.clone()).await?);
     let (server, by, client) = (config.cluster_url.to_string(), cluster_of(&config), deciding_client(config)?);
     let namespace = client.default_namespace().to_owned();
     let followed = Arc::new(Mutex::new(Followed { path: path.to_owned(), context, version, by, client }));
@@ -52,7 +51,7 @@ struct Followed {
 impl Followed {
     async fn current(&mut self) -> (AnsweredBy, Client) {
         if let Some(version) = version_of(&self.path).filter(|now| Some(*now) != self.version) {
-            let config = kubeconfig(&self.path, self.context.clone()).await;
+            let config = kubeconfig::at(&self.path, self.context.clone()).await;
             match config.and_then(|config| Ok((cluster_of(&config), deciding_client(config)?))) {
                 Ok(new) => {
                     info!("{} has changed, and is in use", self.path.display());
@@ -76,17 +75,30 @@ fn version_of(path: &Path) -> Option<(SystemTime, u64)> {
     Some((file.modified().ok()?, file.len()))
 }
 
-/// The parser's later lines quote the file, which holds credentials.
-pub fn unusable(name: impl Display, error: &KubeconfigError) -> anyhow::Error {
-    bad_input(format!("{name}: {}", error.to_string().lines().next().unwrap_or_default()))
-}
-
 pub fn deciding_client(config: Config) -> Result<Client> {
-    cluster::deciding_client(config).map_err(|error| refused(&error))
+    build(config, cluster::deciding_client)
 }
 
 pub fn client(config: Config) -> Result<Client> {
-    cluster::client(config).map_err(|error| refused(&error))
+    build(config, cluster::client)
+}
+
+/// Whether a panic on this thread is one that becomes an error, so that a panic hook should pass over it.
+pub fn is_trying_a_credential() -> bool {
+    IS_TRYING_A_CREDENTIAL.get()
+}
+
+/// kube panics on a token that cannot be sent, and a credential plugin gives its token to nobody but kube.
+fn build(config: Config, make: fn(Config) -> kube::Result<Client>) -> Result<Client> {
+    kubeconfig::check(&config).map_err(unusable)?;
+    IS_TRYING_A_CREDENTIAL.set(true);
+    let made = catch_unwind(AssertUnwindSafe(|| make(config)));
+    IS_TRYING_A_CREDENTIAL.set(false);
+    made.map_err(|_| unusable("its token has a line break or another control character"))?.map_err(|it| refused(&it))
+}
+
+fn unusable(cause: impl Display) -> anyhow::Error {
+    bad_input(format!("the kubeconfig cannot be used: {cause}"))
 }
 
 fn refused(error: &kube::Error) -> anyhow::Error {
@@ -97,5 +109,5 @@ fn refused(error: &kube::Error) -> anyhow::Error {
              issue it again with any extension, such as extendedKeyUsage=clientAuth",
         );
     }
-    bad_input(format!("the kubeconfig cannot be used: {cause}"))
+    unusable(cause)
 }

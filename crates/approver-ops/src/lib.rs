@@ -30,6 +30,8 @@ mod error;
 mod finding;
 #[cfg(feature = "aws")]
 pub mod join;
+#[doc(hidden)]
+pub mod kubeconfig;
 mod kubelet;
 mod nodes;
 mod policy;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use approver_core::{NodeName, cluster};
 use kube::Client;
-use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
 use reqwest::Url;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -16,7 +16,7 @@ use super::cluster_info::Pin;
 use super::discovery::{Discovery, Endpoint, Failure, Token, download};
 use super::{POLL, kubeadm};
 use crate::output::{Progress, write_private};
-use crate::{Error, bad_input, connect};
+use crate::{Error, bad_input, connect, kubeconfig};
 
 /// The most that the trial of a stored certificate may delay a boot.
 const TRIAL_DEADLINE: Duration = Duration::from_secs(10);
@@ -115,12 +115,13 @@ impl Bootstrap {
                 Ok(Trusted { cluster: discovery.cluster().await?, user: bearer(token) })
             }
             Way::File { path, context, token } => {
-                Trusted::of(Kubeconfig::read_from(path), path.display(), context.as_ref(), token.as_ref())
+                Trusted::of(kubeconfig::read(path), path.display(), context.as_ref(), token.as_ref())
             }
             Way::Download { url, token } => {
                 const NAME: &str = "the discovery file";
                 let text = download(reqwest::Client::builder().https_only(true), url, NAME).await?;
-                Trusted::of(Kubeconfig::from_yaml(&String::from_utf8_lossy(&text)), NAME, None, token.as_ref())
+                let file = Kubeconfig::from_yaml(&String::from_utf8_lossy(&text));
+                Trusted::of(file.map_err(|error| kubeconfig::unusable(NAME, &error)), NAME, None, token.as_ref())
             }
         }
     }
@@ -148,12 +149,12 @@ fn bearer(token: &Token) -> AuthInfo {
 
 impl Trusted {
     fn of(
-        file: Result<Kubeconfig, KubeconfigError>,
+        file: Result<Kubeconfig>,
         name: impl Display,
         context: Option<&String>,
         token: Option<&Token>,
     ) -> Result<Self, Failure> {
-        let file = file.map_err(|error| Failure::Lasting(connect::unusable(&name, &error)))?;
+        let file = file.map_err(Failure::Lasting)?;
         let wanted = context.or(file.current_context.as_ref());
         let chosen = file.contexts.iter().find(|it| Some(&it.name) == wanted).and_then(|it| it.context.as_ref());
         // kubeadm's discovery file may have one cluster and nothing else.
@@ -172,7 +173,7 @@ impl Trusted {
     pub(super) async fn client(&self) -> Result<Client> {
         let kubeconfig = serde_json::from_value(self.kubeconfig(&self.user))?;
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        connect::deciding_client(config.map_err(|error| connect::unusable("the kubeconfig", &error))?)
+        connect::deciding_client(config.map_err(|error| kubeconfig::unusable("the kubeconfig", &error))?)
     }
 
     /// Writes a kubeconfig for the certificate and key in `pair`. It has no token.
