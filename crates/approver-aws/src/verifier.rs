@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use approver_core::identity::Origin;
 use approver_core::source::{Fate, Found, Gap, Source};
 use approver_core::text::{list, quote};
 use approver_core::{Context, Kind, Look, Reason, Request, Unavailable, async_trait};
 use moka::sync::Cache;
-use tracing::warn;
 
 use crate::attestation::MAX_AGE;
 use crate::rules::claims::Claims;
@@ -24,7 +23,6 @@ pub struct AwsVerifier {
     policy: Arc<Policy>,
     inventory: Box<dyn Inventory>,
     callers: Callers,
-    unchecked_role_warning: Once,
 }
 
 /// Who STS last said had signed each attestation. Its calls cannot be batched, so the requests that one account keeps
@@ -121,25 +119,12 @@ impl AwsVerifier {
     /// Fails if the policy admits nobody, or has an entry that would admit anybody.
     pub fn new(policy: Policy, inventory: impl Inventory + 'static) -> Result<Self, PolicyError> {
         policy.validate()?;
-        Ok(Self {
-            policy: Arc::new(policy),
-            inventory: Box::new(inventory),
-            callers: Callers::new(),
-            unchecked_role_warning: Once::new(),
-        })
+        Ok(Self { policy: Arc::new(policy), inventory: Box::new(inventory), callers: Callers::new() })
     }
 
     /// STS is asked last. With several accounts it is asked first, as it says which one to look in.
     async fn claims(&self, request: &Request, context: &Context<'_>) -> Result<Claims, Unavailable> {
         let (policy, claims) = (&self.policy, Claims::of(request, &self.policy, context.now()));
-        if claims.has_unchecked_role(request, policy) {
-            self.unchecked_role_warning.call_once(|| {
-                warn!(
-                    "an instance username is trusted although nothing checks the role in its ARN: whoever may assume a \
-                     role that is mapped to such a username can pass as any instance; set aws.nodeRoles"
-                );
-            });
-        }
         let has_several = !policy.accounts.is_empty();
         let Some(attestation) = claims.unconfirmed().filter(|_| has_several || context.wants_confirmation()) else {
             return Ok(claims);
@@ -197,7 +182,7 @@ impl AwsVerifier {
             ),
             _ => "a new one can take a moment to show".to_owned(),
         };
-        let why = format!("EC2 lists no live instance {which}{vpcs}{region}; {cause}");
-        Found::Nothing(Gap::new(Reason::INSTANCE_NOT_FOUND, why))
+        let why = format!("EC2 lists no live instance {which}{vpcs}{region}");
+        Found::Nothing(Gap::new(Reason::INSTANCE_NOT_FOUND, why).advice(cause))
     }
 }

@@ -1,7 +1,6 @@
 //! The Machines that answer to a request, as the core's rules see them.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use approver_core::source::{
@@ -48,12 +47,9 @@ impl Facts<'_> {
                 )));
             }
             (None, []) => {
-                let why = format!(
-                    "no Machine of the Cluster {} is named {node}; if a provider names its nodes otherwise, \
-                     see clusterApi.nodeNames",
-                    self.policy.cluster
-                );
-                Found::Nothing(Gap::new(Reason::INSTANCE_NOT_FOUND, why))
+                let why = format!("no Machine of the Cluster {} is named {node}", self.policy.cluster);
+                let advice = "if a provider names its nodes otherwise, see clusterApi.nodeNames";
+                Found::Nothing(Gap::new(Reason::INSTANCE_NOT_FOUND, why).advice(advice))
             }
             (None, _) => Found::ByName(machines.iter().map(|it| host(it, self.without_its_token(it, token))).collect()),
         };
@@ -95,13 +91,15 @@ impl Facts<'_> {
                 group.as_deref().map_or_else(|| "none".to_owned(), quote)
             )),
         };
+        let mut addresses = match machine.is_trusted {
+            true => Addresses::listed(machine.addresses.clone()),
+            false => Addresses::self_reported(self.guests_word(machine)),
+        };
+        (addresses.reserved, addresses.is_control_plane) = (self.cluster.reserved.clone(), machine.is_control_plane());
         Host {
             place: Place { group, ..Place::default() },
             names: Names::assigned(machine.names.clone()),
-            addresses: match machine.is_trusted {
-                true => Addresses::listed(machine.addresses.clone()),
-                false => Addresses::self_reported(self.guests_word(machine)),
-            },
+            addresses,
             completeness: match (self.cluster.is_paused, machine.is_paused) {
                 (true, _) => Completeness::Unsettled(self.pause()),
                 (_, true) => Completeness::Unsettled(format!("{id} is paused")),
@@ -122,20 +120,14 @@ impl Facts<'_> {
         }
     }
 
+    /// Less what is a Machine's on a trusted word. The control plane's word has no rival, or a worker could hold it up.
     fn guests_word(&self, machine: &Listing) -> impl Iterator<Item = SelfReported> {
         machine.addresses.iter().filter_map(|san| {
-            let address = san.address().filter(|address| !self.is_no_guests(*address))?;
-            let rival = self.fleet.with(san).iter().find(|other| other.name != machine.name);
+            let claimants = self.fleet.with(san);
+            let address = san.address().filter(|_| !claimants.iter().any(|it| it.is_trusted))?;
+            let rival = claimants.iter().find(|other| other.name != machine.name && !machine.is_control_plane());
             Some(SelfReported { address, rival: rival.map(|other| self.policy.id_of(&other.name)) })
         })
-    }
-
-    /// Whether an address is known to be the API server's, every host's, or a Machine's on a trusted word.
-    fn is_no_guests(&self, address: IpAddr) -> bool {
-        address.is_loopback()
-            || address.is_unspecified()
-            || self.cluster.api_addresses.contains(&address)
-            || self.fleet.with(&San::Ip(address)).iter().any(|it| it.is_trusted)
     }
 
     fn pause(&self) -> String {

@@ -75,6 +75,10 @@ impl Listing {
         })
     }
 
+    pub(crate) fn is_control_plane(&self) -> bool {
+        self.group == Some(Group::ControlPlane)
+    }
+
     fn sans(&self) -> impl Iterator<Item = San> {
         self.names.iter().map(|name| San::Dns(name.to_string())).chain(self.addresses.iter().cloned())
     }
@@ -98,6 +102,8 @@ pub(crate) struct Fleet {
     pub(crate) configs: HashMap<String, Tokens>,
     /// The names of the configs that have each token.
     by_token: Several<String, String>,
+    /// The tokens that a template has or has had, and so hands to every Machine that is made from it.
+    pub(crate) preset: HashSet<String>,
 }
 
 impl Fleet {
@@ -143,11 +149,17 @@ impl Fleet {
         if let [machine] = self.by_provider_id.get(&id.to_lowercase()) { Some(machine) } else { None }
     }
 
-    /// The Machine whose own token this is. It must be in one config, and that config must be one Machine's.
+    /// The Machine whose own token this is. It must be in one config and in no template, and that config must be one
+    /// Machine's.
     pub(crate) fn owner_of(&self, token: &str) -> Option<&Arc<Listing>> {
         let [config] = self.by_token.get(&token.to_owned()) else { return None };
         let [machine] = self.by_config.get(config) else { return None };
-        (self.configs.get(config)?.asking.as_deref() == Some(token)).then_some(machine)
+        (self.configs.get(config)?.asking.as_deref() == Some(token) && !self.preset.contains(token)).then_some(machine)
+    }
+
+    /// A Machine's own token.
+    pub(crate) fn token_of(&self, machine: &Listing) -> Option<&String> {
+        self.configs.get(machine.config.as_ref()?)?.asking.as_ref().filter(|token| self.owner_of(token).is_some())
     }
 }
 

@@ -29,7 +29,7 @@ mod rules;
 mod source;
 mod survey;
 
-pub use objects::{Cluster, KubeadmConfig, Machine};
+pub use objects::{Cluster, KubeadmConfig, Machine, Template};
 pub use policy::{Allow, Policy};
 pub use source::{ClusterApi, Snapshot};
 pub use survey::{Member, Survey};

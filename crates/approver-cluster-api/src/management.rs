@@ -1,4 +1,4 @@
-//! Reads the management cluster: three watches, and single objects where a view will not do.
+//! Reads the management cluster: a watch for each kind, and single objects where a view will not do.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -10,21 +10,23 @@ use approver_core::cluster::{Event, Objects, Read, SILENCE_LIMIT, Sight, Watch};
 use approver_core::source::Changes;
 use approver_core::text::quote;
 use approver_core::{ApiError, NodeName, Unavailable};
+use futures::TryStreamExt;
 use kube::Client;
 use parking_lot::{Mutex, RwLock};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use crate::fleet::{Fleet, Listing};
-use crate::{Cluster, KubeadmConfig, Machine, Policy};
+use crate::{Cluster, KubeadmConfig, Machine, Policy, Template};
 
 /// The first that is served is used.
 const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
-/// Between looks for the KubeadmConfig CRD, where there is none.
+/// Between looks for the CRD of an optional kind, where there is none.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
-/// One of the three kinds.
+/// One of the kinds that are watched.
 pub(crate) trait Kind: DeserializeOwned {
     const GROUP: &str;
     const PLURAL: &str;
@@ -101,6 +103,32 @@ impl Kind for KubeadmConfig {
     }
 }
 
+/// The templates of the control plane, or those of the workers.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Templates<const OF_CONTROL_PLANE: bool>(Template);
+
+/// A token stays preset when its template changes or goes, as the configs that were made from that keep it.
+impl<const OF_CONTROL_PLANE: bool> Kind for Templates<OF_CONTROL_PLANE> {
+    const GROUP: &str = if OF_CONTROL_PLANE { "controlplane.cluster.x-k8s.io" } else { KubeadmConfig::GROUP };
+    const PLURAL: &str = if OF_CONTROL_PLANE { "kubeadmcontrolplanes" } else { "kubeadmconfigtemplates" };
+    const VIEW: usize = 3 + OF_CONTROL_PLANE as usize;
+    const IS_OPTIONAL: bool = true;
+
+    fn name(&self) -> &str {
+        &self.0.0.name
+    }
+
+    fn known(_: &Fleet) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn set(fleet: &mut Fleet, _: &str, it: Option<Self>, _: &Policy) -> Option<Vec<NodeName>> {
+        fleet.preset.extend(it.into_iter().flat_map(|Self(Template(config))| config.tokens.all));
+        Some(Vec::new())
+    }
+}
+
 /// How the watch on one kind stands.
 #[derive(Default)]
 struct View {
@@ -113,7 +141,7 @@ struct View {
 
 pub(crate) struct Management {
     client: Client,
-    views: [View; 3],
+    views: [View; 5],
     pub(crate) changes: Changes,
 }
 
@@ -129,6 +157,9 @@ impl Management {
     /// Waits out the first lists, and fails unless every view is current.
     // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
     pub(crate) async fn check_current(&self) -> Result<(), Unavailable> {
+        if self.changes.is_dead() {
+            return Err(out_of_reach("its watches have died"));
+        }
         let started = Instant::now();
         while self.views.iter().any(|view| view.failure.lock().is_none()) && started.elapsed() < SILENCE_LIMIT {
             sleep(Duration::from_millis(20)).await;
@@ -143,6 +174,13 @@ impl Management {
     pub(crate) async fn get<K: Kind>(&self, policy: &Policy, name: &str) -> Result<Option<K>, Unavailable> {
         let read = self.objects::<K>(policy).get(name).await.map_err(|error| out_of_reach(&error.to_string()))?;
         read.transpose().map_err(|unreadable| out_of_reach(&unreadable.to_string()))
+    }
+
+    /// The token that a KubeadmConfig asks with now. By a list of one name, as the approver has no right to `get` these.
+    pub(crate) async fn token_in(&self, policy: &Policy, config: &str) -> Result<Option<String>, Unavailable> {
+        let named = self.objects::<KubeadmConfig>(policy).fields(&format!("metadata.name={config}"));
+        let found: Vec<_> = named.list().try_collect().await.map_err(|error| out_of_reach(&error.to_string()))?;
+        Ok(found.into_iter().flatten().find(|it| it.name == config).and_then(|it| it.tokens.asking))
     }
 
     pub(crate) async fn follow<K: Kind>(&self, fleet: &RwLock<Fleet>, policy: &Policy) -> Infallible {

@@ -1,15 +1,14 @@
 //! Cluster API's objects, in `v1beta2` or `v1beta1`, read only as far as judging needs.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
-use ipnet::IpNet;
+use approver_core::source::Reserved;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-/// What kubeadm gives a cluster that names no range for its Services.
-const DEFAULT_SERVICES: &str = "10.96.0.0/12";
+/// Where kubeadm puts the Service `kubernetes` of a cluster that names no range for its Services.
+const DEFAULT_SERVICE: &str = "10.96.0.1";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -94,8 +93,8 @@ pub struct Cluster {
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
     pub(crate) is_paused: bool,
-    /// Its endpoint, if that is an address, and that of the Service `kubernetes`.
-    pub(crate) api_addresses: Vec<IpAddr>,
+    /// Its endpoint, and its Services' addresses.
+    pub(crate) reserved: Vec<Reserved>,
 }
 
 #[derive(Deserialize)]
@@ -108,22 +107,15 @@ struct StoredCluster {
 impl From<StoredCluster> for Cluster {
     fn from(StoredCluster { metadata, spec }: StoredCluster) -> Self {
         let ranges = spec["clusterNetwork"]["services"]["cidrBlocks"].as_array().into_iter().flatten();
-        let mut ranges = Vec::from_iter(ranges.filter_map(Value::as_str));
-        ranges.extend(ranges.is_empty().then_some(DEFAULT_SERVICES));
-        let first_of = |range: &str| {
-            let range: IpNet = range.parse().ok()?;
-            range.hosts().find(|address| *address != range.network())
-        };
-        let endpoint =
-            spec["controlPlaneEndpoint"]["host"].as_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
+        let ranges = ranges.filter_map(|range| range.as_str()?.trim().parse().ok());
+        let mut reserved = Vec::from_iter(ranges.map(|it| Reserved::range(it, "it is among the Cluster's Services")));
+        reserved
+            .extend(reserved.is_empty().then(|| Reserved::host(DEFAULT_SERVICE, "it is of the Service kubernetes")));
+        let endpoint = spec["controlPlaneEndpoint"]["host"].as_str();
+        reserved.extend(endpoint.map(|host| Reserved::host(host, "it is the Cluster's endpoint")));
         Self {
             is_paused: spec["paused"] == true || metadata.is_paused(),
-            api_addresses: ranges
-                .into_iter()
-                .filter_map(first_of)
-                .chain(endpoint)
-                .map(|it: IpAddr| it.to_canonical())
-                .collect(),
+            reserved,
             name: metadata.name,
             namespace: metadata.namespace,
         }
@@ -150,16 +142,39 @@ pub(crate) struct Tokens {
 /// This cannot fail. An error could quote a token, and a config that went unread could hide that one is shared.
 impl From<Value> for KubeadmConfig {
     fn from(stored: Value) -> Self {
+        let text = |key: &str| stored["metadata"][key].as_str().map(str::to_owned);
+        Self {
+            name: text("name").unwrap_or_default(),
+            namespace: text("namespace"),
+            tokens: Tokens::of(&stored["spec"]),
+        }
+    }
+}
+
+/// A KubeadmConfigTemplate or a KubeadmControlPlane, with the ids of the tokens that it puts into each KubeadmConfig.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Value")]
+pub struct Template(pub(crate) KubeadmConfig);
+
+impl From<Value> for Template {
+    fn from(mut stored: Value) -> Self {
+        let spec = ["/spec/template/spec", "/spec/kubeadmConfigSpec"].into_iter().find_map(|it| stored.pointer(it));
+        stored = json!({"metadata": stored["metadata"], "spec": spec});
+        Self(stored.into())
+    }
+}
+
+impl Tokens {
+    fn of(spec: &Value) -> Self {
         let id = |token: &Value| Some(token.as_str()?.trim().split_once('.')?.0.to_owned()).filter(|id| id.len() == 6);
-        let discovery = &stored["spec"]["joinConfiguration"]["discovery"];
+        let discovery = &spec["joinConfiguration"]["discovery"];
         let joining = [&discovery["tlsBootstrapToken"], &discovery["bootstrapToken"]["token"]];
-        let for_everyone = stored["spec"]["initConfiguration"]["bootstrapTokens"].as_array().into_iter().flatten();
+        let for_everyone = spec["initConfiguration"]["bootstrapTokens"].as_array().into_iter().flatten();
         let for_everyone = Vec::from_iter(for_everyone.filter_map(|it| id(&it["token"])));
         let asking = joining.into_iter().find_map(id).filter(|id| !for_everyone.contains(id));
         let mut all = Vec::from_iter(joining.into_iter().filter_map(id).chain(for_everyone));
         all.sort();
         all.dedup();
-        let text = |key: &str| stored["metadata"][key].as_str().map(str::to_owned);
-        Self { name: text("name").unwrap_or_default(), namespace: text("namespace"), tokens: Tokens { asking, all } }
+        Self { asking, all }
     }
 }

@@ -97,6 +97,11 @@ pub struct Allow {
 }
 
 impl Allow {
+    /// Whether its Machines may join on a token that others have too.
+    pub fn takes_shared_token(&self) -> bool {
+        self.allow_shared_token
+    }
+
     fn conditions(&self) -> impl Iterator<Item = String> {
         let pairs = |labels: &BTreeMap<String, String>| {
             list(labels.iter().map(|(key, value)| quote(&format!("{key}={value}"))))

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::identity::Origin;
 use approver_core::source::{Changes, Fate, Found, Source};
 use approver_core::{Context, Reason, Request, Unavailable, async_trait};
+use futures::FutureExt;
 use futures::future::try_join_all;
 use kube::Client;
 use parking_lot::RwLock;
@@ -20,8 +22,8 @@ use tokio::time::sleep;
 
 use crate::facts::Facts;
 use crate::fleet::{Fleet, Listing};
-use crate::management::{Kind, Management};
-use crate::{Cluster, KubeadmConfig, Machine, Policy, Survey};
+use crate::management::{Kind, Management, Templates};
+use crate::{Cluster, KubeadmConfig, Machine, Policy, Survey, Template};
 
 /// One Cluster's Machines as a [`Source`], and so a [`Verifier`](approver_core::Verifier).
 pub struct ClusterApi {
@@ -58,26 +60,26 @@ pub struct Snapshot {
     pub machines: Vec<Machine>,
     /// Their bootstrap configs.
     pub kubeadm_configs: Vec<KubeadmConfig>,
+    /// What those were made from.
+    pub templates: Vec<Template>,
 }
 
 impl ClusterApi {
     /// Starts to watch a management cluster, on the current tokio runtime. While its view is not current, requests are held.
     ///
-    /// In the policy's namespace, the client needs `list` and `watch` on Clusters, Machines and KubeadmConfigs, and `get` on
-    /// the first two.
+    /// In the policy's namespace, the client needs `list` and `watch` on Clusters, Machines, KubeadmConfigs,
+    /// KubeadmConfigTemplates and KubeadmControlPlanes, and `get` on the first two.
     pub fn watch(management: Client, policy: Policy) -> Self {
         let shared =
             Arc::new(Shared { policy, fleet: RwLock::default(), management: Some(Management::new(management)) });
         let mut watches = JoinSet::new();
-        watches.spawn(shared.clone().follow::<Cluster>());
-        watches.spawn(shared.clone().follow::<Machine>());
-        watches.spawn(shared.clone().follow::<KubeadmConfig>());
-        watches.spawn(shared.clone().tell_of_sight());
+        watches.spawn(shared.clone().supervise());
         Self { shared, _watches: watches }
     }
 
     /// One that asks no cluster.
-    pub fn of_snapshot(Snapshot { clusters, machines, kubeadm_configs }: Snapshot, policy: Policy) -> Self {
+    pub fn of_snapshot(snapshot: Snapshot, policy: Policy) -> Self {
+        let Snapshot { clusters, machines, kubeadm_configs, templates } = snapshot;
         let is_here = |namespace: &Option<String>| namespace.as_ref().is_none_or(|own| own == policy.namespace());
         let mut fleet = Fleet::default();
         let own = clusters.into_iter().find(|it| it.name == policy.cluster() && is_here(&it.namespace));
@@ -88,6 +90,8 @@ impl ClusterApi {
         for config in kubeadm_configs.into_iter().filter(|it| is_here(&it.namespace)) {
             fleet.set_config(&config.name, Some(config.tokens));
         }
+        let templates = templates.into_iter().filter(|Template(it)| is_here(&it.namespace));
+        fleet.preset.extend(templates.flat_map(|Template(it)| it.tokens.all));
         Self {
             shared: Arc::new(Shared { policy, fleet: RwLock::new(fleet), management: None }),
             _watches: JoinSet::new(),
@@ -123,13 +127,29 @@ impl ClusterApi {
 }
 
 impl Shared {
-    async fn follow<K: Kind>(self: Arc<Self>) {
+    /// None of these ends. If one does all the same, no fact is given any more, and a controller ends too.
+    async fn supervise(self: Arc<Self>) {
+        let all = async {
+            tokio::select! {
+                () = self.follow::<Cluster>() => {}
+                () = self.follow::<Machine>() => {}
+                () = self.follow::<KubeadmConfig>() => {}
+                () = self.follow::<Templates<false>>() => {}
+                () = self.follow::<Templates<true>>() => {}
+                () = self.tell_of_sight() => {}
+            }
+        };
+        _ = AssertUnwindSafe(all).catch_unwind().await;
+        self.management.iter().for_each(|management| management.changes.set_dead());
+    }
+
+    async fn follow<K: Kind>(&self) {
         if let Some(management) = &self.management {
             match management.follow::<K>(&self.fleet, &self.policy).await {}
         }
     }
 
-    async fn tell_of_sight(self: Arc<Self>) {
+    async fn tell_of_sight(&self) {
         while let Some(management) = &self.management {
             management.changes.set_lost(!management.sees_the_cluster(&self.fleet.read()));
             sleep(Duration::from_secs(1)).await;
@@ -144,7 +164,13 @@ impl Shared {
         let is_as_seen = |(now, seen): (Option<Machine>, &Arc<Listing>)| {
             now.and_then(|now| Listing::of(now, policy)).is_some_and(|now| now == **seen)
         };
-        (cluster_now == Some(cluster) && machines_now.into_iter().zip(machines).all(is_as_seen))
+        // The first is the requester's, whose token may be what sets it apart from the machine on record.
+        let token = machines.first().and_then(|it| it.config.clone().zip(self.fleet.read().token_of(it).cloned()));
+        let has_its_token = match token {
+            Some((config, seen)) => management.token_in(policy, &config).await? == Some(seen),
+            None => true,
+        };
+        (cluster_now == Some(cluster) && has_its_token && machines_now.into_iter().zip(machines).all(is_as_seen))
             .then_some(())
             .ok_or_else(|| Unavailable::new("the watches on the management cluster are behind"))
     }
@@ -188,6 +214,11 @@ impl Source for ClusterApi {
 
     fn replayable_proof(&self, _: &Request) -> Option<String> {
         None
+    }
+
+    fn token_of(&self, machine: &str) -> Option<String> {
+        let fleet = self.shared.fleet.read();
+        fleet.token_of(fleet.machines.get(self.shared.policy.machine_of(machine)?)?).cloned()
     }
 
     fn machine_with_provider_id(&self, provider_id: &str) -> Option<String> {

@@ -1,9 +1,6 @@
 //! A Cluster's Machines, for `doctor` and `init`.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
-
-use approver_core::{NodeName, San};
+use approver_core::NodeName;
 
 use crate::facts::Facts;
 use crate::fleet::{Group, Listing};
@@ -14,8 +11,6 @@ use crate::fleet::{Group, Listing};
 pub struct Survey {
     /// Whether it is paused.
     pub is_paused: bool,
-    /// The addresses that are known to be its API server's, or that a Machine reports.
-    pub known_addresses: BTreeSet<IpAddr>,
     /// Its Machines, by name.
     pub machines: Vec<Member>,
 }
@@ -59,11 +54,6 @@ impl Survey {
         };
         let mut machines = Vec::from_iter(fleet.machines.values().map(|it| member(it)));
         machines.sort_by(|one, other| one.name.cmp(&other.name));
-        let reported = fleet.machines.values().flat_map(|it| &it.addresses).filter_map(San::address);
-        Self {
-            is_paused: cluster.is_paused,
-            known_addresses: reported.chain(cluster.api_addresses.clone()).collect(),
-            machines,
-        }
+        Self { is_paused: cluster.is_paused, machines }
     }
 }

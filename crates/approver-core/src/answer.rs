@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 
 use crate::objection::{MESSAGE_LIMIT, rank};
+use crate::reserved::Reserved;
 use crate::text::printable;
 use crate::{NodeLabels, NodeName, Objection, San};
 
@@ -43,6 +44,12 @@ pub struct Machine {
     pub(crate) joins_once: bool,
     /// Why its source's facts may deny nothing just now.
     pub(crate) unsettled: Option<String>,
+    /// The SANs asked for that its source does not list for it. A bare verifier does not tell.
+    pub(crate) unlisted_sans: Option<Vec<San>>,
+    /// What its source knows to be the API server's.
+    pub(crate) reserved: Vec<Reserved>,
+    /// The id of the bootstrap token that was made with it.
+    pub(crate) token: Option<String>,
 }
 
 impl Machine {

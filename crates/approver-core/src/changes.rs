@@ -16,11 +16,12 @@ const ROOM: usize = 1024;
 pub struct Changes {
     news: broadcast::Sender<Option<NodeName>>,
     is_lost: Arc<AtomicBool>,
+    has_died: Arc<AtomicBool>,
 }
 
 impl Default for Changes {
     fn default() -> Self {
-        Self { news: broadcast::Sender::new(ROOM), is_lost: Arc::default() }
+        Self { news: broadcast::Sender::new(ROOM), is_lost: Arc::default(), has_died: Arc::default() }
     }
 }
 
@@ -38,6 +39,16 @@ impl Changes {
     /// Says whether the machines are out of sight. While they are, a leader keeps offering its Lease to other replicas.
     pub fn set_lost(&self, is_lost: bool) {
         self.is_lost.store(is_lost, Relaxed);
+    }
+
+    /// Says that a task of the source has died, so that its facts will never be current again. A controller then ends.
+    pub fn set_dead(&self) {
+        self.has_died.store(true, Relaxed);
+    }
+
+    /// Whether that has been said.
+    pub fn is_dead(&self) -> bool {
+        self.has_died.load(Relaxed)
     }
 
     #[doc(hidden)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::prefix::IpPrefix;
+use crate::reserved::Reserved;
 use crate::{NodeLabels, NodeName, Objection, Reason, San};
 
 /// The machines that answer to one request. Leave out those that are gone.
@@ -101,6 +102,10 @@ pub struct Addresses {
     pub ranges: Vec<IpPrefix>,
     /// Those that the guest could have written. Leave out any that the source knows to be another's.
     pub self_reported: Vec<SelfReported>,
+    /// What the source knows to be the API server's, beside what the cluster itself tells.
+    pub reserved: Vec<Reserved>,
+    /// Whether it is of the control plane, by a mark that no guest can set. Its word then earns what is reserved.
+    pub is_control_plane: bool,
 }
 
 /// An address on a guest's word. It is earned unless it is on another live machine's [record](crate::identity), or has
@@ -121,6 +126,8 @@ impl Addresses {
             secondary: Vec::new(),
             ranges: Vec::new(),
             self_reported: Vec::new(),
+            reserved: Vec::new(),
+            is_control_plane: false,
         }
     }
 
@@ -171,9 +178,15 @@ pub enum Claim<'a> {
 pub struct Gap(pub(crate) Objection);
 
 impl Gap {
-    /// `why` says what is missing, and what to do.
+    /// `why` says what is missing.
     pub fn new(reason: Reason, why: impl AsRef<str>) -> Self {
         Self(Objection::hold(reason, why))
+    }
+
+    /// Adds what to do about a request that it holds.
+    #[must_use]
+    pub fn advice(self, advice: impl AsRef<str>) -> Self {
+        Self(self.0.with_advice(advice.as_ref()))
     }
 }
 

@@ -20,6 +20,11 @@ impl NodeLabels {
         self.0.iter()
     }
 
+    /// Whether `key` is one that a policy can give.
+    pub(crate) fn may_have(key: &str) -> bool {
+        Self::try_from(BTreeMap::from([(key.to_owned(), String::new())])).is_ok()
+    }
+
     /// Its keys.
     pub fn keys(&self) -> impl Iterator<Item = String> {
         self.0.keys().cloned()
@@ -32,9 +37,7 @@ impl TryFrom<BTreeMap<String, String>> for NodeLabels {
     fn try_from(labels: BTreeMap<String, String>) -> Result<Self, Invalid> {
         for (key, value) in &labels {
             let (domain, name) = key.split_once('/').unwrap_or_default();
-            let is_restricted = domain == "node-role.kubernetes.io"
-                || format!(".{domain}").ends_with(".node-restriction.kubernetes.io");
-            if !is_restricted || domain.parse::<NodeName>().is_err() || name.is_empty() || !is_value(name) {
+            if !is_restricted(key) || domain.parse::<NodeName>().is_err() || name.is_empty() || !is_value(name) {
                 let expected = "a label that no kubelet can set, such as node-restriction.kubernetes.io/pool or \
                                 node-role.kubernetes.io/worker";
                 return Err(Invalid::new(key, expected));
@@ -49,6 +52,12 @@ impl TryFrom<BTreeMap<String, String>> for NodeLabels {
         }
         Ok(Self(labels))
     }
+}
+
+/// Whether no kubelet can set a key.
+pub(crate) fn is_restricted(key: &str) -> bool {
+    let (domain, _) = key.split_once('/').unwrap_or_default();
+    domain == "node-role.kubernetes.io" || format!(".{domain}").ends_with(".node-restriction.kubernetes.io")
 }
 
 pub(crate) fn is_value(text: &str) -> bool {

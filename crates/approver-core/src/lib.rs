@@ -55,6 +55,7 @@ mod prefix;
 pub mod queue;
 mod record;
 mod request;
+mod reserved;
 mod rules;
 mod signers;
 pub mod source;

@@ -97,6 +97,8 @@ impl Reason {
     pub const UNKNOWN_DOMAIN: Self = Self("UnknownDomain");
     /// A SAN is not the machine's own.
     pub const SAN_NOT_OWNED: Self = Self("SanNotOwned");
+    /// A SAN is one by which clients may reach the API server.
+    pub const SAN_RESERVED: Self = Self("SanReserved");
     /// A bootstrap would give a running node a second identity.
     pub const NODE_EXISTS: Self = Self("NodeExists");
     /// A renewal is for a Node that does not exist.
@@ -161,6 +163,8 @@ pub struct Objection {
     verdict: Verdict,
     reason: Reason,
     message: String,
+    /// Where any advice begins in that.
+    cause_ends: usize,
     /// Boxed, as an objection is the error of most of the rules.
     wake_on: Box<WakeOn>,
 }
@@ -181,7 +185,12 @@ impl Objection {
     }
 
     fn new(verdict: Verdict, reason: Reason, message: &str) -> Self {
-        Self { verdict, reason, message: printable(message, MESSAGE_LIMIT), wake_on: WakeOn::NewFacts.into() }
+        let message = printable(message, MESSAGE_LIMIT);
+        Self { verdict, reason, cause_ends: message.len(), message, wake_on: WakeOn::NewFacts.into() }
+    }
+
+    pub(crate) fn with_advice(self, advice: &str) -> Self {
+        Self { message: printable(&format!("{}; {advice}", self.message), MESSAGE_LIMIT), ..self }
     }
 
     /// Says that no new fact can lift this hold. It is then looked at every 3 minutes, and not in
@@ -226,6 +235,11 @@ impl Objection {
     /// What was asked, what was expected and what to do.
     pub fn message(&self) -> &str {
         &self.message
+    }
+
+    /// The message without the [advice](crate::source::Gap::advice), which is about requests and not about Nodes.
+    pub fn cause(&self) -> &str {
+        self.message.get(..self.cause_ends).unwrap_or(&self.message)
     }
 
     /// The first denial, or else the first `Unavailable`, or else the first hold.

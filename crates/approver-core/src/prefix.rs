@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::Invalid;
 
 /// A range of addresses in CIDR notation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct IpPrefix(pub(crate) IpNet);
 

@@ -19,6 +19,7 @@ pub use crate::host::{
     Proof, SelfReported,
 };
 use crate::identity::Origin;
+pub use crate::reserved::Reserved;
 use crate::rules::host::guests::{self, OnRecord};
 use crate::rules::host::{self as rules, Outcome};
 use crate::{Answer, Context, Objection, Reason, Request, Unavailable, Verifier};
@@ -35,6 +36,12 @@ pub trait Source: Send + Sync {
     /// What identifies a bootstrap's proof, if anyone who can read the request could file that again, as they could an
     /// annotation. It must be the same however a copy spells the proof.
     fn replayable_proof(&self, request: &Request) -> Option<String>;
+
+    /// The id of the bootstrap token that was made with a machine, if it has that one for life. A machine that has its
+    /// id and another token is then another machine, and the certificates on its [record](crate::identity) end.
+    fn token_of(&self, _machine: &str) -> Option<String> {
+        None
+    }
 
     /// What to do about `InstanceAmbiguous`, `UnknownDomain` or `LaunchWindowPassed`, in the words of this source's
     /// settings. It only ends their messages.
@@ -85,7 +92,10 @@ impl<S: Source> Verifier for S {
                 {
                     context.wants_fresh_facts = true;
                 }
-                Outcome::Answer(answer) => return Ok(answer),
+                Outcome::Answer(mut answer) => {
+                    answer.machine.token = answer.machine.instance.as_deref().and_then(|id| self.token_of(id));
+                    return Ok(answer);
+                }
             }
         }
     }

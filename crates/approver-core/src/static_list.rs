@@ -150,6 +150,11 @@ impl<'de> DeserializeSeed<'de> for &mut Machines {
 }
 
 impl StaticList {
+    /// Whether its machines may join on a token that others have too.
+    pub fn takes_shared_token(&self) -> bool {
+        self.allow_shared_token
+    }
+
     /// The name of each machine, and whether it has a way to join.
     pub fn machines(&self) -> impl Iterator<Item = (&NodeName, bool)> {
         self.machines.all.iter().map(|it| (&it.name, self.allow_shared_token || it.token_id.is_some()))
@@ -167,8 +172,8 @@ impl Source for StaticList {
             });
         }
         let Some(named) = self.machines.named(node.as_str()) else {
-            let why = format!("{node} is not in static.machines; if it belongs in this cluster, add it");
-            return Ok(Found::Nothing(Gap::new(Reason::INSTANCE_NOT_FOUND, why)));
+            let gap = Gap::new(Reason::INSTANCE_NOT_FOUND, format!("{node} is not in static.machines"));
+            return Ok(Found::Nothing(gap.advice("if it belongs in this cluster, add it")));
         };
         let binding = match (token, &named.token_id) {
             (Some(_), _) if self.allow_shared_token => Binding::SharedTokenOnce,

@@ -35,16 +35,16 @@ pub struct Config {
     pub node_name_pattern: Option<NodeNamePattern>,
     /// What every IP SAN must be in.
     pub ip_prefixes: Vec<IpPrefix>,
-    /// Where a node gets only the addresses that the source lists for it.
+    /// What is reserved beside the API server's own addresses. A worker gets those only if the source lists them.
     pub reserved_ip_prefixes: Vec<IpPrefix>,
     /// Whether DNS SANs must resolve to the request's addresses.
     pub resolve_dns: bool,
     /// Whether to hold requests for pods' addresses and for secondary interfaces.
     pub primary_addresses_only: bool,
-    /// Whether to tie each certificate to the machine that earned it.
-    pub record_identities: bool,
-    /// Whether to check each Node against the source, and label it.
-    pub verify_nodes: bool,
+    /// Whether to tie each certificate to the machine that earned it. Unset, it is on where client requests are judged.
+    pub record_identities: Option<bool>,
+    /// Whether to check each Node against the source, and label it. Unset, it is on where the source has machines.
+    pub verify_nodes: Option<bool>,
     /// How long a record is kept after its name has lost its Node or passed on.
     #[serde(
         deserialize_with = "read_duration",
@@ -87,10 +87,25 @@ impl Config {
         self.cloud != Cloud::None && self.signers != Signers::Serving
     }
 
-    /// The keys whose settings differ. The order of a list is no difference, nor a region that is left open, nor
-    /// where a kubeconfig is.
+    /// Whether it keeps records, by its setting or by default.
+    pub fn records_identities(&self) -> bool {
+        self.record_identities.unwrap_or(self.judges_clients())
+    }
+
+    /// Whether it verifies Nodes, by its setting or by default.
+    pub fn verifies_nodes(&self) -> bool {
+        self.verify_nodes.unwrap_or(self.cloud != Cloud::None)
+    }
+
+    /// The same, with those two defaults written out.
+    pub(crate) fn with_defaults(self) -> Self {
+        Self { record_identities: Some(self.records_identities()), verify_nodes: Some(self.verifies_nodes()), ..self }
+    }
+
+    /// The keys whose settings differ. The order of a list is no difference unless its first match gives labels. Nor is a
+    /// region that is left open, nor where a kubeconfig is.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
-        let [own, other] = [self, other].map(|config| json!(config));
+        let [own, other] = [self, other].map(|config| json!(config.clone().with_defaults()));
         let mut keys = differences(&own, &other, "");
         keys.retain(|key| key != "aws.region" || [&own, &other].iter().all(|it| !it["aws"]["region"].is_null()));
         keys.retain(|key| key != "clusterApi.kubeconfig");
@@ -100,13 +115,19 @@ impl Config {
 
 fn differences(one: &Value, other: &Value, key: &str) -> Vec<String> {
     let is_within = |some: &[Value], all: &[Value]| some.iter().all(|item| all.contains(item));
+    let has_labels = |entry: &Value| entry["nodeLabels"].as_object().is_some_and(|labels| !labels.is_empty());
+    let is_ordered = |entries: &[Value]| key.ends_with(".allow") && entries.iter().any(has_labels);
     match (one, other) {
         (Value::Object(one_has), Value::Object(other_has)) => {
             let names = one_has.keys().chain(other_has.keys().filter(|name| !one_has.contains_key(*name)));
             let within = |name| differences(&one[name], &other[name], format!("{key}.{name}").trim_start_matches('.'));
             names.flat_map(within).collect()
         }
-        (Value::Array(one), Value::Array(other)) if is_within(one, other) && is_within(other, one) => Vec::new(),
+        (Value::Array(one), Value::Array(other))
+            if is_within(one, other) && is_within(other, one) && !is_ordered(one) =>
+        {
+            Vec::new()
+        }
         _ => Vec::from_iter((one != other).then(|| key.to_owned())),
     }
 }
@@ -160,4 +181,16 @@ fn configs_differ_by_their_settings_and_not_by_how_they_are_written() {
     let mut keys = other.differences(&one);
     keys.sort();
     assert_eq!(keys, ["aws.allow", "aws.region", "ignoreNodes", "maxExpiration"]);
+    assert_eq!(read("{recordIdentities: true, verifyNodes: true}").differences(&read("{}")), [""; 0]);
+}
+
+#[cfg(feature = "aws")]
+#[test]
+fn the_order_of_an_allow_list_is_a_difference_if_it_decides_the_labels() {
+    let allowing = |a, b| serde_saphyr::from_str::<Config>(&format!("aws: {{allow: [{a}, {b}]}}")).unwrap();
+    let (plain, wide) = ("{asg: a}", "{asgPattern: '*'}");
+    let labelled = "{asg: a, nodeLabels: {node-restriction.kubernetes.io/pool: a}}";
+    assert_eq!(allowing(plain, wide).differences(&allowing(wide, plain)), [""; 0]);
+    assert_eq!(allowing(labelled, wide).differences(&allowing(labelled, wide)), [""; 0]);
+    assert_eq!(allowing(labelled, wide).differences(&allowing(wide, labelled)), ["aws.allow"]);
 }

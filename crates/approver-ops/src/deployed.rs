@@ -1,4 +1,6 @@
 //! The approver as a cluster runs it: the chart's workload, with its flags and config file.
+//!
+//! Any tenant can give a workload the chart's labels. Only an admin can give its service account the approver's rights.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,9 +15,10 @@ use k8s_openapi::api::core::v1::{ConfigMap, Container, PodSpec};
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
 
+use crate::Config;
 use crate::expansion::Expanded;
 use crate::input::Input;
-use crate::{Config, Policy};
+use crate::rights::{CERTIFICATES, Right, ServiceAccount, is_allowed};
 
 pub const DEFAULT_LEASE: &str = "kube-approver";
 /// What every release of the chart has, whatever its names are overridden to.
@@ -32,7 +35,7 @@ pub struct Flags {
     pub lease: Option<String>,
     pub config: Option<PathBuf>,
     /// Lays the policy flags over that file.
-    pub lay_over: Box<dyn Fn(Config) -> Result<Policy> + Send + Sync>,
+    pub lay_over: Box<dyn Fn(Config) -> Result<Config> + Send + Sync>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +86,9 @@ pub struct Installation {
     pub namespace: String,
     pub pods: Pods,
     pub run: Flags,
+    pub(crate) account: ServiceAccount,
+    /// If not, it is a dry run that may list CSRs, and no command that writes may go by it.
+    pub may_approve: bool,
     pod: PodSpec,
     container: Container,
     expanded: Expanded,
@@ -94,16 +100,64 @@ impl fmt::Display for Installation {
     }
 }
 
-impl Installation {
-    pub async fn all(client: &Client, read_flags: ReadFlags) -> Result<Vec<Self>> {
-        let (mut all, more) = tokio::try_join!(
-            Self::of_kind::<DaemonSet>(client, read_flags),
-            Self::of_kind::<Deployment>(client, read_flags)
-        )?;
-        all.extend(more);
-        Ok(all)
+/// The workloads that have the chart's labels.
+#[derive(Default)]
+pub struct Deployed {
+    pub installations: Vec<Installation>,
+    /// The names of those whose accounts lack the rights.
+    pub passed_over: Vec<String>,
+}
+
+impl Deployed {
+    pub async fn read(client: &Client, read_flags: ReadFlags) -> Result<Self> {
+        let mut deployed = Self::default();
+        deployed.add::<DaemonSet>(client, read_flags).await?;
+        deployed.add::<Deployment>(client, read_flags).await?;
+        Ok(deployed)
     }
 
+    /// Nothing in a look-alike can make this fail.
+    async fn add<K: Resource<DynamicType = ()>>(&mut self, client: &Client, read_flags: ReadFlags) -> Result<()> {
+        let workloads = Objects::<Workload>::of(Api::<K>::all(client.clone())).labels(COMPONENT).list();
+        for Workload { metadata, spec, status: pods } in workloads.try_collect::<Vec<_>>().await?.into_iter().flatten()
+        {
+            let (Metadata { name, namespace }, pod) = (metadata, spec.template.spec);
+            let workload = format!("{}/{name}", K::kind(&()).to_lowercase());
+            let Some(container) = pod.containers.iter().find(|it| it.name == CONTAINER).cloned() else { continue };
+            let name = pod.service_account_name.clone().unwrap_or_else(|| "default".to_owned());
+            let account = ServiceAccount { namespace: namespace.clone(), name };
+            let may_approve = account.may_approve(client).await?;
+            let to_list = Right::to("list", CERTIFICATES, "certificatesigningrequests");
+            let flags = container.args.as_deref().and_then(|args| args.get(1..)).unwrap_or_default();
+            let read = (may_approve || is_allowed(client, Some(&account), to_list).await?).then(|| {
+                let expanded = Expanded::new(flags, container.env.as_deref().unwrap_or_default());
+                (read_flags(&expanded), expanded)
+            });
+            match read {
+                Some((Ok(run), expanded)) if may_approve || run.dry_run => self.installations.push(Installation {
+                    workload,
+                    namespace,
+                    pods,
+                    run,
+                    account,
+                    may_approve,
+                    pod,
+                    container,
+                    expanded,
+                }),
+                Some((Err(error), _)) if may_approve => {
+                    return Err(
+                        error.context(format!("this version cannot read the flags of {workload} in {namespace}"))
+                    );
+                }
+                _ => self.passed_over.push(format!("{workload} in {namespace}")),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Installation {
     /// The one that decides, or else the one that shadows.
     pub fn choose(all: &[Self]) -> Result<Option<&Self>> {
         let is_shadow = all.iter().all(|it| it.run.dry_run);
@@ -112,26 +166,6 @@ impl Installation {
             [only] => Ok(Some(only)),
             ref several => bail!("there are several approvers: {}", list(several)),
         }
-    }
-
-    async fn of_kind<K: Resource<DynamicType = ()>>(client: &Client, read_flags: ReadFlags) -> Result<Vec<Self>> {
-        let workloads = Objects::<Workload>::of(Api::<K>::all(client.clone())).labels(COMPONENT).list();
-        let mut found = Vec::new();
-        for workload in workloads.try_collect::<Vec<_>>().await? {
-            let Workload { metadata: Metadata { name, namespace }, spec, status: pods } = workload?;
-            let (workload, pod) = (format!("{}/{name}", K::kind(&()).to_lowercase()), spec.template.spec);
-            let Some(container) = pod.containers.iter().find(|it| it.name == CONTAINER).cloned() else { continue };
-            let flags = container.args.as_deref().and_then(|args| args.get(1..)).unwrap_or_default();
-            let expanded = Expanded::new(flags, container.env.as_deref().unwrap_or_default());
-            let run = read_flags(&expanded)
-                .with_context(|| format!("this version cannot read the flags of {workload} in {namespace}"))?;
-            found.push(Self { workload, namespace, pods, run, pod, container, expanded });
-        }
-        Ok(found)
-    }
-
-    pub fn service_account(&self) -> &str {
-        self.pod.service_account_name.as_deref().unwrap_or("default")
     }
 
     /// The namespace and name of its Lease.
@@ -149,7 +183,8 @@ impl Installation {
             Some(path) => self.file(client, path).await?.settings()?,
             None => Config::default(),
         };
-        let config = (self.run.lay_over)(from_file)?.config().clone();
+        let mut config = (self.run.lay_over)(from_file)?;
+        config.aws.domains.append(&mut config.domains);
         #[cfg(feature = "aws")]
         let config = crate::sources::aws::with_variables(config, &self.expanded.variables);
         Ok(config)

@@ -7,7 +7,7 @@
 //! | Get a kubelet's first certificate, on its node | `join::Join`, with the default feature `aws` |
 //!
 //! ```no_run
-//! use approver_core::{Approver, Controller, cluster};
+//! use approver_core::{Controller, cluster};
 //! use approver_ops::{Config, Policy, doctor};
 //!
 //! # async fn embed() -> Result<(), Box<dyn std::error::Error>> {
@@ -18,7 +18,6 @@
 //!
 //! let client = cluster::deciding_client(cluster)?;
 //! let approver = policy.approver(Some(&client), &mut Default::default()).await?;
-//! let approver = policy.records(&client).into_iter().fold(approver, Approver::record_identities);
 //! let controller = Controller::new(client, approver).verify_nodes(policy.config().verify_nodes);
 //! controller.run(std::future::pending()).await?;
 //! # Ok(()) }
@@ -30,11 +29,10 @@ mod error;
 mod finding;
 #[cfg(feature = "aws")]
 pub mod join;
-#[doc(hidden)]
-pub mod kubeconfig;
 mod kubelet;
 mod nodes;
 mod policy;
+mod rights;
 mod sources;
 
 // These serve the binary, and are no part of the public API.
@@ -48,6 +46,8 @@ pub mod expansion;
 pub mod init;
 #[doc(hidden)]
 pub mod input;
+#[doc(hidden)]
+pub mod kubeconfig;
 #[doc(hidden)]
 pub mod output;
 #[doc(hidden)]

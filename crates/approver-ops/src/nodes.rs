@@ -16,8 +16,6 @@ pub(crate) struct Node {
     pub(crate) provider: Option<(String, String)>,
     /// It does not if it is Fargate's, HyperPod's, hybrid or virtual.
     pub(crate) needs_certificate: bool,
-    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
-    pub(crate) is_control_plane: bool,
     /// The namespace and name of its Cluster, under Cluster API.
     pub(crate) cluster: Option<(String, String)>,
 }
@@ -37,7 +35,6 @@ impl TryFrom<Value> for Node {
             report,
             provider: provider.and_then(provider_of).map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
             needs_certificate: !is_foreign,
-            is_control_plane: labels.get("node-role.kubernetes.io/control-plane").is_some(),
             cluster: noted("cluster.x-k8s.io/cluster-namespace").zip(noted("cluster.x-k8s.io/cluster-name")),
         })
     }
@@ -61,7 +58,6 @@ pub(crate) async fn read(client: &Client) -> Result<Vec<Node>, ApiError> {
             report: NodeReport::from_read(Err(why)),
             provider: None,
             needs_certificate: true,
-            is_control_plane: false,
             cluster: None,
         })
     };

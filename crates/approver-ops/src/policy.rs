@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use approver_core::checks::{IpPrefixes, PrimaryAddressesOnly, ReservedIpPrefixes, ResolveDns, SystemResolver};
+use anyhow::Result;
+use approver_core::checks::{IpPrefixes, PrimaryAddressesOnly, ResolveDns, SystemResolver};
 use approver_core::identity::Records;
 use approver_core::source::Place;
 use approver_core::{ApiError, Approver};
@@ -29,48 +31,62 @@ impl Policy {
     /// Validates a config. Nothing is contacted.
     pub fn new(mut config: Config) -> Result<Self, Error> {
         config.aws.domains.append(&mut config.domains);
-        if config.record_identities && !config.judges_clients() {
+        let config = config.with_defaults();
+        if config.records_identities() && !config.judges_clients() {
             let flaw = "recordIdentities must see client certificates, which this cloud or signers leaves out";
             return Err(Error::of(bad_input(flaw)));
         }
         Ok(Self { source: sources::of(&config).map_err(Error::of)?, config })
     }
 
-    /// Its settings.
+    /// Its settings, with the defaults of `recordIdentities` and `verifyNodes` written out.
     pub fn config(&self) -> &Config {
         &self.config
     }
 
     /// What is valid, and is most likely a mistake.
     pub fn warnings(&self) -> Vec<String> {
-        self.source.warnings()
+        let unused = sources::unused_aws_keys(&self.config).into_iter().map(|key| format!("{key} has no effect"));
+        self.source.warnings().into_iter().chain(unused).collect()
     }
 
-    /// The approver that asks the configured source, whose metrics go in `registry`. Give it the [records](Self::records).
+    /// The approver that asks the configured source, whose metrics go in `registry`. It gives the verdicts of `run` in
+    /// the `judged` cluster, or in that of the controller which it is given to.
     ///
     /// Cluster API looks for its Machines in the `judged` cluster, unless it has a kubeconfig or runs in a pod.
     pub async fn approver(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Approver, Error> {
-        Ok(self.with_checks(Approver::new(self.source.verifier(judged, registry).await.map_err(Error::of)?)))
+        let approver = self.approver_in_no_cluster(judged, registry).await.map_err(Error::of)?;
+        Ok(judged.into_iter().fold(approver, Approver::in_cluster))
+    }
+
+    /// The same, but only the source reads the `judged` cluster.
+    #[doc(hidden)]
+    pub async fn approver_in_no_cluster(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Approver> {
+        Ok(self.with_checks(Approver::new(self.source.verifier(judged, registry).await?)))
     }
 
     /// The cluster's records, if this policy keeps any.
     pub fn records(&self, client: &Client) -> Option<Records> {
-        let records = self.config.record_identities.then(|| Records::of(client))?;
-        Some(self.config.identity_retention.into_iter().fold(records, Records::retention))
+        Some(Records::of(client).retention(self.retention()?))
     }
 
-    /// Gives `approver` those records and the revoked names, as they are now.
+    fn retention(&self) -> Option<Duration> {
+        self.config.records_identities().then(|| self.config.identity_retention.unwrap_or(Records::RETENTION))
+    }
+
+    /// Puts `approver` in a cluster, with the records and the revoked names as they are now. Also returns whether it has
+    /// any place for records.
     #[doc(hidden)]
-    pub async fn with_records(&self, approver: Approver, client: &Client) -> Result<Approver, ApiError> {
-        let approver = approver.with_revocations(client).await?;
-        let Some(records) = self.records(client) else { return Ok(approver) };
-        records.load().await?;
-        Ok(approver.record_identities(records))
+    pub async fn with_records(&self, approver: Approver, client: &Client) -> Result<(Approver, bool), ApiError> {
+        let approver = approver.in_cluster(client).with_revocations(client).await?;
+        let Some(records) = self.records(client) else { return Ok((approver, false)) };
+        let is_defined = records.load_each(drop).await?;
+        Ok((approver.record_identities(records), is_defined))
     }
 
     /// An approver that has its facts from files, and any notes on those.
     #[doc(hidden)]
-    pub fn approver_on(&self, files: &[PathBuf]) -> anyhow::Result<(Approver, Vec<String>)> {
+    pub fn approver_on(&self, files: &[PathBuf]) -> Result<(Approver, Vec<String>)> {
         let (verifier, notes) = self.source.verifier_on(files)?;
         Ok((self.with_checks(Approver::new(verifier)), notes))
     }
@@ -81,7 +97,7 @@ impl Policy {
     }
 
     #[doc(hidden)]
-    pub async fn check_credentials(&self) -> anyhow::Result<()> {
+    pub async fn check_credentials(&self) -> Result<()> {
         self.source.check_credentials().await
     }
 
@@ -99,6 +115,10 @@ impl Policy {
         let config = &self.config;
         let prefixes = (!config.ip_prefixes.is_empty()).then(|| IpPrefixes::new(config.ip_prefixes.clone()));
         let mut approver = approver.signers(config.signers).ignore_nodes(config.ignore_nodes.clone());
+        approver = self
+            .retention()
+            .into_iter()
+            .fold(approver.reserve(config.reserved_ip_prefixes.clone()), Approver::keep_records);
         if let Some(limit) = config.max_expiration {
             approver = approver.max_expiration(limit);
         }
@@ -107,9 +127,6 @@ impl Policy {
         }
         if let Some(prefixes) = &prefixes {
             approver = approver.check(prefixes.clone());
-        }
-        if !config.reserved_ip_prefixes.is_empty() {
-            approver = approver.check(ReservedIpPrefixes::new(config.reserved_ip_prefixes.clone()));
         }
         if config.primary_addresses_only {
             approver = approver.check(PrimaryAddressesOnly);

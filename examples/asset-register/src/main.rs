@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use approver_core::identity::{Origin, Records};
 use approver_core::source::*;
 use approver_core::testing::{Csr, no_nodes};
-use approver_core::{Approver, Context, Controller, Reason, Request, San, Unavailable, async_trait};
+use approver_core::{Approver, Context, Controller, Reason, Request, San, Unavailable, async_trait, cluster};
 
 const TOKEN: Proof = Proof { code: "Token", phrase: "its own token" };
 
@@ -67,7 +67,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let [name, serial, token_user] = ["rack-1", "sn-4711", "system:bootstrap:rack01"].map(String::from);
     let approver = Approver::new(Register(Ok(vec![Asset { name, serial, token_user, address: "192.0.2.1".parse()? }])));
     if std::env::args().nth(1).as_deref() == Some("run") {
-        let client = kube::Client::try_default().await?;
+        let client = cluster::deciding_client(kube::Config::infer().await?)?;
         let approver = approver.record_identities(Records::of(&client));
         return Ok(Controller::new(client, approver).run(std::future::pending()).await?);
     }

@@ -100,14 +100,6 @@ impl Claims {
         if let Evidence::Unconfirmed(attestation) = &self.evidence { Some(attestation) } else { None }
     }
 
-    /// Whether the proof is a username that an administrator mapped, beside an ARN whose role nothing checks.
-    // #[gamma::skip(all, reason = "only a warning, which an end-to-end test reads")]
-    pub(crate) fn has_unchecked_role(&self, request: &Request, policy: &Policy) -> bool {
-        matches!(self.evidence, Evidence::Proof(INSTANCE_USERNAME))
-            && request.requester().extra(Kind::TOKEN_EXTRA).is_some()
-            && policy.node_roles.is_empty()
-    }
-
     pub(crate) fn binding_to(&self, instance: &Instance, policy: &Policy) -> Binding {
         let Instance { id, account, .. } = instance;
         if let Some(other) = self.carried.instances.iter().find(|other| *other != id) {
@@ -185,13 +177,15 @@ impl Carried {
         };
         let instance_groups = instance_groups?;
 
-        Ok(if has_instance_username && requester.is_in(BOOTSTRAPPERS) {
+        // Whoever assumes a role picks the session's name, and a username can be made from that.
+        let has_unchecked_role = requester.extra(Kind::TOKEN_EXTRA).is_some() && !has_trusted_session;
+        Ok(if has_instance_username && requester.is_in(BOOTSTRAPPERS) && !has_unchecked_role {
             Evidence::Proof(INSTANCE_USERNAME)
         } else if has_trusted_session {
             Evidence::Proof(IAM_SESSION)
-        } else if requester.token_id().is_some() && instance_groups <= 1 {
+        } else if requester.token_id().is_some() && instance_groups <= 1 && !has_unchecked_role {
             if instance_groups == 1 { Evidence::Proof(INSTANCE_TOKEN) } else { Evidence::SharedToken }
-        } else if requester.extra(Kind::TOKEN_EXTRA).is_some() {
+        } else if has_unchecked_role {
             Evidence::None("an IAM session proves an instance only if its role is in aws.nodeRoles".to_owned())
         } else {
             Evidence::None(format!(

@@ -169,3 +169,15 @@ async fn every_objection_is_kept_with_the_strongest_first() {
     let reasons = Vec::from_iter(decision.objections.iter().map(|objection| objection.reason().code()));
     assert_eq!(reasons, ["RequesterNotProven", "InstanceNotAllowed", "InstanceNotActive", "NodeExists"]);
 }
+
+#[tokio::test]
+async fn a_username_or_a_token_that_comes_with_an_arn_needs_its_role_listed() {
+    for (csr, _) in &every_bootstrap_proof(ID, NAME)[..3] {
+        let with_arn = || csr.clone().extra("arn", &session(ID));
+        assert_eq!(
+            [World::new().judge(csr.clone()).await, World::new().judge(with_arn()).await],
+            [APPROVED, NOT_PROVEN]
+        );
+        assert_eq!(trusting_the_role().judge(with_arn()).await, APPROVED);
+    }
+}

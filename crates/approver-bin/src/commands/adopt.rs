@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::exit::Outcome;
 use crate::output::OutputArgs;
-use crate::policy::PolicyArgs;
+use crate::policy::{Access, PolicyArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -58,13 +58,15 @@ struct Row {
 const REFUSED: &str = "refused";
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let policy = args.policy.or_deployed().await?;
-    if !policy.config().record_identities {
+    let policy = args.policy.or_deployed(if args.dry_run { Access::Reads } else { Access::Writes }).await?;
+    if !policy.config().records_identities() {
         return Err(bad_input("this policy keeps no records, so no node needs adopting: see recordIdentities"));
     }
     let (approver, client) =
         (args.policy.approver(&policy, &mut Default::default()).await?, args.policy.cluster.client().await?);
-    let approver = policy.with_records(approver, &client).await?;
+    let (approver, true) = policy.with_records(approver, &client).await? else {
+        bail!("this cluster has no CRD for records, so no node needs adopting: each is open when recording begins");
+    };
     let by = cluster::own_username(&client).await?.unwrap_or_default();
 
     let names =

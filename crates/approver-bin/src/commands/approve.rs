@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use approver_core::text::parse_duration;
-use approver_core::{Approver, NodeName, NotJoined, OneNode};
+use approver_core::{NodeName, NotJoined, OneNode};
 use approver_ops::output::Progress;
 use approver_ops::{bad_input, connect, timed_out};
 use tokio::time::{Instant, timeout_at};
 
 use crate::exit::Outcome;
 use crate::output;
-use crate::policy::PolicyArgs;
+use crate::policy::{Access, PolicyArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -41,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let policy = args.policy.or_deployed().await?;
+    let policy = args.policy.or_deployed(Access::Writes).await?;
     let approver = args.policy.approver(&policy, &mut Default::default()).await?;
     if args.serving && !approver.judges_serving() {
         return Err(bad_input("--serving is for serving certificates, which --signers client leaves out"));
@@ -52,7 +52,6 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         ));
     }
     let client = connect::deciding_client(args.policy.cluster.config().await?)?;
-    let approver = policy.records(&client).into_iter().fold(approver, Approver::record_identities);
     let job = || OneNode::new(client.clone(), approver.clone(), args.node.clone());
     let jobs = [
         approver.judges_clients().then(|| job().replace_denied(args.replace_denied)),

@@ -9,7 +9,7 @@ use approver_ops::output::count;
 use super::run;
 use crate::exit::Outcome;
 use crate::output::{self, OutputArgs};
-use crate::policy::PolicyArgs;
+use crate::policy::{Access, PolicyArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -35,7 +35,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let (policy, mut options) = (args.policy.or_deployed().await?, Options::default());
+    let (policy, mut options) = (args.policy.or_deployed(Access::Reads).await?, Options::default());
     (options.service_account, options.lease) = (args.service_account, args.leader_election_id);
     options.read_flags = Some(run::read_flags);
     options.compares_policies = args.policy.is_given();

@@ -64,7 +64,7 @@ async fn search(client: &Client, sought: Option<&str>) -> Result<Vec<NodeIdentit
             }
             Ok(Some(Err(unreadable))) => warn!("the NodeIdentity {unreadable}"),
             Ok(None) => break,
-            Err(error) if error.is_not_found() => bail!("this cluster keeps no records: set recordIdentities"),
+            Err(error) if error.is_not_found() => bail!("this cluster keeps no records: it has no CRD for them"),
             Err(error) => return Err(error.into()),
         }
     }

@@ -1,8 +1,8 @@
 //! `run`: the controller.
 
 use anyhow::{Result, anyhow};
+use approver_core::Controller;
 use approver_core::text::printable;
-use approver_core::{Approver, Controller};
 use approver_ops::deployed::{DEFAULT_LEASE, Flags};
 use approver_ops::expansion::Expanded;
 use clap::{Args as _, FromArgMatches};
@@ -60,7 +60,7 @@ pub(crate) fn read_flags(container: &Expanded) -> Result<Flags> {
         lease_namespace: service.leader_election_namespace,
         lease: service.leader_election_id,
         config: policy.config.clone(),
-        lay_over: Box::new(move |config| policy.lay_over(config)),
+        lay_over: Box::new(move |config| policy.adjust(config)),
     })
 }
 
@@ -74,12 +74,11 @@ pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Ou
     if args.dry_run && std::mem::take(&mut args.service.leader_election) {
         warn!("--dry-run writes nothing, so it takes no Lease and never keeps a real approver from leading");
     }
-    let approver = policy.records(&client).into_iter().fold(approver, Approver::record_identities);
     let (election, leadership) = args.service.election(&client, DEFAULT_LEASE);
     let controller = Controller::new(client, approver.no_deny(args.no_deny))
         .dry_run(args.dry_run)
         .audit(args.audit)
-        .verify_nodes(policy.config().verify_nodes)
+        .verify_nodes(policy.config().verifies_nodes())
         .leadership(leadership)
         .metrics(&mut registry);
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use approver_core::checks::{IpPrefix, NodeNamePattern};
-use approver_core::text::{causes, parse_duration};
+use approver_core::text::{causes, list, parse_duration};
 use approver_core::{Approver, DnsName, Pattern, Signers};
-use approver_ops::deployed::Installation;
+use approver_ops::deployed::{Deployed, Installation};
 use approver_ops::{Cloud, Config, Policy, bad_input};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use futures::future::OptionFuture;
@@ -66,7 +66,7 @@ pub(crate) struct PolicyArgs {
     #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
     ip_prefixes: Vec<IpPrefix>,
 
-    /// CIDR prefixes, such as the API server's, in which a node gets only the addresses that its cloud lists for it
+    /// CIDR prefixes to reserve, as the API server's addresses are: a worker gets only those that its source lists
     #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
     reserved_ip_prefixes: Vec<IpPrefix>,
 
@@ -80,12 +80,14 @@ pub(crate) struct PolicyArgs {
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     primary_addresses_only: Option<bool>,
 
-    /// Tie each certificate to the instance that earned it, in NodeIdentity objects
+    /// Tie each certificate to the instance that earned it, in NodeIdentity objects [default: true, where client
+    /// requests are judged]
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     record_identities: Option<bool>,
 
     /// Check each Node against the source, give it labels that no kubelet can set, and report one that lies
+    /// [default: true, except with --cloud none]
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     verify_nodes: Option<bool>,
@@ -93,6 +95,13 @@ pub(crate) struct PolicyArgs {
     /// How long a record is kept after its name has lost its Node or passed on [default: 14d]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     identity_retention: Option<Duration>,
+}
+
+/// What a command does to the cluster. One that writes takes no policy from a dry run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Reads,
+    Writes,
 }
 
 impl PolicyArgs {
@@ -111,14 +120,19 @@ impl PolicyArgs {
     }
 
     /// The policy that was given, or else the deployed one.
-    pub(crate) async fn or_deployed(&self) -> Result<Policy> {
+    pub(crate) async fn or_deployed(&self, access: Access) -> Result<Policy> {
         if self.is_given() {
             return self.resolve();
         }
         let read = async {
             let client = self.cluster.client().await?;
-            let installations = Installation::all(&client, run::read_flags).await?;
-            let chosen = Installation::choose(&installations)?.context("the chart is not installed")?;
+            let Deployed { mut installations, mut passed_over } = Deployed::read(&client, run::read_flags).await?;
+            let dry_runs = installations.extract_if(.., |it| access == Access::Writes && !it.may_approve);
+            passed_over.extend(dry_runs.map(|it| it.to_string()));
+            let chosen = Installation::choose(&installations)?.with_context(|| match &passed_over[..] {
+                [] => "the chart is not installed".to_owned(),
+                names => format!("the account of {} may approve no kubelet's CSR, so it is passed over", list(names)),
+            })?;
             let config = chosen.config(&client).await?;
             eprintln!("using the config of {chosen}");
             anyhow::Ok(config)
@@ -134,10 +148,14 @@ impl PolicyArgs {
 
     pub(crate) async fn approver(&self, policy: &Policy, registry: &mut Registry) -> Result<Approver> {
         let judged = OptionFuture::from(policy.may_read_the_judged_cluster().then(|| self.cluster.deciding_client()));
-        Ok(policy.approver(judged.await.transpose()?.as_ref().map(|(client, _)| client), registry).await?)
+        policy.approver_in_no_cluster(judged.await.transpose()?.as_ref().map(|(client, _)| client), registry).await
     }
 
-    pub(crate) fn lay_over(&self, mut config: Config) -> Result<Policy> {
+    pub(crate) fn lay_over(&self, config: Config) -> Result<Policy> {
+        Ok(Policy::new(self.adjust(config)?)?)
+    }
+
+    pub(crate) fn adjust(&self, mut config: Config) -> Result<Config> {
         override_list(&mut config.ignore_nodes, &self.ignore_nodes);
         config.max_expiration = self.max_expiration.or(config.max_expiration);
 
@@ -148,8 +166,8 @@ impl PolicyArgs {
         override_list(&mut config.reserved_ip_prefixes, &self.reserved_ip_prefixes);
         config.resolve_dns = self.resolve_dns.unwrap_or(config.resolve_dns);
         config.primary_addresses_only = self.primary_addresses_only.unwrap_or(config.primary_addresses_only);
-        config.record_identities = self.record_identities.unwrap_or(config.record_identities);
-        config.verify_nodes = self.verify_nodes.unwrap_or(config.verify_nodes);
+        config.record_identities = self.record_identities.or(config.record_identities);
+        config.verify_nodes = self.verify_nodes.or(config.verify_nodes);
         config.identity_retention = self.identity_retention.or(config.identity_retention);
 
         if let Some(section) = &mut config.cluster_api {
@@ -160,7 +178,7 @@ impl PolicyArgs {
         }
         #[cfg(feature = "aws")]
         self.aws.lay_over(&mut config.aws)?;
-        Ok(Policy::new(config)?)
+        Ok(config)
     }
 }
 

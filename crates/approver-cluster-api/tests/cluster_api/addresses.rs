@@ -8,11 +8,11 @@ async fn a_guest_gets_what_it_reports_unless_that_is_known_to_be_anothers() {
         ("10.0.0.7", GUEST, "AutoApproved"),
         ("10.0.0.2", GUEST, "SanNotListed"),
         ("10.0.0.2", TRUSTED, "SanNotOwned"),
-        ("10.0.9.9", GUEST, "SanNotListed"),
-        ("10.96.0.1", GUEST, "SanNotListed"),
+        ("10.0.9.9", GUEST, "SanReserved"),
+        ("10.96.0.1", GUEST, "SanReserved"),
         ("10.96.0.2", GUEST, "AutoApproved"),
-        ("127.0.0.1", GUEST, "SanNotListed"),
-        ("0.0.0.0", GUEST, "SanNotListed"),
+        ("127.0.0.1", GUEST, "SanReserved"),
+        ("0.0.0.0", GUEST, "SanReserved"),
         ("b", GUEST, "SanNotOwned"),
         ("host.example", GUEST, "SanNotListed"),
     ] {
@@ -29,9 +29,10 @@ async fn the_api_servers_addresses_are_read_from_each_range_of_services() {
         "clusterNetwork": {"services": {"cidrBlocks": ["172.20.0.0/16", "fd01::/108"]}},
     });
     for (address, expected) in [
-        ("fd00::9", "SanNotListed"),
-        ("172.20.0.1", "SanNotListed"),
-        ("fd01::1", "SanNotListed"),
+        ("fd00::9", "SanReserved"),
+        ("172.20.0.1", "SanReserved"),
+        ("172.20.0.10", "SanReserved"),
+        ("fd01::1", "SanReserved"),
         ("10.96.0.1", "AutoApproved"),
     ] {
         let objects = [machine("a", GUEST, &[address]), cluster.clone()];
@@ -62,4 +63,15 @@ async fn only_the_first_256_addresses_are_read() {
 async fn a_guest_that_reports_a_neighbours_name_does_not_keep_it_from_renewing() {
     let objects = [machine("a", GUEST, &[]), machine("b", GUEST, &["a"])];
     assert_eq!(reason(&objects, Csr::renewal("a")).await, "AutoApproved");
+}
+
+#[tokio::test]
+async fn only_the_control_plane_earns_the_endpoint_and_no_worker_holds_it_up() {
+    let mut head = machine("a", GUEST, &["10.0.9.9"]);
+    head["metadata"]["labels"] = json!({"cluster.x-k8s.io/control-plane": ""});
+    let objects = [head, machine("b", GUEST, &["10.0.9.9"]), cluster()];
+    for (node, expected) in [("a", "AutoApproved"), ("b", "SanReserved")] {
+        let policy = policy_with(json!({"allow": [{"controlPlane": true}, {"machineDeployment": "md-0"}]}));
+        assert_eq!(decide(&objects, policy, Csr::serving(node, ["10.0.9.9"])).await.reason.code(), expected);
+    }
 }

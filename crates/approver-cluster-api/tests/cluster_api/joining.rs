@@ -147,3 +147,18 @@ async fn it_owns_the_label_keys_of_every_entry_and_has_no_proof_that_a_reader_co
     let asks = verifier_fn(move |request| Ok(Answer::proven(format!("{:?}", source.replayable_proof(request)))));
     assert_eq!(Approver::new(asks).review(&bootstrap("a", "a").build(), None).await.message, "None");
 }
+
+#[tokio::test]
+async fn a_token_that_a_template_presets_is_shared_although_only_one_machine_has_it() {
+    for (preset, expected) in [("a", "RequesterNotProven"), ("z", "AutoApproved")] {
+        let spec = config(preset)["spec"].take();
+        for (kind, spec) in [
+            ("KubeadmConfigTemplate", json!({"template": {"spec": spec}})),
+            ("KubeadmControlPlane", json!({"kubeadmConfigSpec": spec})),
+        ] {
+            let mut objects = two_machines(TRUSTED);
+            objects.push(json!({"kind": kind, "metadata": {"name": "md-0", "namespace": "fleet"}, "spec": spec}));
+            assert_eq!(reason(&objects, bootstrap("a", "a")).await, expected, "{kind}");
+        }
+    }
+}

@@ -73,6 +73,10 @@ fn source(objects: &[Value], policy: Policy) -> ClusterApi {
         clusters: from_value(of_kind("Cluster")).unwrap(),
         machines: from_value(of_kind("Machine")).unwrap(),
         kubeadm_configs: from_value(of_kind("KubeadmConfig")).unwrap(),
+        templates: ["KubeadmConfigTemplate", "KubeadmControlPlane"]
+            .into_iter()
+            .flat_map(|kind| from_value::<Vec<_>>(of_kind(kind)).unwrap())
+            .collect(),
     };
     ClusterApi::of_snapshot(snapshot, policy)
 }

@@ -146,6 +146,8 @@ async fn it_holds_unless_it_sees_all_that_the_management_cluster_has() {
         (("v1beta2", 404), "AutoApproved", "AutoApproved"),
         (("kubeadmconfigs", 404), "AutoApproved", "RequesterNotProven"),
         (("kubeadmconfigs", 403), "Unavailable", "Unavailable"),
+        (("kubeadmcontrolplanes", 404), "AutoApproved", "AutoApproved"),
+        (("kubeadmconfigtemplates", 403), "Unavailable", "Unavailable"),
         (("machines", 404), "Unavailable", "Unavailable"),
         (("clusters", 500), "Unavailable", "Unavailable"),
     ] {
@@ -172,7 +174,8 @@ async fn only_its_own_cluster_pauses_it() {
 #[tokio::test(start_paused = true)]
 async fn no_denial_rests_on_a_watch_that_is_behind() {
     for (at, object, expected) in [
-        (1, None, "SanNotOwned"),
+        (3, None, "SanNotOwned"),
+        (1, None, "Unavailable"),
         (0, Some(machine("a", TRUSTED, &["10.0.0.2"])), "Unavailable"),
         (2, Some(machine("b", TRUSTED, &[])), "Unavailable"),
         (2, None, "Unavailable"),
@@ -213,7 +216,7 @@ async fn it_tells_whose_facts_have_changed_and_after_a_list_that_all_may_have() 
         Vec::from_iter(names.map(|name| name.map_or("all".to_owned(), |it| it.to_string()))).join(" ")
     };
     sleep(Duration::from_secs(1)).await;
-    assert_eq!(heard(), "all all all");
+    assert_eq!(heard(), "all all all all all");
     for (at, object, expected) in
         [(0, machine("a", TRUSTED, &[]), "a a-infra"), (4, paused(), "all"), (4, paused(), "")]
     {

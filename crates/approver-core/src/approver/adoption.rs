@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::inquiry::{Checks, Inquiry};
 use crate::identity::NotRecorded;
 use crate::pace::Backoff;
 use crate::record::{Record, Standing};
 use crate::rules::identity::recording::Grant;
 use crate::text::printable;
-use crate::{Approver, Look, NodeName, Objection, Unavailable, rules};
+use crate::{Approver, Context, Look, NodeName, Objection, Unavailable, rules};
 
 const AFTER_A_CHANGE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
@@ -15,20 +18,26 @@ impl Approver {
     /// Opens the machine that has this name: the next certificate that it shows is taken as its own. This is for after a
     /// restore of etcd, a new CA, or a time with recording off. Returns the machine's id, and puts `by` on its record.
     ///
-    /// It needs [records](Self::record_identities) that are [loaded](crate::identity::Records::load), and the
-    /// [revocations](Self::with_revocations). It refuses a node whose renewal would not pass, and without `force` one
+    /// It needs [records](Self::keep_records) and a [cluster](Self::in_cluster).
+    /// It refuses a node whose renewal would not pass, and without `force` one
     /// for whose name a thief may have a key.
     pub async fn adopt(&self, node: &NodeName, by: &str, force: bool) -> Result<String, Objection> {
         let records = self.records().ok_or_else(keeps_none)?;
         let mut retries = AFTER_A_CHANGE.retries(4);
         loop {
-            let (holder, now) = (self.adoptee(node, force).await?, self.now());
+            let ((holder, suspect), now) = (self.adoptee(node, force).await?, self.now());
             let open = |record: &mut Record| {
                 holder.was_judged_by(record).then_some(())?;
+                if record.standing.is_of_another_token(holder.token.as_deref()) {
+                    record.spec.node.clear();
+                }
                 record.take_name(&holder, now);
-                let violation = record.standing.violation;
+                holder.token.iter().for_each(|token| record.standing.take_token(token, now));
+                let violation = record.standing.violation.max(suspect);
                 let (adopted, adopted_by, excused) = (Some(now), Some(printable(by, 160)), violation.is_some());
-                record.standing = Standing { open: true, adopted, adopted_by, violation, excused, unseen: None };
+                let known = std::mem::take(&mut record.standing);
+                record.standing =
+                    Standing { open: true, adopted, adopted_by, violation, excused, unseen: None, ..known };
                 Some(())
             };
             match records.write(&holder.machine, now, open).await {
@@ -42,17 +51,27 @@ impl Approver {
 
     /// Says what [`adopt`](Self::adopt) would, and writes nothing.
     pub async fn would_adopt(&self, node: &NodeName, force: bool) -> Result<String, Objection> {
-        Ok(self.adoptee(node, force).await?.machine)
+        Ok(self.adoptee(node, force).await?.0.machine)
     }
 
-    async fn adoptee(&self, node: &NodeName, force: bool) -> Result<Grant, Objection> {
+    /// Also returns the time of any approval that `force` passes over.
+    async fn adoptee(&self, node: &NodeName, force: bool) -> Result<(Grant, Option<Timestamp>), Objection> {
         self.scope.check_node(node)?;
         let (request, facts) = self.look_up(node, Look::First).await;
+        let inquiry = Inquiry::new(
+            self,
+            &request,
+            Context { wants_fresh_facts: true, ..self.context(None, Look::First) },
+            Checks::UntilDenied,
+        );
+        let facts = inquiry.read_requests(facts, self.records().ok_or_else(keeps_none)?).await;
         let answer = rules::judge(&request, &facts);
-        let objection = answer.objection().cloned().or_else(|| facts.view()?.check_adoption(node, force));
+        let objection =
+            answer.objection().cloned().or_else(|| facts.view()?.check_adoption(node, &answer.machine, force));
         objection.map_or(Ok(()), Err)?;
-        let view = facts.view().filter(|_| answer.is_proven());
-        view.and_then(|view| Grant::new(&request, &answer.machine, Some(view))).ok_or_else(keeps_none)
+        let view = facts.view().filter(|_| answer.is_proven()).ok_or_else(keeps_none)?;
+        let holder = Grant::new(&request, &answer.machine, Some(view)).ok_or_else(keeps_none)?;
+        Ok((holder, view.suspect_approval(&answer.machine)))
     }
 }
 

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Approver;
+use crate::cluster::A_MOMENT;
 use crate::identity::Records;
 use crate::nodes::Without;
 use crate::record::Filed;
 use crate::request::csr::CertificateSigningRequest;
 use crate::rules::identity::{self, RecordView, succession};
+use crate::rules::reserved::{self, ReservedView};
 use crate::rules::{self, Facts};
-use crate::{Answer, Context, Kind, NodeName, NodeView, Objection, Request, Unavailable};
+use crate::{Answer, Context, Kind, Look, NodeName, NodeView, Objection, Request, Unavailable};
 
 /// A backstop for a verifier or check that has no deadline of its own.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(45);
+/// How old the reserved names may be in a round. A new request gets a new reading.
+const RESERVED_IN_A_ROUND: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Checks {
@@ -37,11 +41,12 @@ impl<'a> Inquiry<'a> {
     }
 
     pub(super) async fn finish(self) -> Facts {
-        let facts = self.gather().await;
-        match self.approver.records() {
+        let Some(records) = self.approver.records() else { return self.gather().await };
+        let (refreshed, facts) = (records.refresh().await, self.gather().await);
+        match refreshed {
             // Boxed, so that only a controller that records has room for it in every task.
-            Some(records) => Box::pin(self.deepen(facts, records)).await,
-            None => facts,
+            Ok(()) => Box::pin(self.deepen(facts, records)).await,
+            Err(error) => Facts { records: Some(Err(error.into())), ..facts },
         }
     }
 
@@ -61,13 +66,29 @@ impl<'a> Inquiry<'a> {
             checks.extend(checked.unwrap_or_else(|error| Some(error.into())));
         }
 
+        let reserved = self.reserved(&answer).await;
         let own_node = async { context.find_nodes(request, slice::from_ref(request.node())).await.0 };
         let nodes = NodeView(in_time("the Node lookup", own_node).await);
         let records = match approver.records().zip(identity::machine_of(&answer)) {
             Some((records, machine)) => Some(Box::pin(self.view(records, machine)).await),
             None => None,
         };
-        Facts { answer, checks, nodes, revoked: approver.revocations.get(), records }
+        Facts { answer, checks, nodes, reserved, revoked: approver.revocations.current().await, records }
+    }
+
+    /// A request whose SANs are all on its source's word costs no call, and does not wait while these are out of sight.
+    async fn reserved(&self, answer: &Answer) -> Result<ReservedView, Unavailable> {
+        if reserved::in_doubt(self.request, answer).is_empty() {
+            return Ok(ReservedView::default());
+        }
+        let age = if self.context.look == Look::First { A_MOMENT } else { RESERVED_IN_A_ROUND };
+        let mut view = ReservedView { reserved: self.approver.reserved(age).await?, control_plane: None };
+        if let Some(reservations) = &self.approver.reservations
+            && view.asked(self.request, answer).next().is_some()
+        {
+            view.control_plane = Box::pin(reservations.control_plane_node(self.request.node())).await?;
+        }
+        Ok(view)
     }
 
     async fn view(&self, records: &Records, machine: Result<&str, Unavailable>) -> Result<RecordView, Unavailable> {
@@ -85,7 +106,7 @@ impl<'a> Inquiry<'a> {
         {
             facts = self.gather().await;
         }
-        let without = match (self.vacated(&rules::judge(request, &facts), records).await, self.context.occasion.nodes) {
+        let without = match (self.vacated(&facts, records).await, self.context.occasion.nodes) {
             (Ok(names), Some(nodes)) if !names.is_empty() => Without(nodes, names),
             (Ok(_), _) => return self.with_requests(facts, records).await,
             (Err(unavailable), _) => return Facts { records: Some(Err(unavailable)), ..facts },
@@ -96,10 +117,13 @@ impl<'a> Inquiry<'a> {
         if succession::is_of_the_same_machine(&facts.answer, &second.answer) { second } else { facts }
     }
 
-    async fn with_requests(mut self, facts: Facts, records: &Records) -> Facts {
-        if !facts.view().is_some_and(|view| view.needs_requests(self.request, &facts.answer)) {
-            return facts;
-        }
+    async fn with_requests(self, facts: Facts, records: &Records) -> Facts {
+        let is_needed = facts.view().is_some_and(|view| view.needs_requests(self.request, &facts.answer));
+        if is_needed { self.read_requests(facts, records).await } else { facts }
+    }
+
+    /// Gathers the facts again, with the other requests for the name.
+    pub(super) async fn read_requests(mut self, facts: Facts, records: &Records) -> Facts {
         match records.filed(self.request.node(), &|csr| self.proof_in(csr)).await {
             Ok(filed) => self.filed = Some(filed),
             Err(error) => return Facts { records: Some(Err(error.into())), ..facts },
@@ -108,10 +132,13 @@ impl<'a> Inquiry<'a> {
     }
 
     /// The Nodes that block a request, and belong to machines that are gone.
-    async fn vacated(&self, answer: &Answer, records: &Records) -> Result<Vec<NodeName>, Unavailable> {
-        let mut names = Vec::new();
+    async fn vacated(&self, facts: &Facts, records: &Records) -> Result<Vec<NodeName>, Unavailable> {
+        let (answer, mut names) = (&rules::judge(self.request, facts), Vec::new());
+        let is_remade = facts.view().filter(|view| view.has_yet_to_join(self.request, &answer.machine));
         for name in Vec::from_iter(succession::blocking_nodes(answer)) {
-            if let Some(predecessor) =
+            if is_remade.is_some_and(|view| view.rivals.is_empty()) {
+                names.push(name.clone());
+            } else if let Some(predecessor) =
                 succession::predecessor(&records.named(name), &answer.machine, self.context.now())
                 && self.approver.is_gone(predecessor).await?
             {

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::inquiry::{Checks, Inquiry, in_time};
 use crate::cluster::NodeReport;
 use crate::identity::Origin;
-use crate::labels::NodeLabels;
 use crate::rules::verified::{self, Claims, Sighting};
 use crate::{Approver, Look, Objection, Request, San, Unavailable};
 
@@ -29,7 +28,6 @@ impl Approver {
         };
         let claims = async {
             let named = node.provider_id.as_deref().and_then(|id| self.verifier.machine_with_provider_id(id));
-            let labelled = node.labels.iter().find(|(key, _)| key.strip_prefix(NodeLabels::PREFIX) == Some("machine"));
             Ok::<_, Unavailable>(Claims {
                 is_ready: node.is_ready(),
                 provider: match named.filter(|named| found.is_some_and(|own| own != named)) {
@@ -37,13 +35,16 @@ impl Approver {
                     Some(other) => Some((other.clone(), is_gone(&other).await?)),
                     None => None,
                 },
-                is_labelled_one_gone: match labelled.filter(|_| found.is_none()) {
-                    Some((_, machine)) => is_gone(machine).await.unwrap_or(false),
+                is_labelled_one_gone: match node.verified_machine().filter(|_| found.is_none()) {
+                    Some(machine) => is_gone(machine).await.unwrap_or(false),
                     None => true,
                 },
             })
         };
-        Some(claims.await.map_or(Sighting::Unknown, |claims| verified::sight(&request, &facts, &claims, self.now())))
+        Some(match claims.await {
+            Ok(claims) => verified::sight(&request, &facts, &claims, self.now()),
+            Err(unavailable) => Sighting::Failed(unavailable.to_string()),
+        })
     }
 
     /// The keys that it owns, beside those of its own prefix.

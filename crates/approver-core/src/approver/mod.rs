@@ -3,6 +3,7 @@
 mod adoption;
 mod inquiry;
 mod inspection;
+mod reservations;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,10 +13,13 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 
 use self::inquiry::{Checks, Inquiry, in_time};
+use self::reservations::Reservations;
 use crate::changes::Changes;
 use crate::identity::{Occasion, Records, RevocationView};
+use crate::prefix::IpPrefix;
 use crate::record::Record;
 use crate::request::csr::{self, CertificateSigningRequest};
+use crate::reserved::Reserved;
 use crate::rules::scope::{self, Scope};
 use crate::rules::{self, Facts, shape};
 use crate::{
@@ -32,6 +36,12 @@ pub struct Approver {
     max_expiration: Duration,
     no_deny: bool,
     records: Option<Records>,
+    /// The retention of the records that it is to keep, once it has a cluster.
+    wants_records: Option<Duration>,
+    /// What the settings reserve.
+    reserved: Vec<Reserved>,
+    /// What its cluster does, if it has one.
+    reservations: Option<Arc<Reservations>>,
     pub(crate) revocations: RevocationView,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -52,6 +62,9 @@ impl Approver {
             max_expiration: Duration::from_hours(367 * 24),
             no_deny: false,
             records: None,
+            wants_records: None,
+            reserved: Vec::new(),
+            reservations: None,
             revocations: RevocationView::default(),
             clock: Arc::new(Timestamp::now),
         }
@@ -106,6 +119,48 @@ impl Approver {
         self
     }
 
+    /// The same with the records of whichever cluster it comes to [be in](Self::in_cluster), which are kept for this long.
+    #[must_use]
+    pub fn keep_records(self, retention: Duration) -> Self {
+        Self { wants_records: Some(retention), ..self }
+    }
+
+    /// Reserves these ranges, beside the API server's own names and addresses. A worker gets a reserved address only if
+    /// its source lists it.
+    #[must_use]
+    pub fn reserve(mut self, ranges: impl IntoIterator<Item = IpPrefix>) -> Self {
+        self.reserved.extend(ranges.into_iter().map(|it| Reserved::range(it, "it is within reservedIpPrefixes")));
+        self
+    }
+
+    /// Has each judgement read what it needs of this cluster: the reserved names, the revoked ones and any records that
+    /// it [keeps](Self::keep_records). A [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) does this itself.
+    ///
+    /// Give it one of [our clients](crate::cluster::client), as no other tells of the API server's certificate.
+    #[must_use]
+    pub fn in_cluster(self, client: &Client) -> Self {
+        let wanted = || Some(Records::of(client).retention(self.wants_records?));
+        Self {
+            records: self.records.clone().or_else(wanted),
+            reservations: Some(Reservations::of(client).into()),
+            revocations: RevocationView::on_demand(client),
+            ..self
+        }
+    }
+
+    /// What its cluster and its settings reserve, by a reading of at most this age.
+    pub async fn reserved(&self, age: Duration) -> Result<Arc<[Reserved]>, Unavailable> {
+        let in_cluster = match &self.reservations {
+            Some(reservations) => reservations.get(age).await?,
+            None => Arc::default(),
+        };
+        Ok(if self.reserved.is_empty() {
+            in_cluster
+        } else {
+            in_cluster.iter().chain(&self.reserved).cloned().collect()
+        })
+    }
+
     /// Holds the requests of what is [revoked](crate::identity::RevocationList) in this cluster now. If the client may
     /// not read the list, that is no error, and only the marks on records count.
     ///
@@ -151,6 +206,9 @@ impl Approver {
             && decision.kind != Some(Kind::Serving)
         {
             decision.message = format!("{} (the Node rule was not applied: {why})", decision.message);
+        }
+        if decision.verdict == Verdict::Approve && decision.has_unlisted_sans && self.reservations.is_none() {
+            decision.message += " (unless the cluster reserves one of its SANs, which the input does not tell)";
         }
         decision
     }
@@ -208,6 +266,10 @@ impl Approver {
 
     pub(crate) fn records(&self) -> Option<&Records> {
         self.records.as_ref().filter(|_| self.scope.clients)
+    }
+
+    pub(crate) fn without_records(self) -> Self {
+        Self { records: None, ..self }
     }
 
     pub(crate) async fn is_gone(&self, record: &Record) -> Result<bool, Unavailable> {

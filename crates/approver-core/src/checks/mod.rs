@@ -83,25 +83,6 @@ impl Check for IpPrefixes {
     }
 }
 
-/// Holds a request for an address in these prefixes, unless the source [lists it](Machine::listed_addresses) for the
-/// machine. It is for the API server's and other shared addresses.
-#[derive(Clone, Debug)]
-pub struct ReservedIpPrefixes(Vec<IpNet>);
-
-impl ReservedIpPrefixes {
-    /// With no prefix, nothing is reserved.
-    pub fn new(prefixes: impl IntoIterator<Item = IpPrefix>) -> Self {
-        Self(prefixes.into_iter().map(|prefix| prefix.0).collect())
-    }
-}
-
-#[async_trait]
-impl Check for ReservedIpPrefixes {
-    async fn check(&self, request: &Request, machine: &Machine) -> Result<Option<Objection>, Unavailable> {
-        Ok(optional::check_reserved(request, machine, &self.0))
-    }
-}
-
 /// Holds a request with a SAN that is not among the machine's [primary ones](Machine::primary_sans).
 ///
 /// An address that is a pod's today may be another machine's tomorrow, while the certificate lives.

@@ -17,9 +17,9 @@ use kube::{Api, Client};
 use serde::Deserialize;
 
 use super::{Objects, Read};
-use crate::NodeState;
 use crate::request::csr::{ANNOTATION_PREFIX, CertificateSigningRequest};
 use crate::request::pkcs10::{MAX_PEM_BYTES, OVERSIZED};
+use crate::{NodeLabels, NodeState};
 
 /// A CSR with no labels, no managed fields and only our own annotations. Of a request that is too
 /// large to be read it keeps just that fact.
@@ -163,12 +163,23 @@ impl NodeReport {
         })
     }
 
-    pub(crate) fn is_ready(&self) -> bool {
-        self.slim.state.unwrap_or(NodeState::UNREADABLE).ready
+    /// Whether it has a label of the control plane, which NodeRestriction keeps from kubelets.
+    pub fn is_control_plane(&self) -> bool {
+        let marks = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+        marks.iter().any(|key| self.label(key).is_some())
     }
 
-    pub(crate) fn has_just(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.labels.iter().map(|(key, value)| (key, value)).eq(labels)
+    /// The machine that its verified label names.
+    pub fn verified_machine(&self) -> Option<&str> {
+        self.label(&format!("{}machine", NodeLabels::PREFIX))
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.labels.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.slim.state.unwrap_or(NodeState::UNREADABLE).ready
     }
 
     /// A heartbeat says nothing new.

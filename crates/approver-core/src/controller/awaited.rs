@@ -49,6 +49,7 @@ impl Running {
                 }
                 if let Err(error) = self.settle(&records, &machine, &awaited).await {
                     warn!(instance = machine, "an approval stays awaited: {error}");
+                    sleep(error.retry_after()).await;
                     break;
                 }
             }

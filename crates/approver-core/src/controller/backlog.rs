@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::LOOKS_IN_A_ROUND;
-use super::entry::{Entry, HEAVY_BYTES, Key, Name, Notes, Task};
+use super::entry::{Entry, Filing, HEAVY_BYTES, Key, Name, Notes, Task};
 use super::rounds::{NEW, RESYNC, WANTED};
 use crate::csr::CLIENT_SIGNER;
 use crate::queue::{Lane, Queue, Work};
@@ -29,6 +29,7 @@ pub(super) struct Turn {
     pub(super) look: Look,
     pub(super) task: Task,
     pub(super) signer: &'static str,
+    pub(super) filing: Filing,
     version: String,
     work: Work<Key>,
 }
@@ -78,9 +79,9 @@ pub(super) struct Backlog {
     /// Exactly the entries that have a `blocker`.
     blocked: BTreeSet<(NodeName, Key)>,
     /// When each node's newest approved request was filed. Nobody waits for one from before that.
-    approved: HashMap<(Name, &'static str), Timestamp>,
+    approved: HashMap<(Name, &'static str), Filing>,
     /// Each node's last renewal that was denied: when that was, when it was filed, and why.
-    denied: HashMap<Name, (Instant, Timestamp, Reason)>,
+    denied: HashMap<Name, (Instant, Filing, Reason)>,
     listings: HashMap<&'static str, Listing>,
 }
 
@@ -147,6 +148,7 @@ impl Backlog {
             look,
             task: entry.task.clone(),
             signer: entry.signer,
+            filing: entry.filing(),
             version: entry.version.clone(),
             key,
             work,
@@ -208,13 +210,15 @@ impl Backlog {
         self.blocked.extend(node.map(|node| (node, key.clone())));
     }
 
-    pub(super) fn note_approval(&mut self, node: &NodeName, signer: &'static str, created: Timestamp) {
-        let newest = self.approved.entry((node.into(), signer)).or_insert(created);
-        *newest = created.max(*newest);
+    pub(super) fn note_approval(&mut self, node: &NodeName, signer: &'static str, key: &str, created: Timestamp) {
+        // One that we never saw pending counts as the first of its second.
+        let filing = (created, self.get(key).map_or(0, |entry| entry.first_version));
+        let newest = self.approved.entry((node.into(), signer)).or_insert(filing);
+        *newest = filing.max(*newest);
     }
 
-    pub(super) fn note_denied_renewal(&mut self, node: &NodeName, created: Timestamp, reason: Reason) {
-        self.denied.insert(node.into(), (Instant::now(), created, reason));
+    pub(super) fn note_denied_renewal(&mut self, node: &NodeName, filing: Filing, reason: Reason) {
+        self.denied.insert(node.into(), (Instant::now(), filing, reason));
     }
 
     pub(super) fn begin_list(&mut self, signer: &'static str) {
@@ -275,16 +279,16 @@ impl Backlog {
     }
 
     pub(super) fn summarize(&mut self, now: Timestamp) -> Summary {
-        self.approved.retain(|_, created| is_wanted(*created, now));
+        self.approved.retain(|_, (created, _)| is_wanted(*created, now));
         let (mut summary, mut waiting) = (
             Summary { due: self.queue.depth().saturating_sub(self.queue.ready_in(Lane::Idle)), ..Default::default() },
             HashSet::new(),
         );
-        let is_newest = |name: Name, signer: &'static str, created: Timestamp| {
-            self.approved.get(&(name, signer)).is_none_or(|approved| *approved < created)
+        let is_newest = |name: Name, signer: &'static str, filing: Filing| {
+            self.approved.get(&(name, signer)).is_none_or(|approved| *approved < filing)
         };
         self.denied
-            .retain(|name, (at, created, _)| at.elapsed() < ASKS_AGAIN && is_newest(*name, CLIENT_SIGNER, *created));
+            .retain(|name, (at, filing, _)| at.elapsed() < ASKS_AGAIN && is_newest(*name, CLIENT_SIGNER, *filing));
         summary.refused_renewals.extend(self.denied.iter().map(|(name, (.., reason))| (*name, *reason)));
         for entry in self.entries.values() {
             match entry.task {
@@ -292,7 +296,7 @@ impl Backlog {
                     summary.pending += 1;
                     summary.oldest = summary.oldest.into_iter().chain([entry.created]).min();
                     let is_awaited =
-                        |name: &Name| entry.age() < WANTED && is_newest(*name, entry.signer, entry.created);
+                        |name: &Name| entry.age() < WANTED && is_newest(*name, entry.signer, entry.filing());
                     let node = entry.notes.held_for.filter(is_awaited);
                     waiting.extend(node);
                     summary.refused_renewals.extend(node.zip(entry.notes.renewal_held_as));

@@ -17,6 +17,9 @@ use crate::{NodeName, Reason};
 /// A CSR's uid, so that one re-created under an old name shares nothing with the old one.
 pub(super) type Key = Arc<str>;
 
+/// Orders CSRs by their filing. Creation times are whole seconds, and within one the versions tell.
+pub(super) type Filing = (Timestamp, u64);
+
 /// More than an attested request takes, or one for hundreds of addresses.
 pub(super) const HEAVY_BYTES: usize = 16 << 10;
 /// An entry with its places in the maps and the queue, and the text of a verdict.
@@ -93,6 +96,8 @@ pub(super) struct Entry {
     /// Stands for a username with its groups.
     pub(super) requester: Owner,
     pub(super) created: Timestamp,
+    /// The version that it was first seen in.
+    pub(super) first_version: u64,
     pub(super) version: String,
     /// Its age when it was stored, and when that was. A request that the watch brings is new, whatever
     /// our clock makes of its creation time.
@@ -130,6 +135,7 @@ impl Entry {
             signer,
             requester: Owner::default(),
             created: Timestamp::default(),
+            first_version: version.parse().unwrap_or_default(),
             version,
             stored: (Duration::ZERO, Instant::now()),
             listed: true,
@@ -154,6 +160,10 @@ impl Entry {
         }
         (self.task, self.version) = (newer.task, newer.version);
         (self.requester, self.created) = (newer.requester, newer.created);
+    }
+
+    pub(super) fn filing(&self) -> Filing {
+        (self.created, self.first_version)
     }
 
     pub(super) fn age(&self) -> Duration {

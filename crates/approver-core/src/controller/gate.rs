@@ -17,8 +17,10 @@ impl Running {
         let mut logged = None;
         loop {
             let next = Instant::now() + PERIOD;
+            let ignored = &self.setup.approver.scope.ignore_nodes;
+            let is_open = |gate: Gate| gate.is_open() || gate.renews_beyond(ignored).is_some();
             let is_open = match timeout(PERIOD, Gate::read(&self.setup.client)).await {
-                Ok(gate) => gate.map(|gate| gate.is_open()).map_err(|error| error.to_string()),
+                Ok(gate) => gate.map(is_open).map_err(|error| error.to_string()),
                 Err(_) => Err("the API server is too slow".to_owned()),
             };
             let known = is_open.as_ref().ok().copied();

@@ -15,7 +15,7 @@ use super::backlog::{Next, Turn};
 use super::entry::{Entry, Key, Task};
 use super::rounds::YOUNG;
 use crate::csr::{self, CertificateSigningRequest};
-use crate::identity::{NotRecorded, Records};
+use crate::identity::{IfUndefined, NotRecorded, Records};
 use crate::queue::Lane;
 use crate::record::{Certificate, Filed, Origin, Record};
 use crate::rules::identity::recording::{self, Attribution, Grant};
@@ -94,7 +94,9 @@ impl Running {
         let next = match self.put_on_record(turn, records, csr, &certificate).await {
             Ok(next) => next,
             Err(NotRecorded::Changed) => Next::At(Instant::now()),
-            Err(NotRecorded::Failed(error)) => self.record_later(turn, csr, &error.to_string()),
+            Err(NotRecorded::Failed(error)) => {
+                Next::At(self.record_later(turn, csr, &error.to_string()).max(Instant::now() + error.retry_after()))
+            }
         };
         if matches!(next, Next::Forget) {
             records.end_doubt(&uid);
@@ -114,7 +116,7 @@ impl Running {
         certificate: &Certificate,
     ) -> Result<Next, NotRecorded> {
         let (approver, uid) = (&self.setup.approver, csr.uid().unwrap_or_default());
-        let add = |record: &mut Record| record.spec.add(certificate.clone(), Some(&uid));
+        let add = |record: &mut Record| record.take_issued(csr, certificate);
         let record = match records.awaiting(&uid) {
             _ if records.has(certificate.sha256) => return Ok(Next::Forget),
             // That lane is too narrow to wait in, for the verifier or behind a machine's other writes.
@@ -127,7 +129,7 @@ impl Running {
                 // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
                 match recording::attribute(csr, &decision, age < YOUNG) {
                     Attribution::Own(grant) => records.grant(grant, approver.now(), add).await?,
-                    Attribution::Unavailable(cause) => return Ok(self.record_later(turn, csr, cause)),
+                    Attribution::Unavailable(cause) => return Ok(Next::At(self.record_later(turn, csr, cause))),
                     Attribution::NotYet => return Ok(Next::At(self.rounds.for_age(age))),
                     Attribution::Refused(why) => return self.refuse(turn, records, csr, certificate, why).await,
                 }
@@ -150,7 +152,7 @@ impl Running {
         if let Some(name) = csr::node_name(csr).filter(|_| certificate.is_client()) {
             let (request, facts) = self.setup.approver.look_up(&name, turn.look).await;
             match recording::holder_to_close(&request, &facts) {
-                Err(cause) => return Ok(self.record_later(turn, csr, &cause)),
+                Err(cause) => return Ok(Next::At(self.record_later(turn, csr, &cause))),
                 _ if records.awaiting(&csr.uid().unwrap_or_default()).is_some() || records.has(certificate.sha256) => {
                     return Err(NotRecorded::Changed);
                 }
@@ -163,28 +165,46 @@ impl Running {
         Ok(Next::Forget)
     }
 
-    fn record_later(&self, turn: &Turn, csr: &CertificateSigningRequest, cause: &str) -> Next {
+    fn record_later(&self, turn: &Turn, csr: &CertificateSigningRequest, cause: &str) -> Instant {
         if self.note(turn, |notes| notes.failing_since.is_none()) == Some(true) {
             warn!(csr = printable(&csr.name_any(), 253), "its certificate is not on record yet: {cause}");
         }
-        Next::At(self.after_failure(turn))
+        self.after_failure(turn)
     }
 
     pub(super) async fn watch_records(self: Arc<Self>, records: Records) {
         let begins = || self.recording().map(|_| self.setup.approver.now());
-        records.follow(begins, |_| None).await
+        let if_undefined = if self.setup.dry_run { IfUndefined::TakeAsNone } else { IfUndefined::Define };
+        records.follow(if_undefined, begins, |_| None).await
+    }
+
+    pub(super) async fn record_node_changes(self: Arc<Self>, records: Records) {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let now = self.setup.approver.now();
+            if self.recording().is_none() || !self.may_decide() {
+                records.forget_old_node_changes(now);
+            } else if let Err(error) = records.write_node_changes(now).await {
+                warn!("a record does not say yet what has become of its Node: {error}");
+                sleep(error.retry_after().max(Duration::from_secs(10))).await;
+            }
+        }
     }
 
     pub(super) async fn sweep_records(self: Arc<Self>, records: Records) {
         loop {
-            sleep(records.sweep_period()).await;
             let may_act = || self.may_decide() && records.sight().is_current();
+            // A new leader sweeps at once, for the Nodes that were deleted while nobody watched.
+            while !may_act() {
+                sleep(Duration::from_secs(1)).await;
+            }
             let has_node = |name: &str| may_act().then(|| self.nodes.peek(name).is_some());
             let approver = &self.setup.approver;
             let is_gone = |record: Arc<Record>| async move { approver.is_gone(&record).await };
             if let [first, more @ ..] = &records.sweep(|| approver.now(), has_node, is_gone).await[..] {
                 warn!("{} old records were not tidied: {first}", 1 + more.len());
             }
+            sleep(records.sweep_period()).await;
         }
     }
 }

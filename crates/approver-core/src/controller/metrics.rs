@@ -41,6 +41,8 @@ pub(super) struct Metrics {
     unverified_nodes: Family<Labels<1>, Gauge>,
     pub(super) revoked_nodes: OptionalGauge,
     pub(super) gate_open: OptionalGauge,
+    pub(super) reserved_synced: OptionalGauge,
+    pub(super) node_checks_failing: OptionalGauge,
 }
 
 impl Default for Metrics {
@@ -66,6 +68,8 @@ impl Default for Metrics {
             unverified_nodes: Family::default(),
             revoked_nodes: OptionalGauge::default(),
             gate_open: OptionalGauge::default(),
+            reserved_synced: OptionalGauge::default(),
+            node_checks_failing: OptionalGauge::default(),
         }
     }
 }
@@ -109,6 +113,12 @@ impl Metrics {
         registry.register("refused_renewals", "Nodes whose renewal is still refused", self.refused_renewals.clone());
         registry.register("unverified_nodes", "Nodes that disagree with the source", self.unverified_nodes.clone());
         registry.register("gate_open", "1 while the built-in approver could approve a node", self.gate_open.clone());
+        registry.register("reserved_synced", "1 while the reserved names are in sight", self.reserved_synced.clone());
+        registry.register(
+            "node_checks_failing",
+            "1 while Nodes cannot be verified or labelled",
+            self.node_checks_failing.clone(),
+        );
         // A counter cannot tell an alert of its first event, nor of one that brings it back to its value before a restart.
         registry.register(
             "last_refusal_timestamp_seconds",

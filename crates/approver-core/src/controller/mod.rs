@@ -11,6 +11,7 @@ mod gate;
 mod issuance;
 mod metrics;
 mod node_cache;
+mod reserved;
 mod rounds;
 mod verification;
 mod watches;
@@ -76,10 +77,14 @@ impl From<JoinError> for TaskDied {
 /// `approve` on the signers that it serves, and `create` on Events in the namespace `default`. With `list` and `watch`
 /// on the [revocation list](crate::identity::RevocationList::POLICY), it holds what that refuses.
 ///
+/// To read the reserved names it needs `list` on ServiceCIDRs and on the EndpointSlices of `default`, and `get` on the
+/// Service `default/kubernetes` and the ConfigMap `kube-public/cluster-info`. Without those, a serving request is held
+/// unless its source lists every SAN.
+///
 /// With the rights to [read the gate](crate::gate::Gate::read), it says when that is open.
 ///
 /// Give it a [`deciding_client`](crate::cluster::deciding_client). With kube's defaults, a throttled verdict may be sent
-/// again for 5 s without being judged again.
+/// again for 5 s without being judged again, and the reserved names are out of sight.
 pub struct Controller {
     client: Client,
     approver: Approver,
@@ -125,7 +130,8 @@ struct Running {
 
 impl Controller {
     /// A controller that decides as soon as it is [run](Self::run) and synced.
-    pub fn new(client: Client, mut approver: Approver) -> Self {
+    pub fn new(client: Client, approver: Approver) -> Self {
+        let mut approver = approver.in_cluster(&client);
         let signers =
             [approver.judges_serving().then_some(SERVING_SIGNER), approver.judges_clients().then_some(CLIENT_SIGNER)];
         let readiness = Readiness::default();
@@ -162,10 +168,11 @@ impl Controller {
     /// Also checks each Node against the source. One that a live, admitted machine stands behind gets
     /// [labels](crate::NodeLabels) that no kubelet can set, and one that disagrees with the source is reported.
     ///
-    /// This needs `patch` on Nodes, and a verifier that names its machines.
+    /// This needs `patch` on Nodes, `create`, `get` and `update` on the Lease `kube-system/kube-approver-labels`, and a
+    /// verifier that names its machines. It takes a `bool`, or the setting of a config file.
     #[must_use]
-    pub fn verify_nodes(mut self, verifies_nodes: bool) -> Self {
-        self.verifies_nodes = verifies_nodes;
+    pub fn verify_nodes(mut self, verifies_nodes: impl Into<Option<bool>>) -> Self {
+        self.verifies_nodes = verifies_nodes.into().unwrap_or(self.verifies_nodes);
         self
     }
 
@@ -241,6 +248,10 @@ impl Controller {
         }
         if running.verification.is_some() {
             background.spawn(running.clone().schedule_looks());
+            background.spawn(running.clone().keep_label_keys());
+        }
+        if running.setup.approver.judges_serving() {
+            background.spawn(running.clone().watch_reserved());
         }
 
         if let Some(changes) = running.setup.approver.changes() {
@@ -248,6 +259,7 @@ impl Controller {
         }
         if let Some(records) = running.setup.approver.records() {
             background.spawn(running.clone().watch_records(records.clone()));
+            background.spawn(running.clone().record_node_changes(records.clone()));
         }
         if let Some(records) = running.recording() {
             background.spawn(running.clone().sweep_records(records.clone()));
@@ -263,7 +275,8 @@ impl Controller {
                 () = stop.cancelled() => break,
                 Some(ended) = background.join_next() => {
                     ended?;
-                    return Err(TaskDied("it returned".to_owned()));
+                    let is_the_sources = running.setup.approver.changes().is_some_and(Changes::is_dead);
+                    return Err(TaskDied(if is_the_sources { "it was the source's" } else { "it returned" }.to_owned()));
                 }
                 Some(ended) = first.join_next() => ended?,
                 Some(ended) = soon.join_next() => ended?,
@@ -331,9 +344,10 @@ impl Running {
         self.outbox.send_all(&self.setup.client).await;
     }
 
+    /// It returns, which ends the controller, if the source has died.
     async fn measure(self: Arc<Self>) {
         let Controller { metrics, approver, leadership, readiness, .. } = &self.setup;
-        loop {
+        while !approver.changes().is_some_and(Changes::is_dead) {
             let summary = self.backlog.lock().summarize(approver.now());
             metrics.observe_cluster(&summary, self.nodes.unreadable(), approver.now());
             approver.records().iter().for_each(|it| metrics.observe_unreadable("nodeidentities", it.unreadable()));

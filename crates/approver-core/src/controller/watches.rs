@@ -1,5 +1,6 @@
 //! Feeds the backlog and the Node cache from the API server.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,17 +26,41 @@ const LONG_LIST: Duration = Duration::from_millis(250);
 
 /// How a CSR came to be seen.
 #[derive(Clone, Copy)]
-enum SeenIn {
+enum SeenIn<'a> {
     Watch,
-    /// A list. A CSR that is younger than all those seen before it came while we were not watching.
-    List {
-        seen_until: Timestamp,
-    },
+    /// A list, with the newest that had been seen before it.
+    List(&'a Newest),
+}
+
+/// The latest second in which a CSR that we have seen was filed.
+#[derive(Clone)]
+struct Newest {
+    created: Timestamp,
+    /// Those of that second, as creation times go no finer. At the start they are not known.
+    uids: Option<HashSet<Key>>,
+}
+
+impl Newest {
+    fn take_in(&mut self, csr: &CertificateSigningRequest) {
+        let created = entry::created(csr);
+        if created > self.created {
+            *self = Self { created, uids: Some(HashSet::new()) };
+        }
+        if let Some(uids) = self.uids.as_mut().filter(|_| created == self.created) {
+            uids.insert(key_of(csr));
+        }
+    }
+
+    /// Whether a CSR came while we were not watching.
+    fn has_missed(&self, csr: &CertificateSigningRequest) -> bool {
+        let is_unseen = self.uids.as_ref().is_some_and(|uids| !uids.contains(&key_of(csr)));
+        (entry::created(csr), is_unseen) > (self.created, false)
+    }
 }
 
 impl Running {
     pub(super) async fn watch_requests(self: Arc<Self>, signer: &'static str, sight: Sight) {
-        let mut newest = self.setup.approver.now();
+        let mut newest = Newest { created: self.setup.approver.now(), uids: None };
         let approver = &self.setup.approver;
         // Without these, every request would be held and every certificate would look new.
         while !approver.revocations.was_tried() || approver.records().is_some_and(|it| !it.sight().is_current()) {
@@ -55,16 +80,16 @@ impl Running {
         }
     }
 
-    async fn follow_requests(&self, signer: &'static str, sight: &Sight, newest: &mut Timestamp) -> Infallible {
+    async fn follow_requests(&self, signer: &'static str, sight: &Sight, newest: &mut Newest) -> Infallible {
         let mut watch = Watch::new(SlimCsr::of_signer(&self.setup.client, signer));
-        let mut seen_until = *newest;
+        let mut before = newest.clone();
         loop {
             match watch.next().await {
                 Ok(Event::Listing) => {
-                    seen_until = *newest;
+                    before = newest.clone();
                     self.backlog.lock().begin_list(signer);
                 }
-                Ok(Event::Listed(csr)) => self.observe(csr, signer, SeenIn::List { seen_until }, newest),
+                Ok(Event::Listed(csr)) => self.observe(csr, signer, SeenIn::List(&before), newest),
                 Ok(Event::ListEnded) => self.backlog.lock().end_list(signer),
                 Ok(Event::CurrentUntil(until)) => self.gain(sight, signer, until),
                 Ok(Event::Changed(csr)) => self.observe(csr, signer, SeenIn::Watch, newest),
@@ -80,18 +105,19 @@ impl Running {
         }
     }
 
-    fn observe(&self, csr: Read<SlimCsr>, signer: &'static str, seen_in: SeenIn, newest: &mut Timestamp) {
+    fn observe(&self, csr: Read<SlimCsr>, signer: &'static str, seen_in: SeenIn<'_>, newest: &mut Newest) {
         let csr = match csr {
             Ok(SlimCsr(csr)) => Arc::new(csr),
             Err(unreadable) => return self.observe_unreadable(&unreadable, signer),
         };
         let created = entry::created(&csr);
-        *newest = created.max(*newest);
+        newest.take_in(&csr);
         let (age, was_missed) = match seen_in {
             SeenIn::Watch => (Duration::ZERO, false),
-            SeenIn::List { seen_until } => {
-                (self.setup.approver.now().duration_since(created).try_into().unwrap_or_default(), created > seen_until)
-            }
+            SeenIn::List(before) => (
+                self.setup.approver.now().duration_since(created).try_into().unwrap_or_default(),
+                before.has_missed(&csr),
+            ),
         };
         match State::of(&csr) {
             State::Issued => self.observe_issued(&csr, signer, was_missed || matches!(seen_in, SeenIn::Watch)),
@@ -122,7 +148,7 @@ impl Running {
             && is_wanted(created, setup.approver.now())
             && let Some(node) = csr::node_name(csr)
         {
-            self.backlog.lock().note_approval(&node, signer, created);
+            self.backlog.lock().note_approval(&node, signer, &key, created);
         }
 
         let sent = match self.backlog.lock().get(&key) {
@@ -210,6 +236,10 @@ impl Running {
     fn change_node(&self, name: &str, change: impl FnOnce()) {
         let before = self.nodes.peek(name);
         change();
+        let exists = self.nodes.peek(name).is_some();
+        if let Some(records) = self.setup.approver.records().filter(|_| exists != before.is_some()) {
+            records.note_node(name, (!exists).then(|| self.setup.approver.now()));
+        }
         if self.nodes.has_changed(name, before)
             && let Ok(name) = name.parse::<NodeName>()
         {

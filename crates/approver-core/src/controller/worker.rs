@@ -9,7 +9,7 @@ use tracing::{debug, error, info, warn};
 
 use super::Running;
 use super::backlog::{Next, Turn};
-use super::entry::{self, Entry, Notes, Task};
+use super::entry::{Entry, Notes, Task};
 use super::events::Topic;
 use super::rounds::YOUNG;
 use crate::cluster::Notice;
@@ -122,7 +122,7 @@ impl Running {
                 self.after_failure(turn)
             }
             NotWritten::Failed(cause) | NotWritten::Unrecorded(cause) => {
-                let (verdict, reason, message) = (Verdict::Hold, Reason::UNAVAILABLE, cause.to_string());
+                let (verdict, reason, message) = (Verdict::Hold, Reason::UNAVAILABLE, cause.with_remedy());
                 self.report(turn, csr, &Decision { verdict, reason, message, ..decision.clone() });
                 self.after_failure(turn).max(Instant::now() + cause.retry_after())
             }
@@ -134,7 +134,7 @@ impl Running {
         let (reason, is_hold) = (decision.reason, decision.verdict == Verdict::Hold);
         let renewing = decision.node.as_ref().filter(|node| self.is_wanted_renewal(decision, node));
         if let Some(node) = renewing.filter(|_| decision.verdict == Verdict::Deny) {
-            self.backlog.lock().note_denied_renewal(node, entry::created(csr), reason);
+            self.backlog.lock().note_denied_renewal(node, turn.filing, reason);
         }
         let is_news = self.note(turn, |notes| {
             notes.renewal_held_as = renewing.map(|_| reason);

@@ -12,14 +12,17 @@ use kube::Client;
 pub use self::bindings::{Bindings, Grant};
 pub use self::control_plane::Setting;
 use self::exclusive::Policy;
-use crate::ApiError;
+use crate::{ApiError, Pattern};
 
 /// What keeps the built-in approver out, if anything does.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Gate {
     /// The admission policy [`POLICY`](Self::POLICY) refuses its approvals.
-    Exclusive,
+    Exclusive {
+        /// The nodes that it renews all the same, as the chart's `ignoreNodes` has them.
+        renews: Vec<Pattern>,
+    },
     /// It is switched off on every control-plane Node.
     SwitchedOff,
     /// Only RBAC limits it.
@@ -41,8 +44,8 @@ impl Gate {
     /// of `kube-system`.
     pub async fn read(client: &Client) -> Result<Self, ApiError> {
         let policy = Policy::read(client).await;
-        if matches!(policy, Ok(Policy::Intact)) {
-            return Ok(Self::Exclusive);
+        if matches!(&policy, Ok(Policy::Intact(ignored)) if ignored.is_empty()) {
+            return Ok(Self::Exclusive { renews: Vec::new() });
         }
         let is_off = control_plane::is_approver_off(client).await;
         if matches!(is_off, Ok(true)) {
@@ -50,6 +53,9 @@ impl Gate {
         }
         let flaw = if let Ok(Policy::Flawed(flaw)) = policy { Some(flaw) } else { None };
         let gate = Self::Bindings { bindings: Bindings::read(client).await?, flaw };
+        if let Ok(Policy::Intact(ignored)) = policy {
+            return Ok(Self::Exclusive { renews: if gate.lets_renew() { ignored } else { Vec::new() } });
+        }
         if gate.is_open() {
             policy.and(is_off)?;
         }
@@ -70,6 +76,20 @@ impl Gate {
     /// Whether it approves renewals.
     pub fn lets_renew(&self) -> bool {
         self.grants(bindings::TO_RENEW)
+    }
+
+    /// Whether it approves this node's renewals.
+    pub fn renews(&self, node: &str) -> bool {
+        self.lets_renew() || self.exceptions().any(|pattern| pattern.matches(node))
+    }
+
+    /// A pattern of nodes that it renews past the admission policy, and that is not among the `ignored` ones.
+    pub fn renews_beyond(&self, ignored: &[Pattern]) -> Option<&Pattern> {
+        self.exceptions().find(|pattern| !ignored.contains(pattern))
+    }
+
+    fn exceptions(&self) -> std::slice::Iter<'_, Pattern> {
+        if let Self::Exclusive { renews } = self { renews.iter() } else { [].iter() }
     }
 
     fn grants(&self, subresource: &str) -> bool {

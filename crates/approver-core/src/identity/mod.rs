@@ -11,6 +11,7 @@
 //! The [`RevocationList`] stops a name, with records or without.
 
 mod awaited;
+mod definition;
 mod index;
 mod lister;
 mod records;
@@ -19,8 +20,8 @@ mod revocation;
 mod writes;
 
 pub(crate) use self::awaited::Outcome;
-pub(crate) use self::records::Occasion;
 pub use self::records::Records;
+pub(crate) use self::records::{IfUndefined, Occasion};
 pub(crate) use self::revocation::RevocationView;
 pub use self::revocation::{RevocationList, Revoked};
 pub(crate) use self::writes::NotRecorded;

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,10 +17,11 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::definition;
 use super::index::Index;
 use super::lister::{Lister, ProofOf};
 use super::{Certificate, Fingerprint, NodeIdentity, Outcome};
-use crate::cluster::{ApiError, Event, Read, Sight, Watch};
+use crate::cluster::{A_MOMENT, ApiError, Event, Read, Recent, SILENCE_LIMIT, Sight, Watch};
 use crate::record::{Filed, Record};
 use crate::rules::identity::{self, RecordView};
 use crate::{Kind, NodeName, Nodes, Request, Unavailable};
@@ -44,9 +47,21 @@ pub(super) struct Shared {
     /// The machines whose records are being written. Each has one writer at a time.
     pub(super) busy: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     pub(super) writers: Semaphore,
+    /// By name, when a Node was deleted or that it has come, until its record says so.
+    pub(super) node_changes: Mutex<HashMap<String, Option<Timestamp>>>,
+    /// Whether somebody follows or has loaded them. If not, each judgement reads them.
+    is_kept: AtomicBool,
+    last_reading: Recent<Result<(), ApiError>>,
     lister: Lister,
     /// By the CSR's uid.
     doubted: Mutex<HashMap<String, (NodeName, Filed)>>,
+}
+
+/// What to do in a cluster that has no CRD for the records.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfUndefined {
+    Define,
+    TakeAsNone,
 }
 
 /// The time and the Nodes of one judgement.
@@ -75,22 +90,27 @@ impl FromIterator<NodeIdentity> for Records {
 }
 
 impl Records {
-    /// A cluster's records. A [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) keeps them current, and
-    /// anything else must [`load`](Self::load) them. Until then requests are held.
+    /// The default [`retention`](Self::retention).
+    pub const RETENTION: Duration = Duration::from_hours(14 * 24);
+
+    /// A cluster's records. A [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) keeps them current. Any
+    /// other judgement reads them all, unless they were [loaded](Self::load).
     ///
-    /// The cluster needs the CRD. The client needs `get`, `list`, `watch`, `create`, `update` and `delete` on
-    /// `nodeidentities`, and `get` and `list` on CSRs.
+    /// The client needs `get`, `list`, `watch`, `create`, `update` and `delete` on `nodeidentities`, and `get` and `list`
+    /// on CSRs. If the cluster lacks the CRD, a controller creates it, and to anything else there are no records.
     pub fn of(client: &Client) -> Self {
         Self::new(Some(client.clone()))
     }
 
     fn new(client: Option<Client>) -> Self {
-        let (index, sight, busy, lister, doubted) = Default::default();
-        let shared = Arc::new(Shared { client, index, sight, busy, lister, doubted, writers: Semaphore::new(WRITERS) });
-        Self { shared, retention: Duration::from_hours(14 * 24) }
+        let (index, sight, busy, node_changes, is_kept, last_reading, lister, doubted) = Default::default();
+        let writers = Semaphore::new(WRITERS);
+        let shared =
+            Shared { client, index, sight, busy, writers, node_changes, is_kept, last_reading, lister, doubted };
+        Self { shared: shared.into(), retention: Self::RETENTION }
     }
 
-    /// How long a record is kept after its name has lost its Node or passed to another machine. The default is 14 days.
+    /// How long a record is kept after its name has lost its Node or passed to another machine.
     #[must_use]
     pub fn retention(self, retention: Duration) -> Self {
         Self { retention, ..self }
@@ -98,19 +118,40 @@ impl Records {
 
     /// Reads them once, for judgements that write nothing.
     pub async fn load(&self) -> Result<(), ApiError> {
-        self.load_each(drop).await
+        self.load_each(drop).await.map(drop)
     }
 
-    /// The same, and hands over each one whole, as the view keeps only what the rules read.
-    pub async fn load_each(&self, mut take: impl FnMut(Read<NodeIdentity>)) -> Result<(), ApiError> {
-        let Some(client) = &self.shared.client else { return Ok(()) };
-        let (mut listed, mut index) = (pin!(NodeIdentity::all(client).list()), Index::default());
-        while let Some(read) = listed.try_next().await? {
-            index.take_in(&read);
-            take(read);
+    /// The same, and hands over each one whole, as the view keeps only what the rules read. Returns whether the cluster
+    /// has the CRD.
+    pub async fn load_each(&self, take: impl FnMut(Read<NodeIdentity>)) -> Result<bool, ApiError> {
+        self.shared.is_kept.store(true, Relaxed);
+        self.read_all(take).await
+    }
+
+    /// Reads them for one judgement, unless somebody keeps them.
+    pub(crate) async fn refresh(&self) -> Result<(), ApiError> {
+        if self.shared.is_kept.load(Relaxed) {
+            return Ok(());
         }
+        self.shared.last_reading.get(A_MOMENT, async || self.read_all(drop).await.map(drop)).await
+    }
+
+    async fn read_all(&self, mut take: impl FnMut(Read<NodeIdentity>)) -> Result<bool, ApiError> {
+        let Some(client) = &self.shared.client else { return Ok(true) };
+        let (mut listed, mut index) = (pin!(NodeIdentity::all(client).list()), Index::default());
+        let is_defined = loop {
+            match listed.try_next().await {
+                Ok(Some(read)) => {
+                    index.take_in(&read);
+                    take(read);
+                }
+                Ok(None) => break true,
+                Err(error) if error.is_not_found() => break false,
+                Err(error) => return Err(error),
+            }
+        };
         self.settle(index);
-        Ok(())
+        Ok(is_defined)
     }
 
     fn settle(&self, index: Index) {
@@ -122,12 +163,14 @@ impl Records {
     /// when `gives_up` makes something of a failure.
     pub(crate) async fn follow<T>(
         &self,
+        if_undefined: IfUndefined,
         begins: impl Fn() -> Option<Timestamp>,
         gives_up: impl Fn(&ApiError) -> Option<T>,
     ) -> T {
         let Shared { client: Some(client), index, sight, .. } = &*self.shared else {
             return std::future::pending().await;
         };
+        self.shared.is_kept.store(true, Relaxed);
         let (mut watch, mut listed) = (Watch::new(NodeIdentity::all(client)), Index::default());
         loop {
             match watch.next().await {
@@ -138,6 +181,15 @@ impl Records {
                 Ok(Event::Changed(read)) => index.write().take_in(noted(&read)),
                 Ok(Event::Deleted(gone)) => index.write().remove(&gone.name),
                 Err(error) if let Some(end) = gives_up(&error) => return end,
+                Err(error) if error.is_not_found() => {
+                    *index.write() = Index::default();
+                    if if_undefined == IfUndefined::TakeAsNone {
+                        sight.waive(Instant::now() + SILENCE_LIMIT);
+                    } else {
+                        sight.waive(Instant::now());
+                        definition::create(client).await.unwrap_or_else(|error| sight.lose(&error));
+                    }
+                }
                 Err(error) => sight.lose(&error),
             }
             let mut index = index.write();
@@ -157,6 +209,11 @@ impl Records {
         let index = self.shared.index.read();
         let is_whole = |it: &Certificate| it.sha256 == fingerprint && it.kind.is_some();
         index.holders.get(&fingerprint).is_some_and(|holder| holder.spec.certificates.iter().any(is_whole))
+    }
+
+    /// The record that has a certificate.
+    pub(crate) fn holder(&self, certificate: Fingerprint) -> Option<Arc<Record>> {
+        self.shared.index.read().holders.get(&certificate).cloned()
     }
 
     /// The machine that the CSR with this uid was approved for.
@@ -190,7 +247,7 @@ impl Records {
         match (request.kind(), identity::presented(request)) {
             (Kind::Bootstrap, _) => None,
             (_, Some(presented)) => {
-                let holder = self.shared.index.read().holders.get(&presented.ok()?).cloned();
+                let holder = self.holder(presented.ok()?);
                 // An open machine would take any key, a namesake's in another account too.
                 let awaits = |it: &Arc<Record>| !it.standing.open && it.spec.awaited_clients().next().is_some();
                 holder.or_else(|| self.named(request.node()).into_iter().find(awaits))
@@ -237,10 +294,12 @@ impl Records {
         {
             view.former_node = nodes.get(&name).await?;
         }
-        if let Some(client) = self.shared.client.as_ref().filter(|_| is_unknown) {
+        let may_have_ended = view.holder.is_some() && own.spec.awaited.iter().any(|it| it.kind == Kind::Bootstrap);
+        if let Some(client) = self.shared.client.as_ref().filter(|_| is_unknown || may_have_ended) {
             // A kubelet uses the certificate of one of its latest requests, perhaps before any watch has shown it.
-            for awaited in Vec::from_iter(own.spec.awaited_clients()).into_iter().rev().take(8) {
-                if let Outcome::Issued(_, certificate) = awaited.outcome(client).await? {
+            for awaited in Vec::from_iter(own.spec.awaited_clients()).into_iter().rev().take(8).rev() {
+                if let Outcome::Issued(csr, certificate) = awaited.outcome(client).await? {
+                    view.standing.take_issued(&csr);
                     view.issued.push(certificate);
                 }
             }
@@ -258,6 +317,7 @@ impl Records {
         self.check_current()?;
         // Before the index, in which whatever ends a doubt is by then.
         let mut strays = filed.as_deref().map(|filed| self.with_doubted(request.node(), filed)).unwrap_or_default();
+        let node_change = self.shared.node_changes.lock().get(request.node().as_str()).copied();
         let index = self.shared.index.read();
         if let Some(unreadable) = index.unreadable.get(machine) {
             return Err(Unavailable::new(format!("the NodeIdentity {unreadable}; mend or delete it")));
@@ -271,6 +331,8 @@ impl Records {
             holder: presented.and_then(|key| own.filter(|own| own.spec.has(key)).or(index.holders.get(&key))).cloned(),
             rivals: namesakes.filter(|it| it.machine != machine).cloned().collect(),
             issued: Vec::new(),
+            standing: own.map(|own| own.standing.clone()).unwrap_or_default(),
+            without_node: node_change.unwrap_or_else(|| own?.spec.retired),
             former_node: None,
             node: None,
             filed,

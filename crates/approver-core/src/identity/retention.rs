@@ -14,6 +14,7 @@ use super::{NodeIdentity, NotRecorded, Records};
 use crate::Unavailable;
 use crate::cluster::{self, ApiError};
 use crate::record::Record;
+use crate::rules::identity::TO_REINSTALL;
 
 /// The time between sweeps, and that which a new machine has to register its Node.
 const PERIOD: Duration = Duration::from_mins(5);
@@ -23,6 +24,41 @@ const ASKED_AT_ONCE: usize = 128;
 impl Records {
     pub(crate) fn sweep_period(&self) -> Duration {
         PERIOD.min(self.retention)
+    }
+
+    /// Takes in that a Node has been deleted, or has come. A judgement knows that before the record does.
+    pub(crate) fn note_node(&self, name: &str, deleted: Option<Timestamp>) {
+        let mut changes = self.shared.node_changes.lock();
+        match self.latest_named(name) {
+            Some(record) if deleted.is_some() || record.spec.retired.is_some() => changes.insert(name.into(), deleted),
+            _ => changes.remove(name),
+        };
+    }
+
+    /// Retires the records of those Nodes, or takes that back. What this misses, a sweep finds.
+    pub(crate) async fn write_node_changes(&self, now: Timestamp) -> Result<(), ApiError> {
+        let changes = &self.shared.node_changes;
+        let noted = changes.lock().clone();
+        for (name, deleted) in noted {
+            let stands = || changes.lock().get(&name) == Some(&deleted);
+            if let Some(record) = self.latest_named(&name) {
+                let retire = |it: &mut Record| it.spec.retired = if stands() { deleted } else { it.spec.retired };
+                if let Err(NotRecorded::Failed(error)) = self.change(&record.machine, now, retire).await {
+                    return Err(error);
+                }
+            }
+            changes.lock().retain(|own, at| (own, *at) != (&name, deleted));
+        }
+        Ok(())
+    }
+
+    /// For a replica that does not write them.
+    pub(crate) fn forget_old_node_changes(&self, now: Timestamp) {
+        self.shared.node_changes.lock().retain(|_, at| at.is_some_and(|at| now.duration_since(at) < TO_REINSTALL));
+    }
+
+    fn latest_named(&self, name: &str) -> Option<Arc<Record>> {
+        self.shared.index.read().names.get(name)?.iter().max_by_key(|it| it.spec.joined).cloned()
     }
 
     /// Takes each record a step towards its end, or back. `has_node` gives `None` once this replica should stop.

@@ -28,12 +28,22 @@ impl Record {
             }
         }
         self.take_name_back(grant, now);
+        // A request that names no certificate may be the earlier machine's.
+        let is_its_own = grant.kind == Kind::Bootstrap || grant.unrecorded.is_some() || self.standing.token.is_none();
+        grant.token.iter().filter(|_| is_its_own).for_each(|token| self.standing.take_token(token, now));
+        grant.life.iter().for_each(|life| self.standing.take_life(life.clone()));
         if let Some(fingerprint) = grant.unrecorded {
             self.spec.add(Certificate::seen_in_use(fingerprint), None);
         }
         if grant.shows_its_key {
             (self.standing.open, self.standing.unseen) = (false, None);
         }
+    }
+
+    /// Puts the certificate of an issued CSR on it.
+    pub(crate) fn take_issued(&mut self, csr: &CertificateSigningRequest, certificate: &Certificate) {
+        self.spec.add(certificate.clone(), csr.uid().as_deref());
+        self.standing.take_issued(csr);
     }
 
     /// Makes it the record of whichever machine has a name, for which nobody has asked or proven anything.
@@ -95,7 +105,11 @@ impl Records {
             change(record);
             Some(())
         };
-        self.write(&grant.machine, now, granted).await
+        let record = self.write(&grant.machine, now, granted).await?;
+        if grant.kind == Kind::Bootstrap {
+            self.shared.node_changes.lock().remove(grant.node.as_str());
+        }
+        Ok(record)
     }
 
     /// Closes the machine that has the name for which `csr` was approved against the rules.
@@ -153,11 +167,13 @@ impl Records {
             let stored = if is_stored { self.read(client, machine).await? } else { None };
             let mut stored = stored.unwrap_or_else(|| empty.clone());
             let mut record = Record::with_spec(&stored, stored.spec.clone());
+            let standing = record.standing.clone();
             change(&mut record).ok_or(NotRecorded::Changed)?;
-            if record.spec == stored.spec && record.standing == stored.standing() {
+            if record.spec == stored.spec && record.standing == standing {
                 return Ok(record);
             }
             record.spec.tidy(now);
+            record.standing.tidy(&record.spec, now);
             stored.spec = record.spec.clone();
             stored.set_standing(&record.standing);
             // Boxed, as every task that may come to write would carry this large future.

@@ -1,11 +1,15 @@
 //! Sees one node through to a certificate, for provisioning scripts.
 
+mod earlier;
 mod follow;
 
 use std::fmt;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use futures::future::OptionFuture;
+use jiff::Timestamp;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
@@ -17,11 +21,12 @@ use self::follow::{Seen, follow};
 use crate::cluster::{self, ApiError};
 use crate::conclusion::{self, Conclusion, NotWritten};
 use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER, State};
+use crate::identity::{IfUndefined, NodeIdentity};
 use crate::objection::{MESSAGE_LIMIT, WakeOn};
 use crate::pace::Backoff;
 use crate::request::authorship::BY_A_COMMAND;
 use crate::text::{list, printable, quote};
-use crate::{Approver, Decision, Look, NodeName, Nodes, Reason, Verdict};
+use crate::{Approver, Decision, Look, NodeName, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
 const ORIGINAL_REQUESTER: &str = "kube-approver.io/original-requester";
@@ -69,6 +74,9 @@ pub struct OneNode {
     replace_denied: bool,
     /// The uid of the copy that we made, and the CSR that it stands for.
     replaced: Option<(Option<String>, CertificateSigningRequest)>,
+    began: Timestamp,
+    /// The uids of the CSRs that were issued at the first look.
+    issued_before: Option<Vec<String>>,
 }
 
 impl fmt::Debug for OneNode {
@@ -80,7 +88,9 @@ impl fmt::Debug for OneNode {
 impl OneNode {
     /// Give it a client as for a [`Controller`](crate::Controller).
     pub fn new(client: Client, approver: Approver, node: NodeName) -> Self {
-        Self { client, approver, node, signer: CLIENT_SIGNER, replace_denied: false, replaced: None }
+        let (began, approver) = (approver.now(), approver.in_cluster(&client));
+        let (replaced, issued_before) = (None, None);
+        Self { client, approver, node, signer: CLIENT_SIGNER, replace_denied: false, replaced, began, issued_before }
     }
 
     /// Sees the node to its serving certificate instead. That needs `approve` on the serving signer.
@@ -101,9 +111,17 @@ impl OneNode {
     /// It rides out passing faults, so give it a time-out. `progress` is told what it is waiting for.
     pub async fn run(mut self, mut progress: impl FnMut(String)) -> Result<String, NotJoined> {
         let (sender, seen) = watch::channel(Seen::NotYet);
+        // With no CRD nobody keeps records here, and one node's would date the beginning of all the others'.
+        if self.approver.records().is_some()
+            && pin!(NodeIdentity::all(&self.client).list()).try_next().await.is_err_and(|error| error.is_not_found())
+        {
+            self.approver = self.approver.without_records();
+        }
         let records = self.approver.records().cloned();
         let is_final = |error: &ApiError| (error.is_refusal() || error.is_not_found()).then(|| error.clone());
-        let follow_records = OptionFuture::from(records.as_ref().map(|records| records.follow(|| None, is_final)));
+        let follow_records = OptionFuture::from(
+            records.as_ref().map(|records| records.follow(IfUndefined::TakeAsNone, || None, is_final)),
+        );
         tokio::select! {
             Some(refusal) = follow_records => Err(refusal.into()),
             never = follow(self.client.clone(), self.signer, self.node.clone(), sender) => match never {},
@@ -140,7 +158,10 @@ impl OneNode {
             match looked {
                 Ok(Some(done)) => return Ok(done),
                 Ok(None) => {}
-                Err(NotJoined::Refused(error)) if !error.is_refusal() => progress(format!("{error}; trying again")),
+                Err(NotJoined::Refused(error)) if !error.is_refusal() => {
+                    progress(format!("{error}; trying again"));
+                    sleep(error.retry_after()).await;
+                }
                 Err(error) => return Err(error),
             }
             _ = timeout(LOOK_AGAIN.delay(round), seen.changed()).await;
@@ -155,6 +176,8 @@ impl OneNode {
         progress: &mut impl FnMut(String),
     ) -> Result<Option<String>, NotJoined> {
         self.approver = self.approver.clone().with_revocations(&self.client).await?;
+        let issued = csrs.iter().filter(|csr| State::of(csr) == State::Issued).filter_map(ResourceExt::uid);
+        self.issued_before.get_or_insert_with(|| issued.collect());
         let (mut done, mut under_way, mut stuck, mut aside) = (None, Vec::new(), None, Vec::new());
         for csr in csrs {
             let name = quote(&csr.name_any());
@@ -173,9 +196,7 @@ impl OneNode {
             return Ok(done);
         }
         // Issued CSRs are deleted after an hour, and then the Node is the only sign of success.
-        if self.signer == CLIENT_SIGNER
-            && self.client.get(&self.node).await.is_ok_and(|node| node.is_some_and(|node| node.ready))
-        {
+        if self.signer == CLIENT_SIGNER && self.own_node().await.is_some_and(|node| node.ready) {
             return Ok(Some("has joined already: its Node is Ready".to_owned()));
         }
         if let Some(why) = stuck {
@@ -200,8 +221,12 @@ impl OneNode {
         let (subject, state) = (copy_of.unwrap_or(csr), State::of(csr));
         let is_a_copy = csr.annotations().contains_key(ORIGINAL_REQUESTER);
         let decision = match csr::condition(csr, "Approved") {
+            // Its requester is whoever made it, so it is judged as the node's own request would be.
             Some(approval) if state == State::Issued && is_a_copy && csr::claims_to_be_ours(approval) => {
-                return Ok(Progress::Done);
+                let (request, facts) = self.approver.look_up(&self.node, Look::First).await;
+                let decision = Decision::on(&request, &facts);
+                let is_its_own = decision.instance.is_some() && self.is_of_the_present_machine(csr, &decision).await;
+                return Ok(if is_its_own || copy_of.is_some() { Progress::Done } else { of_an_earlier_machine() });
             }
             Some(_) => self.approver.review_as_filed(subject, &self.client, Look::First).await,
             None => self.approver.review(subject, Some(&self.client)).await,
@@ -219,7 +244,8 @@ impl OneNode {
         let refused = |how: &str| format!("{} {how}: {}", quote(&csr.name_any()), csr::refusal(csr));
         let is_denied_by_us = csr::condition(csr, "Denied").is_some_and(csr::claims_to_be_ours);
         Ok(match state {
-            State::Issued => Progress::Done,
+            State::Issued if self.is_of_the_present_machine(csr, &decision).await => Progress::Done,
+            State::Issued => of_an_earlier_machine(),
             State::Failed => Progress::Stuck(NotJoined::Stuck(refused("was refused by the signer"))),
             State::Pending => self.approve(csr, conclusion).await?,
             State::Approved => approved(&decision),
@@ -276,6 +302,10 @@ impl OneNode {
         self.replaced = Some((copy.uid(), denied.clone()));
         self.approve(&copy, conclusion).await
     }
+}
+
+fn of_an_earlier_machine() -> Progress {
+    Progress::Aside("was issued before this began, and perhaps to an earlier machine".to_owned())
 }
 
 fn approved(decision: &Decision) -> Progress {

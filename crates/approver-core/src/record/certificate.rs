@@ -8,13 +8,14 @@ use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
+use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
 
 use crate::request::authorship;
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::text::printable;
-use crate::{Invalid, Kind};
+use crate::{Invalid, Kind, Requester};
 
 const MOST_SANS: usize = 8;
 
@@ -33,6 +34,13 @@ impl Fingerprint {
         let mut bytes = [0; 32];
         bytes.copy_from_slice(digest(&SHA256, der).as_ref());
         Self(bytes)
+    }
+
+    /// The certificate that a requester authenticated with, if the API server says.
+    pub(crate) fn presented_by(requester: &Requester) -> Option<Result<Self, Invalid>> {
+        let ids = requester.extra(Self::EXTRA)?;
+        // Tokens have ids of other forms. Several ids together read as none.
+        ids.iter().any(|id| id.starts_with(Self::PREFIX)).then(|| ids.join(" ").parse())
     }
 
     /// As it stands under [`EXTRA`](Self::EXTRA).
@@ -112,8 +120,6 @@ impl Certificate {
     pub(crate) fn issued_in(csr: &CertificateSigningRequest) -> Option<Self> {
         let pem = pem::parse(csr::certificate(csr)?).ok()?;
         let (_, parsed) = parse_x509_certificate(pem.contents()).ok()?;
-        let sans = parsed.subject_alternative_name().ok().flatten();
-        let sans = sans.iter().flat_map(|extension| &extension.value.general_names).filter_map(as_text);
         Some(Self {
             sha256: Fingerprint::of(pem.contents()),
             kind: Kind::of(csr),
@@ -121,7 +127,7 @@ impl Certificate {
             serial: Some(printable(&parsed.serial.to_str_radix(16), 64)),
             not_before: Timestamp::from_second(parsed.validity().not_before.timestamp()).ok(),
             not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).ok(),
-            sans: sans.take(MOST_SANS).collect(),
+            sans: sans_of(&parsed).into_iter().flatten().take(MOST_SANS).collect(),
             approved_by: csr::condition(csr, "Approved").map(authorship::author),
         })
     }
@@ -139,6 +145,12 @@ impl Certificate {
     pub fn is_live(&self, now: Timestamp) -> bool {
         self.is_client() && self.not_after.is_none_or(|end| now <= end)
     }
+}
+
+/// A certificate's names and addresses, or `None` if they do not parse.
+pub(crate) fn sans_of(certificate: &X509Certificate<'_>) -> Option<Vec<String>> {
+    let extension = certificate.subject_alternative_name().ok()?;
+    Some(extension.iter().flat_map(|it| &it.value.general_names).filter_map(as_text).collect())
 }
 
 fn as_text(san: &GeneralName<'_>) -> Option<String> {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{Certificate, Fingerprint};
+use crate::request::authorship;
 use crate::request::csr::{self, CertificateSigningRequest, State};
 use crate::text::printable;
 
@@ -25,6 +26,7 @@ pub(crate) struct Filed {
 pub(crate) struct Issued {
     pub(crate) sha256: Fingerprint,
     pub(crate) approved: Timestamp,
+    pub(crate) claims_to_be_ours: bool,
 }
 
 impl Filed {
@@ -37,7 +39,11 @@ impl Filed {
             state: State::of(csr),
             sha256: csr::sha256(csr).unwrap_or_default(),
             proof,
-            issued: Certificate::issued_in(csr).map(|it| Issued { sha256: it.sha256, approved: csr::approved_at(csr) }),
+            issued: Certificate::issued_in(csr).map(|it| Issued {
+                sha256: it.sha256,
+                approved: csr::approved_at(csr),
+                claims_to_be_ours: csr::condition(csr, "Approved").is_some_and(authorship::claims_to_be_ours),
+            }),
         }
     }
 }

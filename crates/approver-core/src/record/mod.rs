@@ -2,6 +2,7 @@
 
 mod certificate;
 mod filed;
+mod life;
 mod resource;
 mod revocation;
 mod standing;
@@ -11,12 +12,15 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+pub(crate) use self::certificate::sans_of;
 pub use self::certificate::{Certificate, Fingerprint};
 pub(crate) use self::filed::Filed;
+pub(crate) use self::life::Life;
 pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
 pub(crate) use self::revocation::Listed;
 pub use self::revocation::{Note, Revocation};
 pub use self::standing::Standing;
+use crate::request::TOKEN_USER_PREFIX;
 
 /// A [`NodeIdentity`] as the rules read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,7 +40,12 @@ impl Record {
         let version = stored.resource_version().unwrap_or_default();
         let serving = stored.spec.certificates.iter().filter(|it| !it.is_client()).max_by_key(|it| it.not_before);
         let addresses = serving.into_iter().flat_map(|it| &it.sans).filter_map(|san| san.parse().ok()).collect();
-        Self { machine: stored.name_any(), version, spec, standing: stored.standing(), addresses }
+        let (mut standing, origin) = (stored.standing(), &stored.spec.origin);
+        // A record from before tokens were noted still tells which one its machine joined on.
+        let joined_on = origin.requester.as_deref().and_then(|user| user.strip_prefix(TOKEN_USER_PREFIX));
+        let joined_on = joined_on.filter(|_| origin.proof.as_deref() == Some("MachineToken"));
+        standing.token = standing.token.or(joined_on.map(str::to_owned));
+        Self { machine: stored.name_any(), version, spec, standing, addresses }
     }
 
     /// Whether someone may be able to authenticate as it.

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::NodeIdentity;
+use super::{Life, NodeIdentity};
 
 const ANNOTATION: &str = "kube-approver.io/standing";
 
-/// Whether a machine may show a certificate that is on no record.
+/// Which certificates a machine may show: one that is on no record, and which of those that are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -31,6 +31,15 @@ pub struct Standing {
     /// When we approved a client request whose certificate was never seen, if it has shown none since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unseen: Option<Timestamp>,
+    /// Which of its client certificates descend from which bootstrap.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) lives: Vec<Life>,
+    /// The id of its own bootstrap token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) token: Option<String>,
+    /// When its id was last found to have passed to a machine with another token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) remade: Option<Timestamp>,
 }
 
 impl Standing {

@@ -19,6 +19,7 @@ use crate::text::quote;
 use crate::{DnsName, NodeName};
 
 pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
+pub(crate) const TOKEN_USER_PREFIX: &str = "system:bootstrap:";
 pub(crate) const NODES_GROUP: &str = "system:nodes";
 
 /// What a kubelet is asking for.

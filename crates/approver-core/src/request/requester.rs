@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{NODE_USER_PREFIX, NODES_GROUP};
+use super::{NODE_USER_PREFIX, NODES_GROUP, TOKEN_USER_PREFIX};
 use crate::request::csr::CertificateSigningRequest;
 
 /// The identity that the API server recorded: the only part of a CSR that its author cannot choose.
@@ -44,7 +44,7 @@ impl Requester {
 
     /// The id of the bootstrap token whose credential this is.
     pub fn token_id(&self) -> Option<&str> {
-        self.username.strip_prefix("system:bootstrap:").filter(|_| self.is_in("system:bootstrappers"))
+        self.username.strip_prefix(TOKEN_USER_PREFIX).filter(|_| self.is_in("system:bootstrappers"))
     }
 
     /// The node whose credential this is: `system:node:<name>` in the group `system:nodes`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::identity::recording::Grant;
-use super::{Facts, judge, shape};
+use super::{Facts, judge, reserved, shape};
 use crate::objection::WakeOn;
 use crate::request::csr::CertificateSigningRequest;
 use crate::{Answer, Kind, NodeName, Objection, Reason, Request, Unavailable, Verdict};
@@ -37,6 +37,10 @@ pub struct Decision {
     pub(crate) approval: Option<Approval>,
     pub(crate) wake_on: WakeOn,
     pub(crate) started: Option<Timestamp>,
+    /// Its machine's first start, or else its latest.
+    pub(crate) launched: Option<Timestamp>,
+    /// Whether any SAN rests on less than its source's word.
+    pub(crate) has_unlisted_sans: bool,
     /// Set if the verifier has proven it and named its machine, whatever else objects.
     pub(crate) grant: Option<Arc<Grant>>,
 }
@@ -46,7 +50,8 @@ impl Decision {
     pub(crate) fn on(request: &Request, facts: &Facts) -> Self {
         let grant = facts.answer.is_proven().then(|| Grant::new(request, &facts.answer.machine, facts.view()));
         let decision = Self::new(judge(request, facts), Some(request.kind()), Some(request.node().clone()));
-        Self { grant: grant.flatten().map(Arc::new), ..decision }
+        let has_unlisted_sans = !reserved::in_doubt(request, &facts.answer).is_empty();
+        Self { grant: grant.flatten().map(Arc::new), has_unlisted_sans, ..decision }
     }
 
     /// For a CSR that is not [admitted](super::admit), which no new fact can change.
@@ -79,6 +84,8 @@ impl Decision {
             approval: (verdict == Verdict::Approve).then_some(Approval(())),
             wake_on,
             started: answer.machine.started,
+            launched: answer.machine.launched.or(answer.machine.started),
+            has_unlisted_sans: false,
             grant: None,
         }
     }

@@ -11,6 +11,7 @@ pub(crate) mod key;
 pub(crate) mod no_cloud;
 pub(crate) mod node;
 pub(crate) mod optional;
+pub(crate) mod reserved;
 pub(crate) mod revocation;
 pub(crate) mod scope;
 pub(crate) mod shape;
@@ -20,11 +21,12 @@ use std::time::Duration;
 
 use self::identity::RecordView;
 use self::node::NodeView;
+use self::reserved::ReservedView;
 use self::scope::Scope;
 use crate::record::Listed;
 use crate::request::csr::CertificateSigningRequest;
 use crate::request::pkcs10::{self, Pkcs10};
-use crate::{Answer, Objection, Request, Unavailable};
+use crate::{Answer, Objection, Reason, Request, Unavailable};
 
 /// The rules that need only the CSR. What passes them is a [`Request`], which a verifier may see.
 pub(crate) fn admit(
@@ -60,6 +62,7 @@ pub(crate) struct Facts {
     /// Those of the checks, such as the [`optional`] ones.
     pub(crate) checks: Vec<Objection>,
     pub(crate) nodes: NodeView,
+    pub(crate) reserved: Result<ReservedView, Unavailable>,
     pub(crate) revoked: Result<Listed, Unavailable>,
     /// `None` with recording off, and for a request that is neither proven nor has a machine.
     pub(crate) records: Option<Result<RecordView, Unavailable>>,
@@ -72,7 +75,8 @@ impl Facts {
 }
 
 /// The rules that hold whatever the verifier says.
-pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, revoked, records }: &Facts) -> Answer {
+pub(crate) fn judge(request: &Request, facts: &Facts) -> Answer {
+    let Facts { answer, checks, nodes, reserved, revoked, records } = facts;
     let by_records = records.iter().flat_map(|records| match records {
         Ok(view) => view.check(request, answer).into_iter().flatten().collect(),
         Err(unavailable) => vec![unavailable.clone().into()],
@@ -81,9 +85,14 @@ pub(crate) fn judge(request: &Request, Facts { answer, checks, nodes, revoked, r
         Ok(listed) => revocation::check(request, &answer.machine, listed),
         Err(unavailable) => Some(unavailable.clone().into()),
     };
+    // That a SAN is reserved says more than that it is not listed.
+    let (unlisted, by_source): (Vec<_>, Vec<_>) =
+        answer.objections().iter().cloned().partition(|it| it.reason() == Reason::SAN_NOT_LISTED);
     let objections = (by_list.into_iter())
         .chain(credential::check_is_a_node(request))
-        .chain(answer.objections().iter().cloned())
+        .chain(by_source)
+        .chain(reserved::check(request, answer, reserved))
+        .chain(unlisted)
         .chain(checks.iter().cloned())
         .chain(nodes.check(request, None))
         .chain(by_records)

@@ -22,14 +22,6 @@ pub(crate) fn check_prefixes(request: &Request, prefixes: &[IpNet]) -> Option<Ob
     Some(Objection::hold(Reason::IP_NOT_ALLOWED, message).lasting())
 }
 
-pub(crate) fn check_reserved(request: &Request, machine: &Machine, reserved: &[IpNet]) -> Option<Objection> {
-    let is_unproven = |ip: &IpAddr| is_inside(&ip.to_canonical(), reserved) && !machine.listed_addresses.contains(ip);
-    let taken = request.sans().iter().find(|san| matches!(san, San::Ip(ip) if is_unproven(ip)))?;
-    let message =
-        format!("{taken} is in reservedIpPrefixes ({}), and nothing proves it the node's own", list(reserved));
-    Some(Objection::hold(Reason::IP_NOT_ALLOWED, message))
-}
-
 pub(crate) fn check_primary(request: &Request, machine: &Machine) -> Option<Objection> {
     let primary = &machine.primary_sans;
     let other = request.sans().iter().find(|san| !primary.contains(san))?;

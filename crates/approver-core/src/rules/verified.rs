@@ -17,7 +17,8 @@ pub(crate) const SECOND_LOOK: Duration = Duration::from_secs(5);
 /// A cloud controller corrects a Node's addresses every 5 minutes, and a machine that starts again may have new ones.
 const AFTER_A_RESTART: SignedDuration = SignedDuration::from_mins(6);
 
-const ABOUT_AN_ADDRESS: [Reason; 6] = [
+const ABOUT_AN_ADDRESS: [Reason; 7] = [
+    Reason::SAN_RESERVED,
     Reason::SAN_NOT_OWNED,
     Reason::SAN_NOT_LISTED,
     Reason::UNKNOWN_DOMAIN,
@@ -38,7 +39,9 @@ pub(crate) struct Claims {
 /// One look at one Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Sighting {
-    /// The source failed, or does not know.
+    /// Something could not be read, for this cause.
+    Failed(String),
+    /// The source does not know.
     Unknown,
     Revoked,
     /// No live, admitted machine has its name. It is certain if its last machine is gone, or is not admitted.
@@ -67,7 +70,11 @@ pub(crate) fn sight(request: &Request, facts: &Facts, claims: &Claims, now: Time
         return Sighting::Revoked;
     }
     let is_unread = facts.revoked.is_err() || facts.records.as_ref().is_some_and(Result::is_err);
-    if is_unread || by_source(Reason::UNAVAILABLE) || by_source(Reason::INSTANCE_AMBIGUOUS) {
+    let failure = judged.objections().iter().find(|it| it.reason() == Reason::UNAVAILABLE);
+    if let Some(failure) = failure.filter(|_| is_unread || by_source(Reason::UNAVAILABLE)) {
+        return Sighting::Failed(failure.message().to_owned());
+    }
+    if by_source(Reason::INSTANCE_AMBIGUOUS) {
         return Sighting::Unknown;
     }
 
@@ -80,9 +87,7 @@ pub(crate) fn sight(request: &Request, facts: &Facts, claims: &Claims, now: Time
             return Sighting::Unknown;
         }
         let about_the_machine = |it: &&Objection| is_refused == (it.reason() == Reason::INSTANCE_NOT_ALLOWED);
-        let why = facts.answer.objections().iter().find(about_the_machine).map_or("", Objection::message);
-        // The rest of it is advice about requests.
-        let why = why.split("; ").next().unwrap_or_default().to_owned();
+        let why = facts.answer.objections().iter().find(about_the_machine).map_or("", Objection::cause).to_owned();
         return Sighting::NoMachine { why, is_certain: is_refused || claims.is_labelled_one_gone };
     };
     if let Some((other, is_gone)) = claims.provider.as_ref().filter(|(other, _)| other != id) {
@@ -122,6 +127,10 @@ impl Sighting {
         }
     }
 
+    pub(crate) fn tells_nothing(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Unknown)
+    }
+
     /// The reason that it is on its way to, whose time is counted.
     pub(crate) fn doubt(&self) -> Option<Reason> {
         self.finding(true).map(|it| it.reason())
@@ -134,7 +143,7 @@ impl Sighting {
     /// The approver's labels that the Node should have, or `None` to leave those that it has.
     pub(crate) fn labels(&self, lasted: Duration) -> Option<BTreeMap<String, String>> {
         match self {
-            Self::Unknown => None,
+            Self::Failed(_) | Self::Unknown => None,
             Self::NoMachine { is_certain, .. } => {
                 (lasted >= if *is_certain { SECOND_LOOK } else { GRACE }).then(BTreeMap::new)
             }

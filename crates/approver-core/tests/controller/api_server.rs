@@ -5,12 +5,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use approver_core::cluster::Server;
 use axum::body::Body;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
 use futures::stream;
-use kube::Client;
+use kube::{Client, Config};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -24,6 +25,7 @@ pub(crate) const POLICIES: &str = "validatingadmissionpolicies";
 pub(crate) const BINDINGS: &str = "validatingadmissionpolicybindings";
 pub(crate) const CONFIG_MAPS: &str = "configmaps";
 pub(crate) const LEASES: &str = "leases";
+pub(crate) const ENDPOINTS: &str = "endpointslices";
 /// The version of a list that went on after its own had expired.
 const FRESH: &str = "fresh";
 
@@ -48,7 +50,7 @@ pub(crate) struct Store {
     pub(crate) history: Vec<(&'static str, &'static str, Value)>,
     /// When each verdict arrived, and for which CSR, whatever became of it.
     pub(crate) writes: Vec<(Instant, String)>,
-    /// Of anything but the revocation list.
+    /// Of anything but the revocation list and the reserved names.
     pub(crate) lists: usize,
 }
 
@@ -100,8 +102,10 @@ pub(crate) struct ApiServer {
 
 impl ApiServer {
     pub(crate) fn client(&self) -> Client {
-        let server = self.clone();
-        Client::new(Router::new().fallback(move |method, uri, body| server.answer(method, uri, body)), "default")
+        // Over plain HTTP nobody asks for its certificate.
+        let (server, own) = (self.clone(), Server::of(&Config::new(Uri::from_static("http://127.0.0.1:1"))));
+        let answer = async move |method, uri, body| (Extension(own), server.answer(method, uri, body).await);
+        Client::new(Router::new().fallback(answer), "default")
     }
 
     /// Another link to the same store, with faults of its own.
@@ -143,7 +147,7 @@ impl ApiServer {
     async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS, CONFIG_MAPS];
+        let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS, CONFIG_MAPS, ENDPOINTS];
         let Some(resource) = known.into_iter().find(|it| uri.path().split('/').any(|part| part == *it)) else {
             return status(404);
         };
@@ -198,7 +202,7 @@ impl ApiServer {
     fn list(&self, resource: &'static str, query: &HashMap<String, String>) -> String {
         let mut store = self.store.lock();
         let now = store.history.len().to_string();
-        store.lists += usize::from(!query.contains_key("continue") && resource != POLICIES);
+        store.lists += usize::from(!query.contains_key("continue") && ![POLICIES, ENDPOINTS].contains(&resource));
         let (version, after) = query.get("continue").map_or((&*now, ""), |token| token.split_once('/').unwrap());
         let limit = query.get("limit").map_or(usize::MAX, |limit| limit.parse().unwrap());
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();

@@ -209,6 +209,11 @@ impl Fleet {
     /// Issues a certificate that lasts a day, if the CSR is approved and has none.
     pub(crate) fn sign(&self, name: &str) -> Option<Fingerprint> {
         static KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate().unwrap());
+        self.sign_for(name, &KEY)
+    }
+
+    /// The same, as if the request had been for this key.
+    pub(crate) fn sign_for(&self, name: &str, key: &KeyPair) -> Option<Fingerprint> {
         let mut store = self.scene.api.store();
         let mut csr = store.get(CSRS, name)?;
         (State::of(&serde_json::from_value(csr.clone()).unwrap()) == State::Approved).then_some(())?;
@@ -217,7 +222,7 @@ impl Fleet {
         params.serial_number = Some(SerialNumber::from_slice(name.as_bytes()));
         params.not_before = rcgen::date_time_ymd(1970, 1, 1) + self.now().as_duration().unsigned_abs();
         params.not_after = rcgen::date_time_ymd(1970, 1, 1) + (self.now() + DAY).as_duration().unsigned_abs();
-        let certificate = params.self_signed(&*KEY).unwrap();
+        let certificate = params.self_signed(key).unwrap();
         csr["status"]["certificate"] = json!(ByteString(certificate.pem().into_bytes()));
         store.put(CSRS, csr);
         Some(Fingerprint::of(certificate.der()))

@@ -10,7 +10,7 @@ use crate::fleet::{Fleet, bootstrap, serving};
 use crate::identities::{UNKNOWN, edit, joined};
 use crate::scene::{Replica, pass};
 
-/// The record of `one` is due to be deleted three minutes from the start.
+/// The record of `one` is due to be deleted two minutes from the start.
 async fn with_a_terminated_machine() -> (Fleet, Replica) {
     let fleet = Fleet::new();
     let records = Records::of(&fleet.scene.api.client()).retention(Duration::from_mins(1));
@@ -39,7 +39,7 @@ async fn a_record_is_deleted_a_while_after_its_name_is_lost_unless_its_machine_m
     let states =
         || ids.map(|id| fleet.record(id).map_or("deleted", |it| if it.retired.is_some() { "retired" } else { "" }));
 
-    pass(6.0 * 60.0).await;
+    pass(4.0 * 60.0).await;
     assert_eq!(states(), [""; 6], "a new machine has time to register");
     pass(20.0 * 60.0).await;
     assert_eq!(states(), ["", "retired", "retired", "retired", "retired", "retired"]);
@@ -54,7 +54,7 @@ async fn no_record_is_deleted_by_a_replica_that_lost_its_sight_while_it_asked() 
     for is_blinded in [false, true] {
         let (fleet, _replica) = with_a_terminated_machine().await;
         *fleet.machines.fate_latency.lock() = 44.0;
-        pass(181.0).await;
+        pass(122.0).await;
         if is_blinded {
             fleet.scene.api.fail("watch", RECORDS, Fault::Status(500));
         }
@@ -68,7 +68,7 @@ async fn a_record_that_has_changed_or_gone_before_its_deletion_is_no_failure() {
     for (status, warnings) in [(404, 0), (409, 0), (500, 1)] {
         let (fleet, _replica) = with_a_terminated_machine().await;
         fleet.scene.api.fail("delete", RECORDS, Fault::Status(status));
-        pass(190.0).await;
+        pass(130.0).await;
         assert_eq!((fleet.scene.api.take_calls("delete", RECORDS), fleet.scene.logged("not tidied")), (1, warnings));
     }
 }

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use approver_core::checks::{
-    IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ReservedIpPrefixes, ResolveDns, Resolver,
-    SystemResolver,
+    IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, Resolver, SystemResolver,
 };
 use approver_core::testing::{Csr, verifier_fn};
 use approver_core::{Answer, Approver, DnsName, Machine, NoCloud, Pattern, San, Unavailable, async_trait};
@@ -89,8 +88,8 @@ async fn names_must_resolve_to_the_requests_own_addresses() {
     ] {
         assert_eq!(serving(&approver, "n1", sans).await, expected, "{sans:?}");
     }
-    let system = trusting().check(ResolveDns::new(SystemResolver, None));
-    assert_eq!(serving(&system, "n1", &["localhost", "127.0.0.1", "::1"]).await, APPROVED);
+    let own = SystemResolver.resolve(&"localhost".parse().unwrap()).await.unwrap();
+    assert!(!own.is_empty() && own.iter().all(IpAddr::is_loopback), "{own:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -154,16 +153,5 @@ async fn with_no_cloud_a_node_gets_its_own_name_and_no_client_certificate() {
     }
     for csr in [Csr::bootstrap("node-1"), Csr::renewal("node-1")] {
         assert_eq!(outcome(&approver, &csr.build()).await, "ignore OtherSigner");
-    }
-}
-
-#[tokio::test]
-async fn a_reserved_address_passes_only_if_the_source_lists_it() {
-    let mut machine = Machine::named("own");
-    machine.listed_addresses.push([10, 0, 0, 1].into());
-    let approver = Approver::new(verifier_fn(move |_| Ok(Answer::proven("").about(machine.clone()))))
-        .check(ReservedIpPrefixes::new(["10.0.0.0/24".parse().unwrap()]));
-    for (address, expected) in [("10.0.0.1", APPROVED), ("10.0.0.2", "hold IpNotAllowed"), ("10.0.1.2", APPROVED)] {
-        assert_eq!(serving(&approver, "a", &["a", address]).await, expected, "{address}");
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// Each may import only from those before it.
-const LAYERS: &str = "text name pattern prefix labels signers node_state pace queue changes objection request answer cluster nodes gate \
+const LAYERS: &str = "text name pattern prefix labels signers node_state pace queue changes objection request reserved answer cluster nodes gate \
     record host rules identity verifier source checks no_cloud static_list approver conclusion csr controller one_node testing";
 
 fn files(path: PathBuf) -> Vec<PathBuf> {

@@ -85,13 +85,14 @@ fn what_two_machines_have_is_an_error_however_it_is_written() {
 }
 
 #[tokio::test]
-async fn a_shared_token_is_spent_by_any_record_but_that_of_this_very_approval() {
+async fn a_shared_token_is_spent_by_any_record_that_does_not_await_this_very_approval() {
     let mut certified = awaits("bootstrap", "own");
     certified["certificates"] = json!([{"sha256": Fingerprint::default()}]);
     for (on_record, expected) in [
         (awaits("bootstrap", "own"), "AutoApproved"),
         (awaits("bootstrap", "other"), "RequesterNotProven"),
-        (certified, "RequesterNotProven"),
+        (certified, "AutoApproved"),
+        (json!({"certificates": [{"sha256": Fingerprint::default()}]}), "RequesterNotProven"),
         (json!({}), "RequesterNotProven"),
     ] {
         let approver = Approver::new(read(json!({"machines": [{"name": "a"}], "allowSharedToken": true})).unwrap())

@@ -25,7 +25,7 @@ pub(super) async fn check(
         (false, false) => Some("join or renew"),
     };
     let way_back = match gate {
-        Gate::Exclusive => format!("delete the ValidatingAdmissionPolicy {}", Gate::POLICY),
+        Gate::Exclusive { .. } => format!("delete the ValidatingAdmissionPolicy {}", Gate::POLICY),
         Gate::SwitchedOff => "switch it on".to_owned(),
         _ => "restore its bindings".to_owned(),
     };
@@ -34,12 +34,12 @@ pub(super) async fn check(
         unserved.map(|what| Finding::problem("bypass", message(what), format!("{fix}, or {way_back}")))
     };
     Ok(match (config.judges_clients(), is_shadow) {
-        (true, false) => describe(gate),
-        (true, true) => (describe(gate).into_iter())
-            .map(|it| it.excused("none while kube-approver shadows; set exclusive when you cut over"))
+        (true, false) => describe(gate, config),
+        (true, true) => (describe(gate, config).into_iter())
+            .map(|it| it.excused("none while kube-approver shadows; the gate shuts when you remove dryRun"))
             .chain(off("only a dry run is installed", "set dryRun to false"))
             .collect(),
-        (false, _) if !matches!(gate, Gate::Exclusive) && !is_kubeadms(client).await? => Vec::new(),
+        (false, _) if !matches!(gate, Gate::Exclusive { .. }) && !is_kubeadms(client).await? => Vec::new(),
         (false, _) => off("this policy ignores client requests", "set signers to both").into_iter().collect(),
     })
 }
@@ -50,11 +50,19 @@ pub(crate) async fn is_kubeadms(client: &Client) -> Result<bool, ApiError> {
     Ok(maps.get("kubeadm-config").await?.is_some())
 }
 
-fn describe(gate: &Gate) -> Vec<Finding> {
+fn describe(gate: &Gate, config: &Config) -> Vec<Finding> {
     let shut = |why: &str| Finding::ok("bypass", why);
     let (bindings, flaw) = match gate {
         Gate::Bindings { bindings, flaw } => (bindings, flaw),
-        Gate::Exclusive => return vec![shut(&format!("the policy {} refuses the built-in approver", Gate::POLICY))],
+        _ if let Some(pattern) = gate.renews_beyond(&config.ignore_nodes) => {
+            let pattern = quote(&pattern.to_string());
+            let message =
+                format!("the policy {} lets the built-in approver renew {pattern}, which is not ignored", Gate::POLICY);
+            return vec![Finding::problem("bypass", message, "upgrade the chart, with this policy's ignoreNodes")];
+        }
+        Gate::Exclusive { .. } => {
+            return vec![shut(&format!("the policy {} refuses the built-in approver", Gate::POLICY))];
+        }
         _ => return vec![shut("every kube-controller-manager pod has the built-in approver switched off")],
     };
     let flawed = flaw.map(|flaw| {
@@ -78,7 +86,9 @@ fn describe_grant(Grant { binding, holders, subresources, opens, .. }: &Grant) -
     Finding::problem(
         "bypass",
         format!("{grant}, so the built-in approver approves them unchecked"),
-        format!("set the chart's exclusive to true; before Kubernetes 1.30, kubectl delete clusterrolebinding {name}"),
+        format!(
+            "install the chart, with exclusive unset; before Kubernetes 1.30, kubectl delete clusterrolebinding {name}"
+        ),
     )
 }
 

@@ -27,16 +27,16 @@ impl Credentials {
     }
 }
 
-/// The records, from the earliest to join, and a finding for each one that cannot be read.
-pub(super) async fn read(view: &Records) -> Result<(Vec<NodeIdentity>, Vec<Finding>), ApiError> {
+/// The records, from the earliest to join; a finding for each one that cannot be read; and whether there is a CRD.
+pub(super) async fn read(view: &Records) -> Result<(Vec<NodeIdentity>, Vec<Finding>, bool), ApiError> {
     let (mut records, mut findings) = (Vec::new(), Vec::new());
     let take = |read: Read<NodeIdentity>| match read {
         Ok(record) => records.push(record),
         Err(why) => findings.push(Finding::problem("identity", format!("the NodeIdentity {why}"), "mend or delete it")),
     };
-    view.load_each(take).await?;
+    let is_defined = view.load_each(take).await?;
     records.sort_by_key(|record| record.spec.joined);
-    Ok((records, findings))
+    Ok((records, findings, is_defined))
 }
 
 /// The finding, and the nodes' credentials where the API server tells of them.
@@ -56,8 +56,10 @@ pub(super) async fn check(
         ));
     }
     // A name's latest record comes last, and so counts.
-    let newest =
-        |it: &NodeIdentity| (it.spec.node.clone(), it.spec.live(Timestamp::now()).next_back().map(|it| it.sha256));
+    let newest = |it: &NodeIdentity| {
+        let (standing, mut live) = (it.standing(), it.spec.live(Timestamp::now()).map(|it| it.sha256));
+        (it.spec.node.clone(), live.rfind(|certificate| !standing.has_outlived(*certificate)))
+    };
     let finding = Finding::ok("identity", format!("{} on record", count(records.len(), "instance")));
     Ok((finding, Some(Credentials(records.iter().map(newest).collect()))))
 }

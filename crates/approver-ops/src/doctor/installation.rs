@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use crate::Config;
-use crate::deployed::Installation;
+use crate::deployed::{Deployed, Installation};
 use crate::finding::Finding;
 
 /// A leader renews every 2 s.
@@ -32,8 +32,12 @@ struct Term {
     renew_time: Option<String>,
 }
 
-pub(super) async fn check(client: &Client, all: &[Installation]) -> Result<Vec<Finding>, ApiError> {
-    let mut findings = Vec::new();
+pub(super) async fn check(client: &Client, deployed: &Deployed) -> Result<Vec<Finding>, ApiError> {
+    let (Deployed { installations: all, passed_over }, mut findings) = (deployed, Vec::new());
+    if !passed_over.is_empty() {
+        let message = format!("passed over, as its account may approve no kubelet's CSR: {}", list(passed_over));
+        findings.push(Finding::warning("approver", message, "if that is your approver, grant it the chart's rights"));
+    }
     if all.is_empty() {
         let message = "the chart is not installed, so it is not known whether an approver runs";
         findings.push(Finding::warning("approver", message, "install it, unless kube-approver runs elsewhere"));

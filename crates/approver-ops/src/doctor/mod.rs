@@ -5,12 +5,11 @@ mod identities;
 mod installation;
 mod nodes;
 mod prefixes;
+mod protections;
 mod record_writes;
 mod requests;
 mod revocations;
 mod rights;
-
-use std::net::IpAddr;
 
 use anyhow::Result;
 use approver_core::gate::Gate;
@@ -24,11 +23,12 @@ use kube::Client;
 pub(crate) use self::bypass::is_kubeadms;
 use self::identities::Credentials;
 use self::nodes::Forecast;
-pub use self::rights::ServiceAccount;
+use self::protections::Situation;
 pub(crate) use self::rights::Subject;
-use crate::deployed::{Installation, ReadFlags};
+use crate::deployed::{Deployed, Installation, ReadFlags};
 pub use crate::finding::{Finding, Status, grouped};
 use crate::nodes::Node;
+pub use crate::rights::ServiceAccount;
 use crate::{Cloud, Error, Policy, connect, kubelet};
 
 /// Which approver to examine.
@@ -50,19 +50,18 @@ pub struct Options {
 ///
 /// It wants a cluster admin's rights, and the approver's identity at its source. What it cannot read is a finding.
 pub async fn examine(cluster: kube::Config, policy: &Policy, options: &Options) -> Result<Vec<Finding>, Error> {
-    let mut findings = vec![Finding::ok("cluster", &cluster.cluster_url)];
-    let server = cluster.cluster_url.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
+    let findings = vec![Finding::ok("cluster", &cluster.cluster_url)];
     let client = connect::client(cluster).map_err(Error::of)?;
-    Doctor { client, server, policy, findings: &mut findings }.examine(options).await.map_err(Error::of)?;
-    Ok(findings)
+    let mut doctor = Doctor { client, policy, findings, situation: Situation::default() };
+    doctor.examine(options).await.map_err(Error::of)?;
+    Ok(protections::describe(policy, &doctor.situation).into_iter().chain(doctor.findings).collect())
 }
 
 struct Doctor<'a> {
     client: Client,
-    /// The address at which that reaches the API server, unless it uses a name.
-    server: Option<IpAddr>,
     policy: &'a Policy,
-    findings: &'a mut Vec<Finding>,
+    findings: Vec<Finding>,
+    situation: Situation,
 }
 
 /// The records, from one reading.
@@ -75,7 +74,7 @@ struct OnRecord {
 }
 
 impl Doctor<'_> {
-    async fn examine(mut self, options: &Options) -> Result<()> {
+    async fn examine(&mut self, options: &Options) -> Result<()> {
         let (client, config, source) = (&self.client.clone(), self.policy.config(), &*self.policy.source);
         let installations = self.installations(options.read_flags).await;
         let chosen = Installation::choose(&installations).ok().flatten();
@@ -98,9 +97,10 @@ impl Doctor<'_> {
         }
 
         let OnRecord { whole: records, view, credentials } = self.identities(&subject).await.unwrap_or_default();
+        self.situation = Situation { gate: gate.clone(), is_shadow, knows_keys: credentials.is_some() };
         self.add("revocation", revocations::check(client, &subject, &records).await);
 
-        if let Err(name) = source.check_access(client, self.findings).await {
+        if let Err(name) = source.check_access(client, &mut self.findings).await {
             let message = format!("no Node or request was checked, as {name} cannot be read");
             self.findings.push(Finding::warning("node", message, "mend the above and run doctor again"));
             return Ok(());
@@ -116,14 +116,14 @@ impl Doctor<'_> {
         }
         self.findings.extend(identities::check_reused_names(&records, &states));
         self.add("request", requests::check(client, approver, &states, source, is_shadow).await);
-        self.add("prefix", prefixes::check(client, self.server, self.policy, &nodes).await);
+        self.findings.extend(prefixes::check(approver, self.policy, &nodes).await);
         let forecast = Forecast {
             approver,
             key: &kubelet::new_key()?,
             source,
             credentials: credentials.as_ref(),
             has_machines: config.cloud != Cloud::None,
-            built_in_renews: gate.is_some_and(|gate| gate.lets_renew()),
+            gate: gate.as_ref(),
         };
         self.findings.extend(forecast.of_all(&nodes).await);
         Ok(())
@@ -131,10 +131,10 @@ impl Doctor<'_> {
 
     async fn installations(&mut self, read_flags: Option<ReadFlags>) -> Vec<Installation> {
         let Some(read_flags) = read_flags else { return Vec::new() };
-        match Installation::all(&self.client, read_flags).await {
-            Ok(all) => {
-                self.add("approver", installation::check(&self.client, &all).await);
-                all
+        match Deployed::read(&self.client, read_flags).await {
+            Ok(deployed) => {
+                self.add("approver", installation::check(&self.client, &deployed).await);
+                deployed.installations
             }
             Err(error) => {
                 let fix = error.downcast_ref().map_or("use the version of kube-approver that is deployed", fix_for);
@@ -148,20 +148,20 @@ impl Doctor<'_> {
     async fn identities(&mut self, subject: &Subject<'_>) -> Option<OnRecord> {
         let view = Records::of(&self.client);
         let read = identities::read(&view).await;
-        if !self.policy.config().record_identities {
+        if !self.policy.config().records_identities() {
             return Some(OnRecord { whole: read.ok()?.0, ..OnRecord::default() });
         }
-        if read.as_ref().is_err_and(ApiError::is_not_found) {
-            let fix = "install the chart with config.recordIdentities, which adds it";
-            self.findings.push(Finding::problem("identity", "the cluster has no CRD for NodeIdentity", fix));
-            return None;
-        }
-        let (records, unreadable) = self.value("identity", read)?;
+        let Some((records, unreadable, is_defined)) = self.value("identity", read) else {
+            // So that the failure is not reported again for each Node.
+            return Some(OnRecord { view: Some(Records::from_iter([])), ..OnRecord::default() });
+        };
         self.findings.extend(unreadable);
         let checked = identities::check(&self.client, &records).await;
         let (finding, credentials) = self.value("identity", checked)?;
         let mut flaws = Vec::new();
-        if !subject.is_dry_run {
+        if !subject.is_dry_run && !is_defined {
+            flaws = self.value("identity", subject.check_may_define(&self.client).await).unwrap_or_default();
+        } else if !subject.is_dry_run {
             let tried = record_writes::check(&self.client, subject, records.last()).await;
             flaws = self.value("identity", tried).unwrap_or_default();
         }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use approver_core::cluster::SlimNode;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
+use approver_core::gate::Gate;
 use approver_core::identity::Fingerprint;
 use approver_core::text::list;
 use approver_core::{Approver, Decision, Objection, Reason, Verdict};
@@ -24,7 +25,7 @@ pub(super) struct Forecast<'a> {
     pub(super) source: &'a dyn Support,
     pub(super) credentials: Option<&'a Credentials>,
     pub(super) has_machines: bool,
-    pub(super) built_in_renews: bool,
+    pub(super) gate: Option<&'a Gate>,
 }
 
 impl Forecast<'_> {
@@ -89,11 +90,11 @@ impl Forecast<'_> {
     }
 
     async fn describe(&self, node: &Node, is_renewal: bool, decision: Decision) -> Finding {
-        let Decision { verdict, reason, message, .. } = decision;
+        let Decision { verdict, reason, message, objections, .. } = decision;
         match verdict {
             Verdict::Ignore if is_renewal && node.needs_certificate => {
                 let fix = "take it out of ignoreNodes and allow its instance, or give it another approver";
-                if self.built_in_renews {
+                if self.gate.is_some_and(|gate| gate.renews(&node.report.slim.name)) {
                     Finding::warning("node", format!("{message}, so only the built-in approver will renew it"), fix)
                 } else {
                     Finding::problem("node", format!("{message}, and the built-in approver will not renew it"), fix)
@@ -101,9 +102,8 @@ impl Forecast<'_> {
             }
             Verdict::Approve | Verdict::Ignore => Finding::ok("node", message),
             _ if reason == Reason::INSTANCE_NOT_FOUND => {
-                // The rest of it guesses at what this can tell.
-                let fact = message.split_once("; ").map_or(&*message, |(fact, _)| fact);
-                Finding::problem("node", fact, self.why_unlisted(node).await)
+                let cause = objections.first().map_or(&*message, Objection::cause);
+                Finding::problem("node", cause, self.why_unlisted(node).await)
             }
             _ if reason == Reason::REVOKED => {
                 Finding::warning("node", message, "terminate it, and run `revoke --evict` on its name")
@@ -120,14 +120,22 @@ impl Forecast<'_> {
         }
     }
 
-    async fn why_unlisted(&self, node: &Node) -> &'static str {
+    async fn why_unlisted(&self, node: &Node) -> String {
         let mut is_listed_by_id = false;
         if let Some((_, id)) = &node.provider {
             let serving = self.judge(id, SERVING_SIGNER, std::slice::from_ref(id)).await;
             let renewal = self.judge(id, CLIENT_SIGNER, &[]).await;
             is_listed_by_id = [serving, renewal].into_iter().flatten().any(|decision| decision.instance.is_some());
         }
-        self.source.why_unlisted(node, is_listed_by_id)
+        let innocent = self.source.why_unlisted(node, is_listed_by_id);
+        // Only a key keeps a Node Ready, and a thief writes whichever providerID looks innocent.
+        if !node.entry().1.ready {
+            return innocent.to_owned();
+        }
+        format!(
+            "if its machine is gone, someone has its stolen key: run `kube-approver revoke --evict` on the Node's name; \
+             otherwise {innocent}"
+        )
     }
 }
 
@@ -160,6 +168,7 @@ fn fix(reason: Reason) -> &'static str {
             "remove that address from the Node, as with the kubelet's --node-ip or --hostname-override; \
              for a VPN's, see extraIpPrefixes"
         }
+        Reason::SAN_RESERVED => "rename the node, or correct its --node-ip; if nobody meant that, `revoke --evict` it",
         Reason::ADDRESS_NOT_PRIMARY => "give its kubelet --node-ip, or drop --primary-addresses-only",
         Reason::NODE_NAME_NOT_ALLOWED => "widen --node-name-pattern",
         Reason::IP_NOT_ALLOWED => "widen --ip-prefixes",

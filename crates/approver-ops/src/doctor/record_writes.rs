@@ -22,6 +22,10 @@ pub(super) async fn check(
     subject: &Subject<'_>,
     stored: Option<&NodeIdentity>,
 ) -> Result<Vec<Finding>, ApiError> {
+    // The check of its rights has said so.
+    if !subject.may_write_records(client).await? {
+        return Ok(Vec::new());
+    }
     let Some(impersonation) = subject.as_record_writer(client).await? else {
         let message = "no write of a record was tried, as you may neither make one nor impersonate the approver";
         return Ok(vec![Finding::warning("identity", message, "run doctor as a cluster admin")]);

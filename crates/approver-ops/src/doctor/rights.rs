@@ -1,48 +1,20 @@
 //! Whether the approver has the RBAC rights that `run` needs.
 
 use std::fmt;
-use std::str::FromStr;
 
-use approver_core::cluster::{self, Objects};
+use approver_core::cluster::Objects;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::identity::RevocationList;
-use approver_core::{ApiError, Invalid, Signers};
+use approver_core::{ApiError, Signers};
 use http::{HeaderMap, HeaderName};
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
-    SubjectAccessReviewSpec,
-};
 use k8s_openapi::api::core::v1 as core;
-use kube::api::PostParams;
 use kube::{Api, Client};
 use serde::de::IgnoredAny;
 
 use crate::Config;
 use crate::deployed::{DEFAULT_LEASE, Installation};
 use crate::finding::Finding;
-
-const CORE: &str = "";
-const CERTIFICATES: &str = "certificates.k8s.io";
-const ADMISSION: &str = "admissionregistration.k8s.io";
-const OURS: &str = "kube-approver.io";
-const COORDINATION: &str = "coordination.k8s.io";
-
-/// A service account. It reads from `NAMESPACE:NAME`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServiceAccount {
-    namespace: String,
-    name: String,
-}
-
-impl FromStr for ServiceAccount {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let parts = text.split_once(':').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
-        let (namespace, name) = parts.ok_or_else(|| Invalid::new(text, "NAMESPACE:NAME"))?;
-        Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
-    }
-}
+use crate::rights::{ADMISSION, CERTIFICATES, COORDINATION, CORE, OURS, Right, ServiceAccount, is_allowed};
 
 /// Whose rights are checked, and for what.
 pub(crate) struct Subject<'a> {
@@ -60,8 +32,7 @@ impl<'a> Subject<'a> {
         lease: Option<&'a str>,
         deployed: Option<&'a Installation>,
     ) -> Self {
-        let account_of =
-            |it: &Installation| ServiceAccount { namespace: it.namespace.clone(), name: it.service_account().into() };
+        let account_of = |it: &Installation| it.account.clone();
         let deployed = deployed.filter(|it| account.as_ref().is_none_or(|account| *account == account_of(it)));
         Self {
             account: account.or(deployed.map(account_of)),
@@ -78,6 +49,18 @@ impl<'a> Subject<'a> {
             is_allowed(client, self.account.as_ref(), right)
         };
         Ok(may("list").await? && may("watch").await?)
+    }
+
+    /// For a cluster that has no CRD for the records, which `run` then creates.
+    pub(super) async fn check_may_define(&self, client: &Client) -> Result<Vec<Finding>, ApiError> {
+        let right = Right::to("create", "apiextensions.k8s.io", "customresourcedefinitions");
+        let message = format!("the cluster has no CRD for NodeIdentity, and {self} may not create it");
+        let problem = Finding::problem("identity", message, "upgrade the chart or the manifests, which add it");
+        Ok(Vec::from_iter((!is_allowed(client, self.account.as_ref(), right).await?).then_some(problem)))
+    }
+
+    pub(super) async fn may_write_records(&self, client: &Client) -> Result<bool, ApiError> {
+        is_allowed(client, self.account.as_ref(), Right::to("create", OURS, "nodeidentities")).await
     }
 
     /// The headers with which the caller can try a write to a record, if it can: as the approver, or else as itself.
@@ -102,57 +85,6 @@ impl fmt::Display for Subject<'_> {
     }
 }
 
-/// What RBAC is asked about. An empty field is any, or none.
-#[derive(Clone, Copy)]
-struct Right<'a> {
-    verb: &'a str,
-    group: &'a str,
-    /// With any subresource after a slash.
-    resource: &'a str,
-    name: &'a str,
-    namespace: &'a str,
-}
-
-impl<'a> Right<'a> {
-    fn to(verb: &'a str, group: &'a str, resource: &'a str) -> Self {
-        Self { verb, group, resource, name: "", namespace: "" }
-    }
-
-    fn named(self, name: &'a str) -> Self {
-        Self { name, ..self }
-    }
-
-    fn within(self, namespace: &'a str) -> Self {
-        Self { namespace, ..self }
-    }
-
-    fn attributes(self) -> ResourceAttributes {
-        let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
-        ResourceAttributes {
-            verb: Some(self.verb.to_owned()),
-            group: Some(self.group.to_owned()),
-            resource: Some(resource.to_owned()),
-            subresource: Some(subresource.to_owned()),
-            name: Some(self.name.to_owned()),
-            namespace: Some(self.namespace.to_owned()),
-            ..Default::default()
-        }
-    }
-}
-
-impl fmt::Display for Right<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.verb, self.resource)?;
-        if !self.name.is_empty() {
-            write!(f, " {}", self.name)?;
-        }
-        if !self.namespace.is_empty() {
-            write!(f, " in the namespace {}", self.namespace)?;
-        }
-        Ok(())
-    }
-}
-
 pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Config) -> Result<Vec<Finding>, ApiError> {
     let (account, lease) = (subject.account.as_ref(), subject.lease);
     if let Some(ServiceAccount { namespace, name }) = account
@@ -170,21 +102,32 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
         Right::to("watch", CERTIFICATES, "certificatesigningrequests"),
         Right::to("patch", CERTIFICATES, "certificatesigningrequests/approval"),
         Right::to("create", CORE, "events").within("default"),
+        Right::to("list", CORE, "nodes"),
+    ];
+    let to_lead = [
         Right::to("create", COORDINATION, "leases").within(home),
         Right::to("get", COORDINATION, "leases").named(lease).within(home),
         Right::to("update", COORDINATION, "leases").named(lease).within(home),
     ];
     if config.signers != Signers::Client {
-        needed.push(Right::to("approve", CERTIFICATES, "signers").named(SERVING_SIGNER));
+        needed.extend([
+            Right::to_approve(SERVING_SIGNER),
+            Right::to("list", "networking.k8s.io", "servicecidrs"),
+            Right::to("list", "discovery.k8s.io", "endpointslices").within("default"),
+            Right::to("get", CORE, "services").named("kubernetes").within("default"),
+            Right::to("get", CORE, "configmaps").named("cluster-info").within("kube-public"),
+        ]);
     }
     if config.judges_clients() {
-        needed.push(Right::to("approve", CERTIFICATES, "signers").named(CLIENT_SIGNER));
+        needed.push(Right::to_approve(CLIENT_SIGNER));
     }
-    if config.judges_clients() || config.verify_nodes {
-        needed.extend(["list", "watch"].map(|verb| Right::to(verb, CORE, "nodes")));
+    needed.extend((config.judges_clients() || config.verifies_nodes()).then(|| Right::to("watch", CORE, "nodes")));
+    if config.verifies_nodes() {
+        let on_leases = |verb| Right::to(verb, COORDINATION, "leases").within("kube-system");
+        needed.extend([Right::to("patch", CORE, "nodes"), on_leases("create")]);
+        needed.extend(["get", "update"].map(|verb| on_leases(verb).named("kube-approver-labels")));
     }
-    needed.extend(config.verify_nodes.then(|| Right::to("patch", CORE, "nodes")));
-    if config.record_identities {
+    if config.records_identities() {
         needed.push(Right::to("get", CERTIFICATES, "certificatesigningrequests"));
         needed.extend(
             ["get", "list", "watch", "create", "update", "delete"].map(|verb| Right::to(verb, OURS, "nodeidentities")),
@@ -195,20 +138,20 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
     });
 
     let mut findings = Vec::new();
+    let fix = "grant it, or upgrade the chart or the manifests, which do";
     for right in needed {
-        // The API server also takes `approve` on a whole domain of signers.
-        if is_allowed(client, account, right).await?
-            || (right.verb == "approve" && is_allowed(client, account, right.named("kubernetes.io/*")).await?)
-        {
-            continue;
+        if !is_allowed(client, account, right).await? {
+            findings.push(Finding::problem("rbac", format!("{subject} may not {right}"), fix));
         }
-        let fix = "grant it, as the chart and deploy/manifests.yaml do";
-        findings.push(match right.group {
-            COORDINATION => {
-                Finding::warning("rbac", format!("{subject} may not {right}, which --leader-election needs"), fix)
-            }
-            _ => Finding::problem("rbac", format!("{subject} may not {right}"), fix),
-        });
+    }
+    for right in to_lead.into_iter().filter(|_| !subject.is_dry_run) {
+        if !is_allowed(client, account, right).await? {
+            findings.push(Finding::warning(
+                "rbac",
+                format!("{subject} may not {right}, which --leader-election needs"),
+                fix,
+            ));
+        }
     }
     if findings.is_empty() {
         findings.push(Finding::ok(
@@ -217,25 +160,4 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
         ));
     }
     Ok(findings)
-}
-
-async fn is_allowed(client: &Client, account: Option<&ServiceAccount>, right: Right<'_>) -> Result<bool, ApiError> {
-    let resource_attributes = Some(right.attributes());
-    let params = PostParams::default();
-    let status = if let Some(ServiceAccount { namespace, name }) = account {
-        let user = Some(format!("system:serviceaccount:{namespace}:{name}"));
-        let groups = Some(vec![
-            "system:authenticated".to_owned(),
-            "system:serviceaccounts".to_owned(),
-            format!("system:serviceaccounts:{namespace}"),
-        ]);
-        let spec = SubjectAccessReviewSpec { resource_attributes, user, groups, ..Default::default() };
-        let review = SubjectAccessReview { spec, ..Default::default() };
-        cluster::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
-    } else {
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
-        let review = SelfSubjectAccessReview { spec, ..Default::default() };
-        cluster::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
-    };
-    Ok(status.is_some_and(|status| status.allowed))
 }

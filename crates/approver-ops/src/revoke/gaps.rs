@@ -5,7 +5,7 @@ use approver_core::gate::Gate;
 use approver_core::text::causes;
 use kube::Client;
 
-use crate::deployed::{Installation, ReadFlags};
+use crate::deployed::{Deployed, ReadFlags};
 use crate::doctor::Subject;
 
 const SO: &str = "so the machine could bootstrap under another name until you stop it";
@@ -27,7 +27,7 @@ async fn open_gate(client: &Client) -> Result<Option<String>> {
 }
 
 async fn blind_approver(client: &Client, is_marked: bool, read_flags: ReadFlags) -> Result<Option<String>> {
-    let installations = Installation::all(client, read_flags).await?;
+    let installations = Deployed::read(client, read_flags).await?.installations;
     let mut deciding = installations.iter().filter(|it| !it.run.dry_run).peekable();
     if deciding.peek().is_none() {
         return Ok(Some(format!(
@@ -36,7 +36,7 @@ async fn blind_approver(client: &Client, is_marked: bool, read_flags: ReadFlags)
     }
     for installation in deciding {
         let sees = Subject::new(None, None, Some(installation)).sees_revocations(client).await?
-            || (is_marked && installation.config(client).await?.record_identities);
+            || (is_marked && installation.config(client).await?.records_identities());
         if !sees {
             return Ok(Some(format!("{installation} cannot see this revocation, {SO}; upgrade the chart")));
         }

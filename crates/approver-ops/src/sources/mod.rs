@@ -18,7 +18,7 @@ use approver_core::source::Place;
 use approver_core::{ApiError, Reason, Unavailable, Verifier, async_trait};
 use kube::Client;
 use prometheus_client::registry::Registry;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::finding::Finding;
 use crate::init::{Drafted, Order};
@@ -29,15 +29,14 @@ use crate::{Cloud, Config, bad_input};
 pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {
     // A section that is passed over would look like a limit, and be none.
     let has_machines = matches!(config.cloud, Cloud::ClusterApi | Cloud::Static);
-    for (key, is_idle) in [
+    let sections = [
         ("clusterApi", config.cluster_api.is_some() && config.cloud != Cloud::ClusterApi),
         ("static", config.static_list.is_some() && config.cloud != Cloud::Static),
-        ("aws.allow", has_machines && !config.aws.allow.is_empty()),
         ("domains", has_machines && !config.aws.domains.is_empty()),
-    ] {
-        if is_idle {
-            return Err(bad_input(format!("{key} has no effect with cloud: {}", json!(config.cloud))));
-        }
+    ];
+    let idle = sections.into_iter().filter(|(_, is_idle)| *is_idle).map(|(key, _)| key.to_owned());
+    if let Some(key) = idle.chain(unused_aws_keys(config).into_iter().filter(|_| has_machines)).next() {
+        return Err(bad_input(format!("{key} has no effect with cloud: {}", json!(config.cloud))));
     }
     match config.cloud {
         Cloud::Aws => aws::support(config),
@@ -45,6 +44,14 @@ pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {
         Cloud::Static => static_list::support(config),
         Cloud::None => none::support(config),
     }
+}
+
+/// The keys of the `aws` section that are set under another source, but for the domains.
+pub(crate) fn unused_aws_keys(config: &Config) -> Vec<String> {
+    let (own, unset) = (json!(config.aws), json!(Config::default().aws));
+    let is_set = |(key, value): &(&String, &Value)| *key != "domains" && **value != unset[key] && **value != json!([]);
+    let keys = own.as_object().into_iter().flatten().filter(is_set).filter(|_| config.cloud != Cloud::Aws);
+    keys.map(|(key, _)| format!("aws.{key}")).collect()
 }
 
 /// `client` is for the cluster whose Nodes must pass.
@@ -91,6 +98,11 @@ pub(crate) trait Support: Send + Sync {
         false
     }
 
+    /// How a new node must prove itself. It completes the sentence "a new node needs …".
+    fn proofs(&self) -> String {
+        String::new()
+    }
+
     /// Whether a node could join on any of the cluster's bootstrap tokens.
     async fn check_tokens(&self, _client: &Client) -> Result<Vec<Finding>, ApiError> {
         Ok(Vec::new())
@@ -110,7 +122,7 @@ pub(crate) trait Support: Send + Sync {
         None
     }
 
-    /// The ranges in which it lets a node have any address, if there are any.
+    /// The ranges in which it lets a node have any address, if there are any and it knows whose some of those are.
     async fn open_ranges(&self, _nodes: &[Node]) -> Result<Option<Ranges>, Unavailable> {
         Ok(None)
     }
@@ -127,11 +139,7 @@ pub(crate) trait Support: Send + Sync {
 }
 
 pub(crate) struct Ranges {
-    /// The config key that sets them.
-    pub(crate) key: &'static str,
     pub(crate) prefixes: Vec<IpPrefix>,
     /// The Node whose machine has each address, as far as that is known.
     pub(crate) owners: BTreeMap<IpAddr, String>,
-    /// Whether the rules keep an address in them from all but its owner.
-    pub(crate) is_guarded: Box<dyn Fn(IpAddr) -> bool + Send>,
 }

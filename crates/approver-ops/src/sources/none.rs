@@ -3,19 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use approver_core::checks::IpPrefix;
-use approver_core::{NoCloud, Signers, Unavailable, Verifier, async_trait};
+use approver_core::{NoCloud, Signers, Verifier, async_trait};
 use kube::Client;
 use prometheus_client::registry::Registry;
 
-use super::{Ranges, Support};
-use crate::nodes::Node;
+use super::Support;
 use crate::{Config, bad_input};
 
-struct NoSource {
-    verifier: NoCloud,
-    prefixes: Vec<IpPrefix>,
-}
+struct NoSource(NoCloud);
 
 pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
     if config.node_name_pattern.is_none() || config.ip_prefixes.is_empty() {
@@ -24,28 +19,18 @@ pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
     if !config.aws.allow.is_empty() || config.primary_addresses_only {
         return Err(bad_input("--cloud none cannot enforce allowed groups or --primary-addresses-only"));
     }
-    if config.verify_nodes {
+    if config.verifies_nodes() {
         return Err(bad_input("--cloud none has no machines to verify Nodes against"));
     }
     if config.signers == Signers::Client {
         return Err(bad_input("--cloud none cannot verify client certificates"));
     }
-    Ok(Box::new(NoSource { verifier: NoCloud::new(config.aws.domains.clone()), prefixes: config.ip_prefixes.clone() }))
+    Ok(Box::new(NoSource(NoCloud::new(config.aws.domains.clone()))))
 }
 
 #[async_trait]
 impl Support for NoSource {
     async fn verifier(&self, _: Option<&Client>, _: &mut Registry) -> Result<Arc<dyn Verifier>> {
-        Ok(Arc::new(self.verifier.clone()))
-    }
-
-    /// Nothing tells one node's address from another's here.
-    async fn open_ranges(&self, _: &[Node]) -> Result<Option<Ranges>, Unavailable> {
-        Ok(Some(Ranges {
-            key: "ipPrefixes",
-            prefixes: self.prefixes.clone(),
-            owners: Default::default(),
-            is_guarded: Box::new(|_| false),
-        }))
+        Ok(Arc::new(self.0.clone()))
     }
 }

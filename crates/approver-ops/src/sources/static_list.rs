@@ -32,6 +32,11 @@ impl Support for Static {
         Ok(self.0.clone())
     }
 
+    fn proofs(&self) -> String {
+        let token = if self.0.takes_shared_token() { "any token, as allowSharedToken is set" } else { "its tokenId" };
+        format!("a place in static.machines, and {token}")
+    }
+
     async fn check_tokens(&self, _: &Client) -> Result<Vec<Finding>, ApiError> {
         let shut_out = Vec::from_iter(self.0.machines().filter(|(_, can_join)| !can_join).map(|(name, _)| name));
         Ok(vec![if shut_out.is_empty() {
@@ -47,7 +52,7 @@ impl Support for Static {
     }
 
     fn why_unlisted(&self, _: &Node, _: bool) -> &'static str {
-        "add it to static.machines, or delete the Node if its machine is gone"
+        "add it to static.machines, or delete the Node"
     }
 
     fn fix(&self, reason: Reason) -> Option<&'static str> {

@@ -10,12 +10,14 @@ use super::Support;
 use crate::init::{Drafted, Order};
 use crate::{Config, bad_input};
 
-/// The keys of the `aws` section that count under another source too.
+/// The `aws` section. Only its domains count under another source too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Section {
     pub(crate) domains: Vec<DnsName>,
     pub(crate) allow: Vec<Value>,
+    #[serde(flatten)]
+    others: serde_json::Map<String, Value>,
 }
 
 const MISSING: &str = "cloud: aws needs the cargo feature `aws`, which this build was made without";

@@ -2,6 +2,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: nodeidentities.kube-approver.io
+  # With these, a release of the chart by the usual name takes over the CRD that `run` has made.
+  labels: {app.kubernetes.io/managed-by: Helm}
+  annotations: {meta.helm.sh/release-name: kube-approver, meta.helm.sh/release-namespace: kube-system}
 spec:
   group: kube-approver.io
   scope: Cluster

@@ -19,7 +19,7 @@ use kube::Client;
 use self::row::{HEADINGS, Row};
 use crate::exit::Outcome;
 use crate::output::OutputArgs;
-use crate::policy::PolicyArgs;
+use crate::policy::{Access, PolicyArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -88,7 +88,7 @@ impl Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let policy = args.policy.or_deployed().await?;
+    let policy = args.policy.or_deployed(Access::Reads).await?;
     let names: Option<Vec<&str>> = args.inputs.iter().map(|input| as_csr_name(input)).collect();
     let from_files = if names.is_some() { None } else { Some(read_files(&args.inputs)?) };
     let mut approver = if args.inventory.is_empty() {
@@ -102,7 +102,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         Some(Objects { csrs, nodes, records, .. }) => {
             if !records.is_empty() {
                 approver = approver.record_identities(records.into_iter().collect());
-            } else if policy.config().record_identities {
+            } else if policy.config().records_identities() {
                 eprintln!("note: the input has no NodeIdentity objects, so the identity rule is not applied");
             }
             (stream::iter(csrs).map(|csr| Ok(Ok(SlimCsr(csr)))).boxed_local(), Some(nodes).filter(|it| !it.is_empty()))
@@ -113,7 +113,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
                 [] => error,
                 names => bad_input(format!("{}: there is no such file, and {error}", list(names))),
             })?;
-            approver = policy.with_records(approver, &client).await?;
+            approver = policy.with_records(approver, &client).await?.0;
             let csrs = read_csrs(&client, &names).await?;
             (csrs, if approver.judges_clients() { Some(read_nodes(&client).await?) } else { None })
         }

@@ -5,6 +5,7 @@
 //! a slow pass over all of them ──┴─► the queue's last lane ─► look ─► labels, Event, gauge
 //! ```
 
+mod keys;
 mod roll;
 
 use std::collections::BTreeMap;
@@ -37,40 +38,61 @@ const PASS: Duration = Duration::from_secs(30);
 /// Sets a Node's key apart from a CSR's.
 const KEY_PREFIX: &str = "node/";
 
-pub(super) struct Verification(Mutex<Roll>);
+type Labels = BTreeMap<String, String>;
+
+pub(super) struct Verification {
+    roll: Mutex<Roll>,
+    /// When a look or a write last failed, and when that was last logged.
+    failure: Mutex<Option<(Instant, Instant)>>,
+}
 
 impl Verification {
     pub(super) fn new(approver: &Approver) -> Self {
-        Self(Mutex::new(Roll::new(approver.node_label_keys())))
+        Self { roll: Mutex::new(Roll::new(approver.node_label_keys())), failure: Mutex::new(None) }
+    }
+
+    /// What fails for one Node fails for all of them, so it gets one line a minute.
+    fn fail(&self, cause: &str) {
+        let mut failure = self.failure.lock();
+        let logged = failure.map(|(_, logged)| logged).filter(|at| at.elapsed() < Duration::from_mins(1));
+        if logged.is_none() {
+            warn!("Nodes cannot be verified, and their labels stay as they are: {cause}");
+        }
+        *failure = Some((Instant::now(), logged.unwrap_or_else(Instant::now)));
+    }
+
+    fn is_failing(&self) -> bool {
+        self.failure.lock().is_some_and(|(at, _)| at.elapsed() < 2 * PASS)
     }
 
     pub(super) fn observe(&self, node: NodeReport, is_listed: bool) {
-        self.0.lock().put(node, is_listed);
+        self.roll.lock().put(node, is_listed);
     }
 
     pub(super) fn end_list(&self, exists: impl Fn(&str) -> bool) {
-        let mut roll = self.0.lock();
+        let mut roll = self.roll.lock();
         roll.retain(exists);
         roll.begin_pass();
     }
 
     pub(super) fn forget(&self, name: &str) {
-        self.0.lock().remove(name);
+        self.roll.lock().remove(name);
     }
 
     pub(super) fn hear_of(&self, name: &str) {
-        self.0.lock().touch(name);
+        self.roll.lock().touch(name);
     }
 }
 
 impl Running {
     /// Queues what is due once a second, in step with the rounds of requests, whose calls it then shares.
     pub(super) async fn schedule_looks(self: Arc<Self>) {
-        let Some(Verification(roll)) = &self.verification else { return std::future::pending().await };
+        let Some(verification) = &self.verification else { return std::future::pending().await };
         let (mut pass_began, mut last_step, mut revoked) = (Instant::now(), None::<Instant>, Arc::default());
         loop {
             sleep_until(self.rounds.for_age(Duration::ZERO)).await;
-            let (mut roll, is_deciding) = (roll.lock(), self.may_decide());
+            let (mut roll, is_deciding) = (verification.roll.lock(), self.may_decide());
+            self.setup.metrics.node_checks_failing.set(Some(verification.is_failing().into()));
             for reason in [Reason::NO_MACHINE, Reason::FALSE_PROVIDER_ID, Reason::FALSE_ADDRESS] {
                 self.setup.metrics.observe_unverified(reason, if is_deciding { roll.unverified(reason) } else { 0 });
             }
@@ -106,23 +128,26 @@ impl Running {
     }
 
     pub(super) async fn look_at_node(self: Arc<Self>, work: Work<Key>) {
-        let Some(Verification(roll)) = &self.verification else { return };
+        let Some(verification @ Verification { roll, .. }) = &self.verification else { return };
         let Some((node, was_ready)) = roll.lock().take(&work.key()[KEY_PREFIX.len()..]) else { return };
         let Some(sighting) = self.setup.approver.sight(&node, Look::Again).await else { return };
         let lasted = self.weigh(&mut roll.lock(), &node, &sighting, was_ready);
         let mut wanted = sighting.labels(lasted);
         wanted.iter_mut().for_each(|labels| labels.retain(|key, _| roll.lock().owns(key)));
-        let has_failed = match wanted
-            .filter(|wanted| !node.has_just(wanted) && !self.setup.dry_run && self.may_decide())
-        {
-            Some(wanted) => {
-                self.relabel(&node, &wanted).await.inspect_err(|error| warn!(node = node.slim.name, "{error}")).is_err()
-            }
-            None => sighting == Sighting::Unknown && node.labels.is_empty(),
+        if let Sighting::Failed(cause) = &sighting {
+            verification.fail(cause);
+        }
+        let present = roll.lock().labels_of(&node);
+        let retry_after = match wanted.filter(|wanted| *wanted != present && !self.setup.dry_run && self.may_decide()) {
+            Some(wanted) => self.relabel(&node, present, &wanted).await.err().map(|error| {
+                verification.fail(&error.with_remedy());
+                error.retry_after()
+            }),
+            None => (sighting.tells_nothing() && present.is_empty()).then_some(Duration::ZERO),
         };
         let steps = [SECOND_LOOK, GRACE].into_iter().filter(|_| sighting.doubt().is_some());
-        if has_failed {
-            work.until_round(self.rounds.for_failure(GRACE), Lane::Idle);
+        if let Some(wait) = retry_after {
+            work.until_round(self.rounds.for_failure(GRACE).max(Instant::now() + wait), Lane::Idle);
         } else if let Some(wait) = steps.filter_map(|step| step.checked_sub(lasted)).find(|wait| !wait.is_zero()) {
             work.until_round(self.rounds.first_after(wait), Lane::Idle);
         }
@@ -139,15 +164,22 @@ impl Running {
             }
         }
         let Some(reason) = sighting.doubt() else {
-            if *sighting != Sighting::Unknown && roll.doubts.remove(name).is_some_and(|it| it.reported.is_some()) {
-                info!(node = name, "is no longer reported as unverified");
+            if let Some(doubt) = roll.doubts.get_mut(name).filter(|_| !sighting.tells_nothing()) {
+                if doubt.reported.take().is_some() {
+                    info!(node = name, "is no longer reported as unverified");
+                }
+                if doubt.reason != Reason::FALSE_ADDRESS || !doubt.forgive(true) {
+                    roll.doubts.remove(name);
+                }
             }
             return Duration::ZERO;
         };
-        let new = Doubt { reason, since: Instant::now(), reported: None, deleted: None };
+        let new = Doubt { reason, since: Instant::now(), reported: None, deleted: None, mended: None };
         let doubt = roll.doubts.entry(name.into()).or_insert_with(|| new.clone());
         if doubt.reason != reason {
             *doubt = new;
+        } else if doubt.mended.is_some() {
+            doubt.forgive(false);
         }
         let lasted = doubt.since.elapsed();
         if let Some(finding) = sighting.finding(was_ready).filter(|_| sighting.is_due(lasted))
@@ -185,8 +217,8 @@ impl Running {
     }
 
     /// The uid keeps this from a Node that was registered since. No version is named, as every heartbeat makes another.
-    async fn relabel(&self, node: &NodeReport, wanted: &BTreeMap<String, String>) -> Result<(), ApiError> {
-        let mut labels = Map::from_iter(node.labels.iter().map(|(key, _)| (key.clone(), Value::Null)));
+    async fn relabel(&self, node: &NodeReport, present: Labels, wanted: &Labels) -> Result<(), ApiError> {
+        let mut labels = Map::from_iter(present.into_keys().map(|key| (key, Value::Null)));
         labels.extend(wanted.iter().map(|(key, value)| (key.clone(), json!(value))));
         let patch = Patch::Merge(json!({"metadata": {"uid": node.uid, "labels": labels}}));
         let request = Request::new(Node::url_path(&(), None)).patch(&node.slim.name, &PatchParams::default(), &patch);

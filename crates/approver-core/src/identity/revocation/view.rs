@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::{RevocationList, policy};
 use crate::Unavailable;
-use crate::cluster::{ApiError, Event, Objects, SILENCE_LIMIT, Sight, Watch};
+use crate::cluster::{A_MOMENT, ApiError, Event, Objects, Recent, SILENCE_LIMIT, Sight, Watch};
 use crate::record::{Listed, Revocation};
 
 /// Clones share it. The default is of an approver that has no cluster, for which nobody is revoked.
@@ -23,6 +23,13 @@ pub(crate) struct RevocationView {
     sight: Option<Sight>,
     /// Why the list was last out of sight.
     failure: Arc<Mutex<Option<Unavailable>>>,
+    /// Set if it is read for each judgement.
+    on_demand: Option<Arc<OnDemand>>,
+}
+
+struct OnDemand {
+    client: Client,
+    latest: Recent<Result<Listed, Unavailable>>,
 }
 
 /// An installation may predate the right to read the list, and a cluster its API. That must keep no node waiting.
@@ -42,6 +49,20 @@ impl RevocationView {
             Err(error) if is_out_of_reach(&error) => Ok(Self::default()),
             Err(error) => Err(error),
         }
+    }
+
+    /// One that reads the list for each judgement.
+    pub(crate) fn on_demand(client: &Client) -> Self {
+        Self {
+            on_demand: Some(OnDemand { client: client.clone(), latest: Recent::default() }.into()),
+            ..Self::default()
+        }
+    }
+
+    /// The list, for a judgement.
+    pub(crate) async fn current(&self) -> Result<Listed, Unavailable> {
+        let Some(OnDemand { client, latest }) = self.on_demand.as_deref() else { return self.get() };
+        latest.get(A_MOMENT, async || Self::read(client).await?.get()).await
     }
 
     /// One that holds every request until it is [followed](Self::follow).

@@ -68,6 +68,7 @@ pub(crate) fn judge(
         }
         None => return Outcome::NeedsConfirmation,
     };
+    let unlisted_sans = Some(names::unlisted_sans(request, &host));
     let listed = host.addresses.primary.iter().chain(&host.addresses.secondary);
     let Place { group, account, region } = host.place;
     Outcome::Answer(answer.about(Machine {
@@ -85,6 +86,9 @@ pub(crate) fn judge(
         has_weak_proof: is_weak,
         labels: host.labels,
         joins_once,
+        unlisted_sans,
+        reserved: host.addresses.reserved,
+        token: None,
         unsettled: if let Completeness::Unsettled(why) = host.completeness { Some(why) } else { None },
     }))
 }

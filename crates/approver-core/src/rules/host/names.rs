@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Advice, guests};
 use crate::host::{Addresses, Claim, Completeness, Gap, Host};
+use crate::rules::reserved;
 use crate::text::{list, quote};
 use crate::{NodeName, Objection, Reason, Request, San};
 
@@ -83,6 +84,25 @@ pub(super) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
         .chain(request.sans().iter().filter(is_in_range).cloned())
         .chain(guests::asked(request, host).map(|it| San::Ip(it.address)))
         .collect()
+}
+
+/// The SANs that rest on a prefix, a tag or a worker's guest, or on nothing.
+pub(super) fn unlisted_sans(request: &Request, host: &Host) -> Vec<San> {
+    let Addresses { primary, secondary, ranges, self_reported, is_control_plane, .. } = &host.addresses;
+    let listed: BTreeSet<&San> = primary.iter().chain(secondary).collect();
+    let is_vouched_for = |san: &San| match san {
+        // Whoever calls a worker `kubernetes` does not mean to give it the API server's name.
+        San::Dns(name) if host.names.assigned.iter().any(|own| own.as_str() == name) => {
+            *is_control_plane || reserved::everywhere(san).is_none()
+        }
+        San::Dns(_) => false,
+        // Outside its ranges, what it does not report is held in any case.
+        San::Ip(ip) => {
+            *is_control_plane
+                && (self_reported.iter().any(|it| it.address == *ip) || !ranges.iter().any(|it| it.contains(*ip)))
+        }
+    };
+    request.sans().iter().filter(|san| !listed.contains(san) && !is_vouched_for(san)).cloned().collect()
 }
 
 /// The first denial, or else the first hold.

@@ -19,9 +19,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(10);
 
 /// The certificate that a node made its request with, if the API server says.
 pub(crate) fn presented(request: &Request) -> Option<Result<Fingerprint, Invalid>> {
-    let ids = request.requester().extra(Fingerprint::EXTRA).filter(|_| request.kind() != Kind::Bootstrap)?;
-    // Tokens have ids of other forms. Several ids together read as none.
-    ids.iter().any(|id| id.starts_with(Fingerprint::PREFIX)).then(|| ids.join(" ").parse())
+    Fingerprint::presented_by(request.requester()).filter(|_| request.kind() != Kind::Bootstrap)
 }
 
 impl RecordView {
@@ -30,8 +28,14 @@ impl RecordView {
         if let Some(holder) = self.foreign_holder(machine) {
             return Some(self.mismatch(request, machine, holder));
         }
-        if presented(request)?.is_ok() && self.unknown(request).is_none() {
-            return None;
+        if let (Ok(certificate), None) = (presented(request)?, self.unknown(request)) {
+            return self.has_ended(certificate, machine).then(|| {
+                let message = format!(
+                    "the request was made with a certificate from before {id} was installed anew; someone has that \
+                     key, so drain {node}, run `kube-approver revoke {node}`, and give its machine another name"
+                );
+                Objection::deny(Reason::CREDENTIAL_MISMATCH, message)
+            });
         }
         let advice = if !self.would_trust(request, machine) {
             format!("if that machine did ask, `kubectl certificate approve` or `kube-approver adopt {node}` mends that")
@@ -41,6 +45,16 @@ impl RecordView {
         };
         let message = format!("the request was made with a certificate that is not on record for {id}; {advice}");
         Some(Objection::hold(Reason::CREDENTIAL_UNKNOWN, message))
+    }
+
+    /// Whether one of the machine's certificates is of an earlier life, or of an earlier machine with its id.
+    pub(crate) fn has_ended(&self, certificate: Fingerprint, machine: &Machine) -> bool {
+        self.is_remade(machine) || self.standing.has_outlived(certificate)
+    }
+
+    /// Whether its record is that of an earlier machine with its id.
+    pub(crate) fn is_remade(&self, machine: &Machine) -> bool {
+        self.standing.is_of_another_token(machine.token.as_deref())
     }
 
     pub(super) fn foreign_holder(&self, machine: &Machine) -> Option<&Record> {
@@ -56,7 +70,7 @@ impl RecordView {
     pub(super) fn would_trust(&self, request: &Request, machine: &Machine) -> bool {
         self.unknown(request).is_some()
             && match self.own.as_deref() {
-                Some(own) if own.standing.is_violated() => false,
+                Some(own) if own.standing.is_violated() || self.is_remade(machine) => false,
                 Some(own) if own.standing.open => {
                     own.spec.node == request.node().as_str() && !self.is_overtaken(request.node())
                 }
@@ -85,8 +99,15 @@ impl RecordView {
     /// Whether someone else's approval, which is still to be judged, may have given the certificate.
     fn may_have_got_it(&self, other: &Filed, request: &Request) -> bool {
         let is_earlier = other.uid != request.uid && request.created().is_none_or(|own| other.created <= own);
-        let issued = other.issued.zip(self.since);
-        is_earlier && issued.is_some_and(|(it, since)| is_new_violation(it.approved, self.own.as_deref(), since))
+        // `adopt` has weighed our own approvals, whose records may have been deleted.
+        let is_weighed =
+            other.issued.is_some_and(|it| it.claims_to_be_ours && Some(it.approved) <= self.standing.adopted);
+        is_earlier && !is_weighed && self.may_be_a_violation(other)
+    }
+
+    pub(super) fn may_be_a_violation(&self, stray: &Filed) -> bool {
+        let issued = stray.issued.zip(self.since);
+        issued.is_some_and(|(it, since)| is_new_violation(it.approved, self.own.as_deref(), since))
     }
 
     fn mismatch(&self, request: &Request, machine: &Machine, holder: &Record) -> Objection {

@@ -16,15 +16,17 @@ pub(crate) mod succession;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use self::key::presented;
-use crate::record::{Filed, Fingerprint, Record};
+use crate::record::{Filed, Fingerprint, Record, Standing};
 use crate::text::quote;
 use crate::{Answer, Kind, Machine, NodeName, NodeState, Objection, Reason, Request, Unavailable};
 
 /// A record drops no live certificate, so this bounds its size.
 const MOST_CERTIFICATES: usize = 256;
+/// How long the deletion of its Node lets a machine join again on a shared token.
+pub(crate) const TO_REINSTALL: SignedDuration = SignedDuration::from_hours(1);
 
 /// What the records say about one request.
 pub(crate) struct RecordView {
@@ -34,8 +36,12 @@ pub(crate) struct RecordView {
     pub(crate) holder: Option<Arc<Record>>,
     /// The other machines' records that have the name asked for.
     pub(crate) rivals: Vec<Arc<Record>>,
-    /// The client certificates of the machine's awaited approvals. Read only where there is no holder.
+    /// The client certificates of the machine's awaited approvals. Read only where they could change the verdict.
     pub(crate) issued: Vec<Fingerprint>,
+    /// That of its own record, as it will be once those are on it.
+    pub(crate) standing: Standing,
+    /// Since when the name in its own record has had no Node, if it has had none since its last bootstrap.
+    pub(crate) without_node: Option<Timestamp>,
     /// The Node of the name in its own record. Read only for a bootstrap.
     pub(crate) former_node: Option<NodeState>,
     /// The Node of the name asked for, or `None` where Nodes are not known.
@@ -60,8 +66,8 @@ impl RecordView {
         [
             own.and_then(|own| check_usable(own, self.now)),
             self.check_key(request, machine),
-            own.and_then(|own| self.check_one_name(request, own)),
-            own.filter(|_| machine.joins_once).and_then(|own| check_first_join(request, own)),
+            own.filter(|_| !self.is_remade(machine)).and_then(|own| self.check_one_name(request, own)),
+            own.filter(|_| machine.joins_once).and_then(|own| self.check_first_join(request, own)),
             self.check_original(request),
             lacks_requests.then(|| Unavailable::new("the other requests for its name were not read").into()),
         ]
@@ -74,7 +80,7 @@ impl RecordView {
 
     /// Whether too much rests on which machine has the name to take that from a cache.
     pub(crate) fn needs_fresh_facts(&self, request: &Request, machine: &Machine) -> bool {
-        self.foreign_holder(machine).is_some() || self.is_overtaken(request.node())
+        self.foreign_holder(machine).is_some() || self.is_overtaken(request.node()) || self.is_remade(machine)
     }
 
     fn check_one_name(&self, request: &Request, own: &Record) -> Option<Objection> {
@@ -90,18 +96,19 @@ impl RecordView {
             Objection::hold(Reason::NODE_EXISTS, message)
         })
     }
-}
 
-/// For a shared token that is good only once.
-fn check_first_join(request: &Request, Record { machine, spec, .. }: &Record) -> Option<Objection> {
-    let is_only_for_this = spec.certificates.is_empty() && spec.awaited.iter().any(|it| it.uid == request.uid);
-    (!is_only_for_this).then(|| {
-        let message = format!(
-            "{machine} is on record, and a shared token is good only for a first join; \
-             to let it join again, `kubectl delete nodeidentity {machine}`"
-        );
-        Objection::hold(Reason::REQUESTER_NOT_PROVEN, message)
-    })
+    /// For a shared token that is good only once, and once more for a reinstall.
+    fn check_first_join(&self, request: &Request, Record { machine, spec, .. }: &Record) -> Option<Objection> {
+        let is_approved = spec.awaited.iter().any(|it| it.uid == request.uid);
+        let is_reopened = self.without_node.is_some_and(|since| self.now.duration_since(since) < TO_REINSTALL);
+        (!is_approved && !is_reopened).then(|| {
+            let message = format!(
+                "{machine} is on record, and a shared token is good only for a first join, or for an hour after its \
+                 Node is deleted; to let it join again now, `kubectl delete nodeidentity {machine}`"
+            );
+            Objection::hold(Reason::REQUESTER_NOT_PROVEN, message)
+        })
+    }
 }
 
 /// The machine whose record to judge by. A request that is not proven need not have one.

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{RecordView, check_usable, presented};
 use crate::objection::WakeOn;
-use crate::record::{Fingerprint, Origin, Record};
+use crate::record::{Filed, Fingerprint, Life, Origin, Record};
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::Facts;
 use crate::text::{printable, quote};
@@ -26,6 +26,10 @@ pub(crate) struct Grant {
     pub(crate) judged: Option<String>,
     /// The certificate that the request was made with, if it is on no record.
     pub(crate) unrecorded: Option<Fingerprint>,
+    /// The life of that certificate, or of one that is on its way to the record, which a renewal then shares.
+    pub(crate) life: Option<Life>,
+    /// The id of the machine's own token.
+    pub(crate) token: Option<String>,
     /// Whether it tells which certificate the machine uses from now on, which closes the machine.
     pub(crate) shows_its_key: bool,
     /// Whether the machine takes back a name that another has had since.
@@ -51,6 +55,8 @@ impl Grant {
             kind: request.kind(),
             judged: view.and_then(|view| Some(view.own.as_ref()?.version.clone())),
             unrecorded: view.and_then(|view| view.unknown(request)),
+            life: view.and_then(|view| view.unrecorded_life(request)),
+            token: machine.token.clone(),
             shows_its_key: request.kind() != Kind::Serving || presented(request).is_some(),
             returns: view.is_some_and(|view| view.is_overtaken(request.node())),
             has_rivals: machine.joins_once || view.is_some_and(|view| view.proof.is_some()),
@@ -68,6 +74,7 @@ impl Grant {
             || (check_usable(record, now).is_none()
                 && record.spec.node == self.node.as_str()
                 && self.unrecorded.is_none_or(|own| record.spec.has(own))
+                && !record.standing.is_of_another_token(self.token.as_deref())
                 && !self.has_rivals)
     }
 }
@@ -121,11 +128,30 @@ pub(crate) fn is_new_violation(approved: Timestamp, own: Option<&Record>, since:
 }
 
 impl RecordView {
+    fn unrecorded_life(&self, request: &Request) -> Option<Life> {
+        let certificate = presented(request)?.ok().filter(|_| self.holder.is_none())?;
+        if self.issued.contains(&certificate) {
+            return self.standing.life_of(certificate).filter(|_| request.kind() == Kind::Renewal).cloned();
+        }
+        Some(Life { began: request.created().unwrap_or(self.now), key: None, certificates: vec![certificate] })
+    }
+
+    /// When the latest certificate was approved that is on no record, has yet to be judged, and may not be the machine's.
+    pub(crate) fn suspect_approval(&self, machine: &Machine) -> Option<Timestamp> {
+        let is_suspect = |stray: &&Filed| {
+            let predates_it =
+                machine.launched.or(machine.started).is_some_and(|at| stray.created.as_second() < at.as_second());
+            self.may_be_a_violation(stray) && (predates_it || stray.issued.is_some_and(|it| !it.claims_to_be_ours))
+        };
+        self.strays.iter().filter(is_suspect).filter_map(|stray| Some(stray.issued?.approved)).max()
+    }
+
     /// What keeps `adopt` from opening a machine whose Node passes the rules. A thief can ask at once, and a kubelet may
     /// not for months, so it takes `force` where a thief's key is known to be about.
-    pub(crate) fn check_adoption(&self, node: &NodeName, force: bool) -> Option<Objection> {
+    pub(crate) fn check_adoption(&self, node: &NodeName, machine: &Machine, force: bool) -> Option<Objection> {
         let own = self.own.as_deref();
-        if let Some(Record { machine, spec, .. }) = own.filter(|own| own.spec.node != node.as_str()) {
+        let is_renamed = |own: &&Record| own.spec.node != node.as_str() && !self.is_remade(machine);
+        if let Some(Record { machine, spec, .. }) = own.filter(is_renamed) {
             let message =
                 format!("{machine} is on record as {}; delete the Node that is not its own", quote(&spec.node));
             return Some(Objection::hold(Reason::NODE_EXISTS, message));
@@ -134,6 +160,9 @@ impl RecordView {
             _ if force => return None,
             (Some(_), _) => "someone else approved a certificate for this name against the rules".to_owned(),
             (_, Some(rival)) => format!("{} has had this name, and its certificate has not expired", rival.machine),
+            _ if self.suspect_approval(machine).is_some() => {
+                "a certificate for this name was issued that is on no record, and may be another's".to_owned()
+            }
             (None, None) => return None,
         };
         let message = format!("{doubt}, so the next unknown key may be a thief's; replace the node, or give --force");

@@ -7,13 +7,21 @@ use jiff::Timestamp;
 use super::RecordView;
 use crate::objection::WakeOn;
 use crate::record::Record;
-use crate::{Answer, Machine, NodeName};
+use crate::{Answer, Machine, NodeName, Request};
 
 impl RecordView {
     /// Whether the machine is on record under a name that another has had since.
     pub(super) fn is_overtaken(&self, name: &NodeName) -> bool {
         let own = self.own.as_ref().filter(|own| own.spec.node == name.as_str());
         own.is_some_and(|own| self.rivals.iter().any(|rival| rival.spec.joined > own.spec.joined))
+    }
+
+    /// Whether a Node of the machine's names can only be that of an earlier machine with its id.
+    pub(crate) fn has_yet_to_join(&self, request: &Request, machine: &Machine) -> bool {
+        let mut awaited = self.own.iter().flat_map(|own| own.spec.awaited_clients());
+        let is_approved_only_for_this = self.standing.lives.is_empty() && awaited.all(|it| it.uid == request.uid);
+        let is_new = self.is_remade(machine) || (self.standing.remade.is_some() && is_approved_only_for_this);
+        is_new && !machine.has_weak_proof && !self.standing.open
     }
 
     /// Whether the machine was given the name after `former`.

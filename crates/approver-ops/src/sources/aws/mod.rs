@@ -104,6 +104,16 @@ impl Support for Aws {
         text.parse::<InstanceId>().is_ok()
     }
 
+    fn proofs(&self) -> String {
+        let policy = self.policy();
+        let others = [
+            policy.cluster_id.is_some().then_some("to run `kube-approver join`"),
+            (!policy.node_roles.is_empty()).then_some("an IAM session of aws.nodeRoles"),
+            policy.allow.iter().any(|it| it.allow_shared_token).then_some("any token where allowSharedToken is set"),
+        ];
+        Vec::from_iter(["a per-instance token"].into_iter().chain(others.into_iter().flatten())).join(", or ")
+    }
+
     async fn check_tokens(&self, client: &Client) -> Result<Vec<Finding>, ApiError> {
         tokens::check(client, self.policy()).await
     }
@@ -126,7 +136,7 @@ impl Support for Aws {
     fn check_senders(&self, roles: &BTreeSet<String>) -> Option<Finding> {
         let message = format!("recent requests come from {}, which aws.nodeRoles does not list", list(roles));
         let fix = "add the role to aws.nodeRoles if it is your nodes' and trusts only EC2";
-        // With no roles at all, a node's username and an instance username pass unchecked.
+        // With no roles at all, a node's serving request passes, and only a bootstrap is held.
         let finding = if self.policy().node_roles.is_empty() { Finding::warning } else { Finding::problem };
         (!roles.is_empty()).then(|| finding("role", message, fix))
     }
@@ -140,7 +150,7 @@ impl Support for Aws {
         for (node, instances) in nodes.iter().zip(found) {
             owners.extend(instances.iter().flat_map(|it| it.addresses()).map(|ip| (ip, node.report.slim.name.clone())));
         }
-        Ok(Some(Ranges { key: "extraIpPrefixes", prefixes, owners, is_guarded: Box::new(|_| false) }))
+        Ok(Some(Ranges { prefixes, owners }))
     }
 
     fn why_unlisted(&self, node: &Node, is_listed_by_id: bool) -> &'static str {
@@ -151,11 +161,11 @@ impl Support for Aws {
             _ if is_listed_by_id => "its instance is listed under other names; see aws.nodeNameTag",
             _ if !node.entry().1.ready => "it is not Ready; delete the Node if its instance is gone",
             Some(_) => {
-                "it is running, so its instance is of another account than the approver's (aws.accounts), or outside \
+                "its instance is of another account than the approver's (aws.accounts), or outside \
                  aws.vpcIds"
             }
             None => {
-                "it is running, so it is of another account, region or VPC than the approver's, or has a name that \
+                "it is of another account, region or VPC than the approver's, or has a name that \
                  EC2 did not give (aws.nodeNameTag), or is not an EC2 instance"
             }
         }

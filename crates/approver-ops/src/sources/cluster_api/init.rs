@@ -31,7 +31,6 @@ pub(crate) async fn draft(client: &Client, order: &Order) -> Result<Drafted> {
     }
     let mut text = format!(
         "# Drafted by `kube-approver init` from {}.\ncloud: cluster-api\n\
-         # Ties each certificate and address to its Machine. It adds a CRD.\n# recordIdentities: true\n\
          clusterApi:\n  namespace: {}\n  cluster: {}\n",
         count(machines.len(), "Machine"),
         scalar(base.namespace()),

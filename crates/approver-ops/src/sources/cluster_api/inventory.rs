@@ -20,6 +20,12 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<(Snapshot, Vec<String>)> {
             "Machine" if is_of("cluster.x-k8s.io") => snapshot.machines.push(document.parse()?),
             "Cluster" if is_of("cluster.x-k8s.io") => snapshot.clusters.push(document.parse()?),
             "KubeadmConfig" if is_of("bootstrap.cluster.x-k8s.io") => snapshot.kubeadm_configs.push(document.parse()?),
+            "KubeadmConfigTemplate" if is_of("bootstrap.cluster.x-k8s.io") => {
+                snapshot.templates.push(document.parse()?)
+            }
+            "KubeadmControlPlane" if is_of("controlplane.cluster.x-k8s.io") => {
+                snapshot.templates.push(document.parse()?)
+            }
             "" => return Err(document.error(format!("it is not a Kubernetes object; {HOW}"))),
             _ => {}
         }

@@ -7,15 +7,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use approver_cluster_api::{ClusterApi, Member, Policy, Survey};
+use approver_cluster_api::{Allow, ClusterApi, Member, Policy, Survey};
 use approver_core::text::{causes, list};
-use approver_core::{Reason, Unavailable, Verifier, async_trait};
+use approver_core::{Reason, Verifier, async_trait};
 use kube::Client;
 use prometheus_client::registry::Registry;
 use tokio::sync::OnceCell;
 
 pub(super) use self::init::draft;
-use super::{Ranges, Support};
+use super::Support;
 use crate::finding::Finding;
 use crate::nodes::Node;
 use crate::output::count;
@@ -118,8 +118,8 @@ impl Support for Machines {
         match survey.await {
             Ok(survey) => findings.extend(self.findings(&survey)),
             Err(error) => {
-                let fix = "give --management-kubeconfig, for a user who may get, list and watch Clusters, Machines and \
-                           KubeadmConfigs in clusterApi.namespace";
+                let fix = "give --management-kubeconfig, for a user who may get, list and watch Clusters, Machines, \
+                           KubeadmConfigs and their templates in clusterApi.namespace";
                 findings.push(Finding::problem("management", causes(error.as_ref()), fix));
                 return Err("Cluster API");
             }
@@ -127,20 +127,13 @@ impl Support for Machines {
         Ok(())
     }
 
-    /// A guest may report any address.
-    async fn open_ranges(&self, _: &[Node]) -> Result<Option<Ranges>, Unavailable> {
-        let Some(source) = self.source.get() else { return Ok(None) };
-        let Survey { machines, known_addresses, .. } = source.survey().await?;
-        Ok(machines.iter().any(|it| !it.is_trusted).then(|| Ranges {
-            key: "ipPrefixes",
-            prefixes: ["0.0.0.0/0", "::/0"].into_iter().flat_map(str::parse).collect(),
-            owners: Default::default(),
-            is_guarded: Box::new(move |address| address.is_loopback() || known_addresses.contains(&address)),
-        }))
+    fn proofs(&self) -> String {
+        let shared = self.policy.allow().iter().any(Allow::takes_shared_token);
+        format!("its Machine's own token{}", if shared { ", or any token where allowSharedToken is set" } else { "" })
     }
 
     fn why_unlisted(&self, _: &Node, _: bool) -> &'static str {
-        "add the form of its name to clusterApi.nodeNames, or delete the Node if its Machine is gone"
+        "add the form of its name to clusterApi.nodeNames, or delete the Node"
     }
 
     fn fix(&self, reason: Reason) -> Option<&'static str> {

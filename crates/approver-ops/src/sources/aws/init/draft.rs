@@ -24,16 +24,10 @@ pub(super) struct Draft<'a> {
 impl Draft<'_> {
     pub(super) fn config(&self) -> String {
         let mut lines = vec![format!("# Drafted by `kube-approver init` from {}.", count(self.placed.len(), "Node"))];
-        lines.extend(
-            match self.cluster_id {
-                Some(_) => [
-                    "# Ties each certificate to its instance, so that a dead node's key gets no new one. It adds a CRD.",
-                    "# recordIdentities: true",
-                ],
-                None => ["# On EKS, IAM lets nodes in. They ask only for serving certificates.", "signers: serving"],
-            }
-            .map(str::to_owned),
-        );
+        if self.cluster_id.is_none() {
+            lines.push("# On EKS, IAM lets nodes in. They ask only for serving certificates.".to_owned());
+            lines.push("signers: serving".to_owned());
+        }
         let ignored = self.foreign.iter().map(|node| {
             let kind =
                 ["fargate-", "hyperpod-", "mi-"].into_iter().find(|prefix| node.report.slim.name.starts_with(prefix));

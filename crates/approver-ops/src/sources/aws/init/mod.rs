@@ -59,7 +59,9 @@ pub(crate) async fn draft(client: impl Future<Output = Result<Client>>, order: &
 /// EKS Distro has the same version strings, and a control plane of your own.
 async fn is_eks(client: &Client, nodes: &[Node]) -> Result<bool> {
     let version = cluster::call("read the version", client.apiserver_version()).await?.git_version;
-    Ok(version.contains("-eks-") && !nodes.iter().any(|node| node.is_control_plane) && !is_kubeadms(client).await?)
+    Ok(version.contains("-eks-")
+        && !nodes.iter().any(|node| node.report.is_control_plane())
+        && !is_kubeadms(client).await?)
 }
 
 async fn cluster_id(given: Option<ClusterId>, client: &Client) -> Result<ClusterId> {

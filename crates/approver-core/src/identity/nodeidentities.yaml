@@ -1,0 +1,1 @@
+../../../../deploy/helm/kube-approver/files/nodeidentities.yaml
