@@ -191,3 +191,15 @@ async fn few_requests_are_judged_during_a_long_first_list_and_none_once_it_has_f
         assert_eq!((scene.register.looks.lock().len(), scene.api.store().writes.len()), (16, 0));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_source_whose_watches_have_died_ends_the_controller() {
+    let scene = Scene::new();
+    let changes = scene.register.changes.get_or_init(Default::default);
+    let controller = tokio::spawn(scene.controller(&scene.api).run(std::future::pending()));
+    pass(5.0).await;
+    assert!(!controller.is_finished());
+    changes.set_dead();
+    let error = controller.await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("it was the source's"), "{error}");
+}

@@ -142,3 +142,18 @@ async fn a_dry_run_logs_each_verdict_and_writes_neither_it_nor_an_event() {
     assert_eq!(["AutoApproved", "SanNotOwned", "NotListed"].map(|reason| scene.logged(reason)), [1; 3]);
     assert_eq!((scene.api.take_calls("patch", CSRS), scene.api.take_calls("put", EVENTS)), (0, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_counts_as_refused_only_if_it_was_filed_after_the_approved_request_within_one_second_too() {
+    for (order, refused) in [(["join", "renewal"], Some(1)), (["renewal", "join"], None)] {
+        let scene = Scene::new();
+        let replica = scene.run().await;
+        for name in order {
+            scene.file(name, if name == "join" { Csr::bootstrap("a") } else { Csr::renewal("a") });
+            pass(0.2).await;
+        }
+        pass(2.0).await;
+        let counted = replica.metric(r#"refused_renewals{reason="NodeMissing"}"#).filter(|it| *it > 0);
+        assert_eq!((&*scene.state("join"), counted), ("Approved", refused), "{order:?}");
+    }
+}

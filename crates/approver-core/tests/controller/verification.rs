@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api_server::{CSRS, Fault, NODES};
+use crate::api_server::{CSRS, Fault, NODES, RECORDS};
 use crate::scene::{Replica, Scene, pass, wall_clock};
 
 const POOL: &str = "node-restriction.kubernetes.io/pool";
@@ -348,6 +348,33 @@ async fn a_false_address_is_reported_after_two_minutes_and_keeps_the_labels() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_false_address_is_reported_although_the_node_shows_its_own_now_and_then() {
+    for (own, period, reports) in [(2.0, 60.0, true), (45.0, 60.0, true), (595.0, 600.0, false)] {
+        let it = Setting::with_a_node().await;
+        for _ in 0..15 {
+            for (address, seconds) in [("192.0.2.9", period - own), ("192.0.2.1", own)] {
+                it.change("status", "addresses", json!([{"type": "InternalIP", "address": address}]));
+                pass(seconds).await;
+            }
+        }
+        assert_eq!(it.scene.events("FalseAddress") > 0, reports, "{own} of {period}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_fails_while_only_nodes_are_verified_is_announced() {
+    let it = Setting::with_a_node().await;
+    let announced = || (it.replica.metric("node_checks_failing"), it.scene.logged("Nodes cannot be verified"));
+    assert_eq!(announced(), (Some(0), 0));
+    it.cloud.0.lock().is_down = true;
+    pass(160.0).await;
+    assert_eq!(announced(), (Some(1), 3));
+    it.cloud.0.lock().is_down = false;
+    pass(70.0).await;
+    assert_eq!(announced(), (Some(0), 3));
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_happens_to_honest_machines_raises_nothing_and_takes_no_label() {
     let unlist = |host: &mut Host| host.addresses.primary.clear();
     type Mishap = Box<dyn Fn(&Setting)>;
@@ -468,7 +495,9 @@ fn judging_by(change: impl Fn(&mut Host) + Send + Sync + 'static) -> Approver {
 
 #[tokio::test]
 async fn a_ready_node_lies_whatever_became_of_the_machine_that_it_names_and_nothing_is_said_without_the_records() {
-    let unread = || judging_by(|_| {}).record_identities(Records::of(&Scene::new().api.client()));
+    let failing = Scene::new().api;
+    failing.fail("list", RECORDS, Fault::Status(500));
+    let unread = || judging_by(|_| {}).record_identities(Records::of(&failing.client()));
     for (approver, is_ready, expected) in
         [(judging_by(|_| {}), true, Some("FalseProviderId")), (judging_by(|_| {}), false, None), (unread(), true, None)]
     {
@@ -481,7 +510,7 @@ async fn a_node_has_no_machine_only_if_its_source_is_settled_and_has_refused_or_
     let no_machine = |why: &str| Some(("NoMachine", format!("it is Ready, and {why}")));
     assert_eq!(inspect(Approver::new(Cloud::default()), true, "m-a").await, no_machine("it is not listed"));
     for (is_refused, is_settled, expected) in
-        [(true, true, no_machine("refused")), (true, false, None), (false, true, None)]
+        [(true, true, no_machine("refused; admit it")), (true, false, None), (false, true, None)]
     {
         let approver = judging_by(move |host| {
             if is_refused {
