@@ -6,6 +6,7 @@
 //!
 //! The list comes first, and no later step's failure keeps the others from being tried.
 
+mod exposed;
 mod gaps;
 mod node;
 mod secrets;
@@ -25,6 +26,8 @@ use kube::Client;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+pub use self::exposed::Exposed;
+use self::node::Bound;
 use self::targets::Target;
 pub use self::targets::all_records;
 pub use self::undo::undo;
@@ -71,7 +74,9 @@ struct Containment {
 #[derive(Default)]
 struct Report {
     lines: Vec<String>,
-    secrets: BTreeSet<String>,
+    exposed: Exposed,
+    /// Whether that is all that it could read.
+    is_whole: bool,
     is_marked: bool,
     failures: Vec<String>,
 }
@@ -97,8 +102,7 @@ impl Containment {
         let each = stream::iter(targets).map(|target| self.contain(target, refused.is_ok())).buffered(AT_ONCE);
         let reports: Vec<Report> = each.collect().await;
         reports.iter().flat_map(|report| &report.lines).try_for_each(|line| say(line))?;
-        let secrets = BTreeSet::from_iter(reports.iter().flat_map(|report| &report.secrets));
-        say(&self.what_is_left(targets, &secrets))?;
+        say(&self.what_is_left(targets, &reports))?;
         let is_marked = reports.iter().all(|report| report.is_marked);
         gaps::find(&self.client, is_marked, self.order.read_flags).await.iter().for_each(|gap| warn!("{gap}"));
 
@@ -129,7 +133,7 @@ impl Containment {
         for record in &target.records {
             // The list holds its requests too, and `gaps` says if the approver cannot see that.
             match self.revocations.mark(&record.machine, self.note.at).await {
-                Ok(()) => report.is_marked = true,
+                Ok(()) => report.is_marked |= record.certificates.is_some(),
                 Err(error) => warn!("{error}"),
             }
         }
@@ -143,21 +147,31 @@ impl Containment {
                 warn!("{error}");
             }
         }
-        if let Some(secrets) = report.attempt(secrets::readable_by(&self.client, name).await) {
-            report.secrets = secrets;
-            // Once the pods are gone, nothing would say which Secrets to rotate.
-            if self.order.evict
-                && let Some(pods) = report.attempt(node::evict(&self.client, name).await)
-            {
+        let mut exposed = Exposed::default();
+        // Once the pods are gone, nothing else would say which Secrets to rotate.
+        let mut note = async |pods: &[Bound]| {
+            exposed.extend(secrets::readable_through(&self.client, pods).await?);
+            exposed = exposed.store(&self.client, name).await?;
+            anyhow::Ok(())
+        };
+        let noted = if self.order.evict {
+            node::evict(&self.client, name, note).await.map(|pods| {
                 report
                     .lines
                     .push(format!("  its Node is deleted with {}, and no pod is bound to it", count(pods, "pod")));
-            }
-        }
-        report
+            })
+        } else {
+            async { note(&node::pods(&self.client, name).await?).await }.await
+        };
+        Report { is_whole: report.attempt(noted).is_some(), exposed, ..report }
     }
 
-    fn what_is_left(&self, targets: &[Target], secrets: &BTreeSet<&String>) -> String {
+    fn what_is_left(&self, targets: &[Target], reports: &[Report]) -> String {
+        let mut exposed = Exposed::default();
+        reports.iter().for_each(|report| exposed.extend(report.exposed.clone()));
+        let each = |names: &BTreeSet<String>| {
+            String::from_iter(names.iter().map(|it| format!("\n       {}", printable(it, 320))))
+        };
         let names = Vec::from_iter(targets.iter().map(|it| it.name.as_str())).join(" ");
         let mut steps = Vec::new();
         if !self.order.evict {
@@ -167,11 +181,18 @@ impl Containment {
         }
         steps.push("Stop the machine, and delete any bootstrap token that it has.".to_owned());
         steps.push("Restart each API server. A watch that the node has open lasts until then.".to_owned());
-        let each = String::from_iter(secrets.iter().map(|secret| format!("\n       {}", printable(secret, 320))));
-        steps.push(match secrets.len() {
-            0 => "Only then rotate the Secrets of the pods that it has had. No pod on it names one now.".to_owned(),
-            n => format!("Only then rotate the {} that it could read:{each}", count(n, "Secret")),
+        steps.push(match exposed.secrets.len() {
+            0 if reports.iter().all(|report| report.is_whole) => {
+                "Only then rotate the Secrets of the pods that it has had. No pod that was found on it names one."
+                    .to_owned()
+            }
+            0 => "Only then rotate the Secrets of its pods. They could not be listed.".to_owned(),
+            n => format!("Only then rotate the {} that it could read:{}", count(n, "Secret"), each(&exposed.secrets)),
         });
+        if let n @ 1.. = exposed.service_accounts.len() {
+            let (accounts, each) = (count(n, "service account"), each(&exposed.service_accounts));
+            steps.push(format!("Look in the audit log for what it did as its pods' {accounts}:{each}"));
+        }
         steps
             .iter()
             .zip(1..)

@@ -6,14 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use approver_core::cluster::{self, Notice, Objects};
 use approver_core::{ApiError, NodeName};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Pod};
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -84,16 +83,16 @@ pub(super) async fn set_cordon(client: &Client, name: &NodeName, is_cordoned: bo
     send(client, "set the Node's cordon", patch(&nodes, name.as_str(), change)).await
 }
 
-/// The pods that are bound to a name, in every namespace, with `S` of each one's spec.
-pub(super) fn pods<S: DeserializeOwned>(client: &Client, name: &NodeName) -> impl Stream<Item = Result<Bound<S>>> {
+/// The pods that are bound to a name, in every namespace.
+pub(super) async fn pods(client: &Client, name: &NodeName) -> Result<Vec<Bound>> {
     let pods = Objects::of(Api::<Pod>::all(client.clone())).fields(&format!("spec.nodeName={name}"));
-    pods.list().map(|read| Ok(read??))
+    pods.list().map(|read| Ok(read??)).try_collect().await
 }
 
 #[derive(Deserialize)]
-pub(super) struct Bound<S> {
+pub(super) struct Bound {
     pub(super) metadata: PodId,
-    pub(super) spec: S,
+    pub(super) spec: Value,
 }
 
 #[derive(Deserialize)]
@@ -104,15 +103,21 @@ pub(super) struct PodId {
 }
 
 /// Deletes the Node, so that nothing more is scheduled to it, and then its pods. Returns how many those were.
-pub(super) async fn evict(client: &Client, name: &NodeName) -> Result<usize> {
+///
+/// No pod is deleted before `note` has taken it in. Nor is the Node, as Kubernetes then deletes the pods by itself.
+pub(super) async fn evict(
+    client: &Client,
+    name: &NodeName,
+    mut note: impl AsyncFnMut(&[Bound]) -> Result<()>,
+) -> Result<usize> {
     let (mut seen, mut was_clear, mut failure) = (BTreeSet::new(), false, None);
     for _ in 0..SWEEPS {
-        let node = Node::get(client, name).await?;
+        let (node, pods) = (Node::get(client, name).await?, pods(client, name).await?);
+        note(&pods).await?;
         if let Some(node) = &node {
             let nodes = Request::new(core::Node::url_path(&(), None));
             failure = remove(client, &nodes, name.as_str(), &node.metadata.uid).await.err().or(failure);
         }
-        let pods: Vec<Bound<IgnoredAny>> = pods(client, name).try_collect().await?;
         let is_clear = node.is_none() && pods.is_empty();
         if is_clear && was_clear {
             return Ok(seen.len());

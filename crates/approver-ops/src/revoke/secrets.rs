@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 
 use anyhow::Result;
-use approver_core::NodeName;
 use approver_core::cluster::Objects;
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -12,7 +11,8 @@ use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::node::{self, Bound, PodId};
+use super::exposed::Exposed;
+use super::node::{Bound, PodId};
 
 /// The fields, at any depth of a spec, that refer to a Secret which a kubelet reads.
 const REFERENCES: [&str; 7] = [
@@ -30,12 +30,12 @@ struct Volume {
     spec: Value,
 }
 
-/// Each as `namespace/name`.
-pub(super) async fn readable_by(client: &Client, name: &NodeName) -> Result<BTreeSet<String>> {
-    let (mut secrets, mut claims) = (BTreeSet::new(), BTreeSet::new());
-    let mut pods = pin!(node::pods::<Value>(client, name));
-    while let Some(Bound { metadata: PodId { namespace, name: pod, .. }, spec }) = pods.try_next().await? {
-        gather(&spec, &namespace, &mut secrets);
+/// What a node that has these pods could read.
+pub(super) async fn readable_through(client: &Client, pods: &[Bound]) -> Result<Exposed> {
+    let (mut secrets, mut service_accounts, mut claims) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for Bound { metadata: PodId { namespace, name: pod, .. }, spec } in pods {
+        gather(spec, namespace, &mut secrets);
+        service_accounts.extend(spec["serviceAccountName"].as_str().map(|name| format!("{namespace}/{name}")));
         for volume in spec["volumes"].as_array().into_iter().flatten() {
             let ephemeral = volume.get("ephemeral").and(volume["name"].as_str()).map(|it| format!("{pod}-{it}"));
             let claim = volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned).or(ephemeral);
@@ -52,7 +52,7 @@ pub(super) async fn readable_by(client: &Client, name: &NodeName) -> Result<BTre
             }
         }
     }
-    Ok(secrets)
+    Ok(Exposed { secrets, service_accounts })
 }
 
 fn gather(part: &Value, namespace: &str, secrets: &mut BTreeSet<String>) {

@@ -8,17 +8,18 @@ use anyhow::{Result, bail};
 use approver_core::cluster::Objects;
 use approver_core::identity::{Fingerprint, NodeIdentity, NodeIdentitySpec, Note, Revocation, RevocationList};
 use approver_core::text::{list, quote};
-use approver_core::{ApiError, NodeName};
+use approver_core::{ApiError, NodeName, San};
 use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use tracing::warn;
 
 use super::node::Node;
-use crate::bad_input;
 use crate::output::count;
+use crate::{bad_input, nodes};
 
 /// A Node that is created later than this after a machine's join is not the one that it joined with.
 const TO_REGISTER: SignedDuration = SignedDuration::from_mins(5);
@@ -34,7 +35,8 @@ pub(super) struct Target {
 
 pub(super) struct Marked {
     pub(super) machine: String,
-    certificates: usize,
+    /// How many it has on record, if it has a record.
+    pub(super) certificates: Option<usize>,
 }
 
 impl Target {
@@ -49,8 +51,10 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe =
-            |it: &Marked| format!("{}, with {} on record", it.machine, count(it.certificates, "certificate"));
+        let describe = |it: &Marked| match it.certificates {
+            Some(n) => format!("{}, with {} on record", it.machine, count(n, "certificate")),
+            None => it.machine.clone(),
+        };
         match &self.records[..] {
             [] => self.name.fmt(f),
             records => write!(f, "{} ({})", self.name, list(records.iter().map(describe))),
@@ -62,7 +66,8 @@ impl fmt::Display for Target {
 pub(super) async fn find(client: &Client, sought: &[String], force: bool) -> Result<Vec<Target>> {
     let revocations = RevocationList::of(client);
     let (records, listed) = tokio::join!(all_records(client), revocations.entries());
-    let mut search = Search { client, records, listed: listed?, force, found: BTreeMap::new(), doubts: Vec::new() };
+    let (nodes, found, doubts) = Default::default();
+    let mut search = Search { client, records, listed: listed?, nodes, force, found, doubts };
     for text in sought {
         search.resolve(text).await?;
     }
@@ -100,6 +105,8 @@ struct Search<'a> {
     client: &'a Client,
     records: Vec<NodeIdentity>,
     listed: Vec<Revocation>,
+    /// Read only for what is no Node's name.
+    nodes: OnceCell<Vec<nodes::Node>>,
     force: bool,
     found: BTreeMap<NodeName, Target>,
     doubts: Vec<String>,
@@ -107,6 +114,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     async fn resolve(&mut self, text: &str) -> Result<()> {
+        // A node's username is a name, whatever else it looks like.
+        let (text, is_a_name) = text.strip_prefix("system:node:").map_or((text, false), |name| (name, true));
         let (named, others): (Vec<_>, Vec<_>) =
             self.records.iter().filter(|it| it.answers_to(text)).cloned().partition(|it| it.spec.node == text);
         let name = text.parse::<NodeName>().ok();
@@ -114,14 +123,16 @@ impl Search<'_> {
             Some(name) => Node::get(self.client, name).await?,
             None => None,
         };
+        let others = if is_a_name { Vec::new() } else { others };
         for record in &others {
             self.by_record(record).await?;
         }
+        let is_a_machine = !is_a_name && named.is_empty() && self.by_machine(text, node.is_some()).await?;
         let is_listed = self.listed.iter().any(|entry| entry.node.as_str() == text);
         match name {
             Some(name) if node.is_some() || !named.is_empty() || is_listed => self.by_name(name, node, &named),
-            _ if !others.is_empty() => Ok(()),
-            name => self.unknown(text, name).await,
+            _ if !others.is_empty() || is_a_machine => Ok(()),
+            name => self.unknown(text, name, is_a_name).await,
         }
     }
 
@@ -157,22 +168,61 @@ impl Search<'_> {
         Ok(())
     }
 
-    async fn unknown(&mut self, text: &str, name: Option<NodeName>) -> Result<()> {
-        let Some(name) = name.filter(|_| text.parse::<Fingerprint>().is_err()) else {
+    /// Adds the Nodes whose verified label names this machine, and the names that it was revoked under. Returns whether
+    /// there are any.
+    async fn by_machine(&mut self, id: &str, is_a_nodes_name: bool) -> Result<bool> {
+        let revoked = self.listed.iter().filter(|entry| entry.machines().iter().any(|it| it == id));
+        let mut names = Vec::from_iter(revoked.map(|entry| entry.node.clone()));
+        if !is_a_nodes_name {
+            let labelled = self.nodes().await?.iter().filter(|node| node.report.verified_machine() == Some(id));
+            names.extend(labelled.flat_map(|node| node.report.slim.name.parse()));
+        }
+        for name in &names {
+            self.add(name.clone(), Node::get(self.client, name).await?, &[], false);
+            if let Some(target) = self.found.get_mut(name).filter(|it| it.records.iter().all(|it| it.machine != id)) {
+                target.records.push(Marked { machine: id.to_owned(), certificates: None });
+            }
+        }
+        Ok(!names.is_empty())
+    }
+
+    /// Revoking anything but a node's name would stop nobody, so no `force` does that.
+    async fn unknown(&mut self, text: &str, name: Option<NodeName>, is_a_name: bool) -> Result<()> {
+        let Some(name) = name.filter(|_| is_a_name || text.parse::<Fingerprint>().is_err()) else {
             bail!("no record has {}, and it is no Node's name; revoke the node by its name", quote(text));
         };
-        let nodes = crate::nodes::read(self.client).await?;
-        let claimants = nodes.iter().filter(|node| node.provider.as_ref().is_some_and(|(_, id)| id == text));
-        if let claimants @ [_, ..] = &Vec::from_iter(claimants.map(|node| &node.report.slim.name))[..] {
-            bail!(
-                "no record has {name}, and the Node {} claims to be that instance; a node writes that itself, so check \
-                 it, and revoke the node by its name",
-                list(claimants)
-            );
+        if !is_a_name {
+            let or_else = format!("revoke the node by its name, or give system:node:{name} if that is its name");
+            let nodes = self.nodes().await?;
+            let claimants = nodes.iter().filter(|node| goes_by(node, text)).map(|node| &node.report.slim.name);
+            if let claimants @ [_, ..] = &Vec::from_iter(claimants)[..] {
+                let claimants = list(claimants);
+                bail!("no record has {name}, and the Node {claimants} claims to be that; check it, and {or_else}");
+            }
+            if self.is_an_id(text, nodes) {
+                bail!("no record has {name}, and no Node is verified as that machine; {or_else}");
+            }
         }
-        self.doubts.push(format!("no record has {name}, and no Node has that name, so it may be a slip"));
+        self.doubts.push(format!("no record has {name}, and no Node has that name, so check its spelling"));
         self.add(name, None, &[], true);
         Ok(())
+    }
+
+    /// Whether it has the form of an instance's id, of a serial number, or of the ids of this cluster's Machines.
+    fn is_an_id(&self, text: &str, nodes: &[nodes::Node]) -> bool {
+        let is_hex = |digits: &str, least| digits.len() >= least && digits.bytes().all(|it| it.is_ascii_hexdigit());
+        let recorded = self.records.iter().filter_map(|it| Some((it.metadata.name.as_deref()?, &it.spec.node)));
+        let labelled = nodes.iter().filter_map(|it| Some((it.report.verified_machine()?, &it.report.slim.name)));
+        let namespaces =
+            recorded.chain(labelled).filter(|(id, name)| id != name).filter_map(|(id, _)| Some(id.split_once('.')?.0));
+        let mut namespaces = namespaces.chain(nodes.iter().filter_map(|it| Some(&*it.cluster.as_ref()?.0)));
+        text.strip_prefix("i-").is_some_and(|digits| is_hex(digits, 8))
+            || is_hex(text, 16)
+            || text.split_once('.').is_some_and(|(own, _)| namespaces.any(|it| it == own))
+    }
+
+    async fn nodes(&self) -> Result<&Vec<nodes::Node>, ApiError> {
+        self.nodes.get_or_try_init(|| nodes::read(self.client)).await
     }
 
     fn add(&mut self, name: NodeName, node: Option<Node>, records: &[NodeIdentity], or_another: bool) {
@@ -185,12 +235,20 @@ impl Search<'_> {
         let target = self.found.entry(name.clone()).or_insert(Target { name, node, records: Vec::new(), or_another });
         target.or_another |= or_another;
         for record in records {
-            let (machine, certificates) = (record.name_any(), record.spec.live(Timestamp::now()).count());
+            let (machine, certificates) = (record.name_any(), Some(record.spec.live(Timestamp::now()).count()));
             if target.records.iter().all(|it| it.machine != machine) {
                 target.records.push(Marked { machine, certificates });
             }
         }
     }
+}
+
+/// Whether a Node says that this is its instance, its address or its host name. A node writes those itself.
+fn goes_by(node: &nodes::Node, text: &str) -> bool {
+    let slim = &node.report.slim;
+    node.provider.as_ref().is_some_and(|(_, id)| id == text)
+        || slim.name.split('.').next() == Some(text)
+        || slim.addresses.iter().any(|own| San::parse(own) == San::parse(text))
 }
 
 /// The machine with no record that seems to have this one's name by now. That is its Node's own word, so it counts only

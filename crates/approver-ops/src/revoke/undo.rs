@@ -8,9 +8,10 @@ use approver_core::identity::{NodeIdentity, Revocation, RevocationList};
 use approver_core::text::{list, quote};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Client, ResourceExt};
+use tracing::warn;
 
 use super::node::{self, Node};
-use super::{AT_ONCE, Say, await_effect, targets};
+use super::{AT_ONCE, Exposed, Say, await_effect, targets};
 
 const AFTERWARDS: &str = "
 Every unexpired certificate of that name works again, a thief's too, so a host that was reinstalled needs a new name.
@@ -26,7 +27,7 @@ struct Plan {
 }
 
 impl Plan {
-    /// Returns whether anything answers to `text`.
+    /// Returns whether anything that is revoked answers to `text`.
     fn add(
         &mut self,
         text: &str,
@@ -34,8 +35,13 @@ impl Plan {
         records: &[NodeIdentity],
         old: &BTreeMap<String, String>,
     ) -> bool {
-        let (mut machines, mut names) = (Vec::new(), Vec::new());
-        for record in records.iter().filter(|record| record.answers_to(text)) {
+        let (text, mut machines, mut names) = (text.trim_start_matches("system:node:"), Vec::new(), Vec::new());
+        let is_revoked = |record: &&NodeIdentity| {
+            record.spec.revoked.is_some()
+                || entries.iter().any(|entry| entry.node.as_str() == record.spec.node)
+                || old.values().any(|value| value.split(' ').next() == record.metadata.name.as_deref())
+        };
+        for record in records.iter().filter(|record| record.answers_to(text)).filter(is_revoked) {
             machines.push(record.name_any());
             names.extend(record.spec.node.parse::<NodeName>());
         }
@@ -73,7 +79,7 @@ pub async fn undo(client: &Client, sought: &[String], is_dry_run: bool, say: Say
     let (entries, old) = (revocations.entries().await?, revocations.fingerprints().await?.unwrap_or_default());
     let (records, mut plan) = (targets::all_records(client).await, Plan::default());
     if let Some(text) = sought.iter().find(|text| !plan.add(text, &entries, &records, &old)) {
-        bail!("nothing was lifted: no record has {}, and it is not on the list", quote(text));
+        bail!("nothing was lifted, as {} was not revoked: it is not on the list, and no record marks it", quote(text));
     }
     if is_dry_run {
         let each = plan.names.iter().map(NodeName::as_str).chain(plan.machines.iter().map(String::as_str));
@@ -102,6 +108,9 @@ pub async fn undo(client: &Client, sought: &[String], is_dry_run: bool, say: Say
             node::set_cordon(client, name, false).await?;
         }
         revocations.remove(name, None).await?;
+        if let Err(error) = Exposed::forget(client, name).await {
+            warn!("{error}");
+        }
         lifted.push(name);
     }
 

@@ -20,7 +20,7 @@ Examples:
 Run it as a cluster admin. It needs Kubernetes 1.30, and no AWS. It exits 0 only after it has seen the API server refuse \
 a write by each name.")]
 pub(crate) struct Args {
-    /// Node names; or instances or certificates that are on record
+    /// Node names; instances that are on record or in a verified label; or certificates that are on record
     #[arg(value_name = "NODE|INSTANCE|FINGERPRINT", required_unless_present = "list", conflicts_with = "list")]
     sought: Vec<String>,
 
