@@ -31,6 +31,8 @@ tests:
       - {series: 'kube_approver_waiting_nodes{pod="b"}', values: 1x20}
       - {series: 'kube_approver_synced{pod="a"}', values: 1x13 0 1x5}
       - {series: 'kube_approver_cluster_api_synced{pod="a"}', values: 1x13 0 1x5}
+      - {series: 'kube_approver_reserved_synced{pod="a"}', values: 1x13 0 1x5}
+      - {series: 'kube_approver_node_checks_failing{pod="a"}', values: 0x13 1 1 0x4}
       - {series: 'kube_approver_unverified_nodes{reason="NoMachine"}', values: 0x20}
       - {series: 'kube_approver_unreadable_objects{pod="a",resource="nodes"}', values: 0x20}
       - {series: 'kube_approver_ignored_pending_requests{pod="a"}', values: 1x8 0 1x7 0x2}
@@ -60,6 +62,8 @@ tests:
       - {series: 'kube_approver_last_refusal_timestamp_seconds{kind="serving",reason="SanNotOwned"}', values: _ 60x19}
       - {series: 'kube_approver_waiting_nodes{pod="a"}', values: 1x20}
       - {series: 'kube_approver_synced{pod="b"}', values: 0x20}
+      - {series: 'kube_approver_reserved_synced{pod="a"}', values: 0x20}
+      - {series: 'kube_approver_node_checks_failing{pod="a"}', values: 1x20}
       - {series: 'kube_approver_cluster_api_synced{pod="a"}', values: 0x20}
       - {series: 'kube_approver_unverified_nodes{reason="NoMachine"}', values: 0x11 1 0x7}
       - {series: 'kube_approver_unreadable_objects{pod="a",resource="nodes"}', values: 1x20}
@@ -74,6 +78,8 @@ tests:
           - {labels: '{alertname="KubeApproverRenewalHeld"}', value: 1}
           - {labels: '{alertname="KubeApproverAwsFailing"}', value: 1}
           - {labels: '{alertname="KubeApproverMachinesOutOfSight"}', value: 1}
+          - {labels: '{alertname="KubeApproverReservedOutOfSight"}', value: 1}
+          - {labels: '{alertname="KubeApproverNodeChecksFailing"}', value: 1}
           - {labels: '{alertname="KubeApproverUnverifiedNode"}', value: 1}
           - {labels: '{alertname="KubeApproverBypassed"}', value: 1}
           - {labels: '{alertname="KubeApproverAuditViolation"}', value: 1}

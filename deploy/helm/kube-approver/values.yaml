@@ -25,9 +25,10 @@ imagePullSecrets: []
 # A number gives a Deployment. With kubeadm, each of its pods needs a control-plane node of its own.
 replicaCount: null
 
-# Refuses the built-in approver's approvals of kubelet client requests, also after `kubeadm upgrade`. It needs
-# Kubernetes 1.30. Delete the held client requests before you switch it off or uninstall: see docs/kubeadm.md.
-exclusive: false
+# Refuses the built-in approver's approvals of kubelet client requests, also after `kubeadm upgrade`. null is on
+# wherever this approver decides those requests, from Kubernetes 1.30. Delete the held client requests before you set
+# it to false or uninstall: see docs/kubeadm.md.
+exclusive: null
 
 # A dry run also gets no right to write.
 dryRun: false

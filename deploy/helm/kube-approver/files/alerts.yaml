@@ -14,7 +14,7 @@ groups:
         expr: |
           time() - max by (cluster, reason) (
             max_over_time(kube_approver_last_refusal_timestamp_seconds{
-              reason=~"RequesterMismatch|SanNotOwned|IpNotAllowed|BadSubject|BadUsages|ForbiddenSan|MalformedRequest|CredentialUnknown|Revoked"
+              reason=~"RequesterMismatch|SanNotOwned|SanReserved|IpNotAllowed|BadSubject|BadUsages|ForbiddenSan|MalformedRequest|CredentialUnknown|Revoked"
             }[30m])
             or max_over_time(kube_approver_last_refusal_timestamp_seconds{kind="renewal",reason="InstanceNotFound"}[30m])
           ) < 30 * 60
@@ -55,6 +55,20 @@ groups:
         annotations:
           summary: kube-approver cannot see its Cluster in the management cluster, so nodes can neither join nor renew.
           description: Its log names the watch that fails. After `clusterctl move`, run it where the Cluster is now.
+      - alert: KubeApproverReservedOutOfSight
+        expr: avg by (cluster) (avg_over_time(kube_approver_reserved_synced[2m])) < 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: kube-approver cannot read which names are the API server's, so it holds some serving requests.
+          description: Its log names the read that fails, and any missing right.
+      - alert: KubeApproverNodeChecksFailing
+        expr: max by (cluster) (avg_over_time(kube_approver_node_checks_failing[2m])) > 0.5
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes cannot be verified, so new ones get no labels and a false one goes unreported.
+          description: The approver's log says why, and names any missing right.
       - alert: KubeApproverBypassed
         expr: sum by (cluster) (increase(kube_approver_approved_by_others_total[30m])) > 0
         labels: {severity: critical}

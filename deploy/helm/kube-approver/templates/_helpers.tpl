@@ -1,7 +1,4 @@
-{{/*
-An upgrade with --reuse-values brings an earlier release's defaults, which lack the later keys. So a value that came
-after 0.1.0 may be missing, and then means what 0.1.0 did.
-*/}}
+{{/* An upgrade with --reuse-values brings an earlier release's defaults, so a later value may be missing. */}}
 
 {{/* The release's name, with the chart's added unless it is there. It leaves room for a suffix. */}}
 {{- define "approver.name" -}}
@@ -154,6 +151,44 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- define "approver.judgesClients" -}}
 {{- $config := include "approver.config" . | fromYaml }}
 {{- if and (ne ($config.cloud | default "aws") "none") (ne ($config.signers | default "both") "serving") }}true{{ end }}
+{{- end -}}
+
+{{- define "approver.recordsIdentities" -}}
+{{- if dig "recordIdentities" (include "approver.judgesClients" .) .Values.config }}true{{ end }}
+{{- end -}}
+
+{{- define "approver.verifiesNodes" -}}
+{{- if dig "verifyNodes" (ne (.Values.config.cloud | default "aws") "none") .Values.config }}true{{ end }}
+{{- end -}}
+
+{{/* Why this release cannot shut the built-in approver out, if it cannot. */}}
+{{- define "approver.againstExclusive" -}}
+{{- $config := include "approver.config" . | fromYaml }}
+{{- $causes := list }}
+{{- if .Values.dryRun }}{{ $causes = append $causes "dryRun" }}{{ end }}
+{{- if eq ($config.signers | default "") "serving" }}{{ $causes = append $causes "signers: serving" }}{{ end }}
+{{- if eq ($config.cloud | default "") "none" }}{{ $causes = append $causes "cloud: none" }}{{ end }}
+{{- range .Values.extraArgs }}
+{{- if regexMatch "^--(dry-run|signers|cloud|kubeconfig|context)(=|$)" . }}{{ $causes = append $causes (print . " in extraArgs") }}{{ end }}
+{{- end }}
+{{- range .Values.extraEnv }}
+{{- if regexMatch "^(KUBECONFIG|KUBE_APPROVER_(DRY_RUN|SIGNERS|CLOUD|KUBECONFIG|CONTEXT))$" .name }}{{ $causes = append $causes (print .name " in extraEnv") }}{{ end }}
+{{- end }}
+{{- if and (ne .Values.profile "management") (semverCompare "<1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- $causes = append $causes (print "Kubernetes " .Capabilities.KubeVersion.Version ", as it needs Kubernetes 1.30; delete kubeadm's bindings instead") }}
+{{- end }}
+{{- first $causes | default "" }}
+{{- end -}}
+
+{{- define "approver.isExclusive" -}}
+{{- if kindIs "bool" .Values.exclusive | ternary .Values.exclusive (not (include "approver.againstExclusive" .)) }}true{{ end }}
+{{- end -}}
+
+{{/* Takes the root and what `lookup` found. */}}
+{{- define "approver.owns" -}}
+{{- $owner := dig "metadata" "annotations" dict (last .) }}
+{{- $release := (first .).Release }}
+{{- if and (eq (get $owner "meta.helm.sh/release-name") $release.Name) (eq (get $owner "meta.helm.sh/release-namespace") $release.Namespace) }}true{{ end }}
 {{- end -}}
 
 {{- define "approver.kind" -}}

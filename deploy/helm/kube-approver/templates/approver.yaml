@@ -20,6 +20,9 @@
 {{- fail (print "config." $section " and config.cloud: " $source " go together") }}
 {{- end }}
 {{- end }}
+{{- if and (has $cloud (list "cluster-api" "static")) .Values.config.aws }}
+{{- fail (print "config.aws has no effect with config.cloud: " $cloud) }}
+{{- end }}
 {{- if and (eq $cloud "aws") (not (.Values.config.aws).allow) }}
 {{- fail "config.aws.allow needs an entry, such as --set 'config.aws.allow[0].asg=workers'" }}
 {{- end }}
@@ -68,14 +71,16 @@ apiVersion: apps/v1
 kind: {{ $kind }}
 {{ include "approver.metadata" $meta }}
 spec:
-  {{- if eq $kind "Deployment" }}
-  replicas: {{ kindIs "invalid" .Values.replicaCount | ternary 2 .Values.replicaCount }}
-  {{- end }}
   # Every old pod goes at once, whatever becomes of the new ones: an upgrade that stalls must not leave the old policy
-  # deciding. Recreate would wait for ever on a pod whose node is dead.
-  {{ eq $kind "Deployment" | ternary "strategy" "updateStrategy" }}:
+  # deciding.
+  {{- if eq $kind "Deployment" }}
+  strategy: {type: Recreate}
+  replicas: {{ kindIs "invalid" .Values.replicaCount | ternary 2 .Values.replicaCount }}
+  {{- else }}
+  updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+  {{- end }}
   selector:
     matchLabels:
       {{- $selector | nindent 6 }}
@@ -86,6 +91,10 @@ spec:
       annotations:
         {{- toYaml (merge (dict "checksum/config" (include "approver.config" . | sha256sum)) .Values.podAnnotations) | nindent 8 }}
     spec:
+      {{- if eq $kind "Deployment" }}
+      # Recreate would otherwise wait for ever on a pod whose node is dead. A kubelet still gives it two seconds.
+      terminationGracePeriodSeconds: 0
+      {{- end }}
       {{- with hasKey .Values "priorityClassName" | ternary .Values.priorityClassName "system-cluster-critical" }}
       priorityClassName: {{ . | quote }}
       {{- end }}
@@ -124,6 +133,26 @@ spec:
       {{- end }}
       {{- $pod := dict "root" . "name" $name "account" (include "approver.account" .) "hostNetwork" $kubeadm "volumes" $volumes "mounts" $mounts }}
       {{- include "approver.pod" (merge (dict "args" (concat $args .Values.extraArgs) "env" (concat $env .Values.extraEnv)) $pod) | nindent 6 }}
+{{- /* The lookup finds nothing in `helm template`, whose output no Helm waits for. */}}
+{{- if and (eq $kind "DaemonSet") (lookup "v1" "Namespace" "" "kube-system") }}
+---
+# It runs nothing. Helm 3's --wait passes a DaemonSet that may be wholly unavailable, but waits for every pod that a
+# ReplicaSet selects. Its own labels differ, or a Deployment that is on its way out would take it along.
+apiVersion: apps/v1
+kind: ReplicaSet
+{{ include "approver.metadata" (merge (dict "name" (print $name "-wait") "component" "wait") $meta) }}
+spec:
+  replicas: 0
+  selector:
+    matchLabels:
+      {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- $selector | nindent 8 }}
+    spec:
+      {{- include "approver.pod" (dict "root" . "name" $name "account" (include "approver.account" .) "args" (list "--version")) | nindent 6 }}
+{{- end }}
 {{- if and .Values.podDisruptionBudget.enabled (eq $kind "Deployment") }}
 ---
 apiVersion: policy/v1

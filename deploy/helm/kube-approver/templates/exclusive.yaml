@@ -1,19 +1,16 @@
 {{- /* `doctor` and the gauge gate_open compare the policy with their own copy, in the core's gate/exclusive.rs. */}}
-{{- if .Values.exclusive }}
-{{- $config := include "approver.config" . | fromYaml }}
-{{- $refuse := "exclusive leaves no node a way to join or renew unless this approver serves their client requests, so it cannot go with %s" }}
-{{- if .Values.dryRun }}{{ fail (printf $refuse "dryRun") }}{{ end }}
-{{- if eq ($config.signers | default "") "serving" }}{{ fail (printf $refuse "signers: serving") }}{{ end }}
-{{- if eq ($config.cloud | default "") "none" }}{{ fail (printf $refuse "cloud: none") }}{{ end }}
-{{- range .Values.extraArgs }}
-{{- if regexMatch "^--(dry-run|signers|cloud|kubeconfig|context)(=|$)" . }}{{ fail (printf $refuse (print . " in extraArgs")) }}{{ end }}
+{{- $against := include "approver.againstExclusive" . }}
+{{- if and .Values.exclusive $against }}
+{{- fail (print "exclusive leaves no node a way to join or renew unless this approver serves their client requests, so it cannot go with " $against) }}
 {{- end }}
-{{- range .Values.extraEnv }}
-{{- if regexMatch "^(KUBECONFIG|KUBE_APPROVER_(DRY_RUN|SIGNERS|CLOUD|KUBECONFIG|CONTEXT))$" .name }}{{ fail (printf $refuse (print .name " in extraEnv")) }}{{ end }}
+{{- if and (include "approver.isExclusive" .) (ne .Values.profile "management") }}
+{{- /* Only the patterns that the expression below turns into the right regular expression. Flags replace the file's. */}}
+{{- $atom := `([a-z0-9.*?-]|\[[!^]?([a-z0-9](-[a-z0-9])?)+\])` }}
+{{- $ignored := list }}
+{{- if not (regexMatch "--ignore-nodes|KUBE_APPROVER_IGNORE_NODES" (toJson (list .Values.extraArgs .Values.extraEnv))) }}
+{{- range .Values.config.ignoreNodes }}
+{{- if regexMatch (printf `^(%[1]s|\{%[1]s+(,%[1]s+)*\})+$` $atom) . }}{{ $ignored = append $ignored . }}{{ end }}
 {{- end }}
-{{- if ne .Values.profile "management" }}
-{{- if semverCompare "<1.30-0" .Capabilities.KubeVersion.Version }}
-{{- fail (print "exclusive needs Kubernetes 1.30, and this is " .Capabilities.KubeVersion.Version "; delete kubeadm's bindings instead") }}
 {{- end }}
 {{- /* The built-in approver issues every held request as soon as this is gone. */}}
 {{- $confirm := dict "argocd.argoproj.io/sync-options" "Prune=confirm,Delete=confirm" }}
@@ -39,8 +36,21 @@ spec:
         object.?status.?conditions.orValue([]).exists(it, it.?message.orValue('') in
         ['Auto approving kubelet client certificate after SubjectAccessReview.',
         'Auto approving self kubelet client certificate after SubjectAccessReview.'])
+  {{- with $ignored }}
+  variables:
+    - {name: ignoreNodes, expression: {{ toJson . | quote }}}
+  {{- end }}
   validations:
-    - expression: oldObject.spec.signerName != 'kubernetes.io/kube-apiserver-client-kubelet'
+    - expression: >-
+        oldObject.spec.signerName != 'kubernetes.io/kube-apiserver-client-kubelet'
+        {{- if $ignored }} ||
+        object.status.conditions.exists(it, it.?message.orValue('') ==
+        'Auto approving self kubelet client certificate after SubjectAccessReview.') &&
+        !oldObject.spec.?groups.orValue([]).exists(it, it.startsWith('system:bootstrappers')) &&
+        variables.ignoreNodes.exists(it, oldObject.spec.username.matches('^system:node:' +
+        it.replace('.', '[.]').replace('?', '.').replace('*', '.*').replace('[!', '[^')
+        .replace('{', '(').replace(',', '|').replace('}', ')') + '$'))
+        {{- end }}
       message: kube-approver decides the kubelets' client certificates in this cluster
       reason: Forbidden
 ---
@@ -50,5 +60,8 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: kube-approver-exclusive
   validationActions: [Deny]
+{{- else if and .Release.IsUpgrade (ne (toString .Values.exclusive) "false") (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
+{{- if include "approver.owns" (list . (lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" "kube-approver-exclusive")) }}
+{{- fail (print "this upgrade would open the gate, and the built-in approver would issue every held request: exclusive cannot go with " ($against | default "the profile management") ". If that is meant, delete the held client requests and set exclusive: false") }}
 {{- end }}
 {{- end }}

@@ -2,21 +2,31 @@
 {{- $config := include "approver.config" . | fromYaml }}
 {{- $signers := $config.signers | default "both" }}
 {{- $clients := include "approver.judgesClients" . | eq "true" }}
+{{- $records := include "approver.recordsIdentities" . }}
+{{- $verifies := include "approver.verifiesNodes" . }}
 {{- $granted := list (ne $signers "client" | ternary "kubernetes.io/kubelet-serving" "") ($clients | ternary "kubernetes.io/kube-apiserver-client-kubelet" "") | compact }}
 {{- if not $granted }}{{ fail "config.cloud none cannot verify client certificates, so config.signers cannot be client" }}{{ end }}
 - apiGroups: [certificates.k8s.io]
   resources: [certificatesigningrequests]
-  verbs: [{{ if $config.recordIdentities }}get, {{ end }}list, watch]
-{{- if $config.recordIdentities }}
+  verbs: [{{ if $records }}get, {{ end }}list, watch]
+{{- if $records }}
 {{- if not $clients }}{{ fail "config.recordIdentities must see client certificates, which this profile, cloud or signers leaves out" }}{{ end }}
 - apiGroups: [kube-approver.io]
   resources: [nodeidentities]
   verbs: [get, list, watch{{ if not .Values.dryRun }}, create, update, delete{{ end }}]
 {{- end }}
-{{- if or $clients $config.verifyNodes }}
 - apiGroups: [""]
   resources: [nodes]
-  verbs: [list, watch{{ if and $config.verifyNodes (not .Values.dryRun) }}, patch{{ end }}]
+  verbs: [list{{ if or $clients $verifies }}, watch{{ end }}{{ if and $verifies (not .Values.dryRun) }}, patch{{ end }}]
+{{- if ne $signers "client" }}
+{{- /* These, and two kinds in `default`, say which names and addresses are the API server's. */}}
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [cluster-info]
+  verbs: [get]
 {{- end }}
 {{- if not .Values.dryRun }}
 - apiGroups: [certificates.k8s.io]
@@ -49,6 +59,18 @@
   verbs: [list]
 {{- end -}}
 
+{{- define "approver.reservedRules" -}}
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [kubernetes]
+  verbs: [get]
+{{- end -}}
+
+{{- define "approver.labelKeyRules" }}{{ include "approver.leaseRules" "kube-approver-labels" }}{{ end -}}
+
 {{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.lease" .) }}{{ end -}}
 
 {{- /* KubeadmConfigs have bootstrap tokens in clear. */}}
@@ -57,7 +79,10 @@
   resources: [clusters, machines]
   verbs: [get, list, watch]
 - apiGroups: [bootstrap.cluster.x-k8s.io]
-  resources: [kubeadmconfigs]
+  resources: [kubeadmconfigs, kubeadmconfigtemplates]
+  verbs: [list, watch]
+- apiGroups: [controlplane.cluster.x-k8s.io]
+  resources: [kubeadmcontrolplanes]
   verbs: [list, watch]
 {{- end -}}
 
@@ -80,7 +105,13 @@ type: kubernetes.io/service-account-token
 {{- end }}
 {{- if ne .Values.profile "management" }}
 {{- include "approver.grant" (merge (dict "name" $name "rules" "approver.clusterRules" "clusterWide" true) $grant) }}
+{{- if ne (.Values.config.signers | default "") "client" }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-reserved") "rules" "approver.reservedRules" "namespace" "default") $grant) }}
+{{- end }}
 {{- if not .Values.dryRun }}
+{{- if include "approver.verifiesNodes" . }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-labels") "rules" "approver.labelKeyRules" "namespace" "kube-system") $grant) }}
+{{- end }}
 {{- include "approver.grant" (merge (dict "name" $name "rules" "approver.ownLeaseRules" "namespace" (include "approver.isSplit" . | empty | ternary "" "kube-system")) $grant) }}
 {{- /* Events about objects that have no namespace live in `default`. */}}
 {{- include "approver.grant" (merge (dict "name" (print $name "-events") "rules" "approver.eventRules" "namespace" "default") $grant) }}
