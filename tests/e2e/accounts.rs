@@ -125,9 +125,8 @@ async fn a_failing_role_decides_nothing_in_its_account_and_holds_up_no_other() {
     let theirs = aws.elsewhere(THEIRS, "us-east-1");
     // Too short to be kept, so that the role is asked for at each call.
     theirs.cloud().session_length = Some(SignedDuration::from_secs(1));
-    cluster.keep_records().await;
     let config = write(&cluster, &two_accounts());
-    let _approver = Replica::start(&cluster, &aws.url, &["--config", &config, "--record-identities"]).await;
+    let _approver = Replica::start(&cluster, &aws.url, &["--config", &config]).await;
 
     let faults = [
         (Fault::RefuseRole("AccessDenied"), "could not be assumed: AccessDenied"),
@@ -175,39 +174,38 @@ async fn doctor_says_which_account_fails_and_goes_on() {
 }
 
 #[tokio::test]
-async fn doctor_reports_a_prefix_that_holds_an_api_servers_or_a_nodes_address() {
+async fn doctor_reports_a_prefix_that_holds_a_nodes_address_unless_that_is_reserved() {
     let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
     let node = Instance::worker(0);
     cluster.add_node(&node.name, json!({"addresses": [{"type": "InternalIP", "address": "100.64.0.7"}]})).await;
     for (prefixes, problems) in [
         (json!([]), &["SanNotOwned"][..]),
         (json!(["100.64.0.0/10"]), &[]),
-        (json!(["100.64.0.0/10", "10.0.0.0/24", "10.96.0.0/12"]), &[&node.name, "10.96.0.1 of the API server"]),
+        (json!(["100.64.0.0/10", "10.0.0.0/24", "10.96.0.0/12"]), &[&node.name]),
     ] {
         let config = write(&cluster, &json!({"aws": {"allow": [{"asg": "workers", "extraIpPrefixes": prefixes}]}}));
         assert_problems(&cluster, &aws, &format!("--config {config}"), problems).await;
     }
 
     // What EC2 lists stays the node's own. What rests on a prefix alone is held, under any source.
-    let reserved = "--reserved-ip-prefixes=10.96.0.1/32,10.0.0.0/24";
+    let reserved = "--reserved-ip-prefixes=10.0.0.0/24";
     let on_aws = format!("--config {} {reserved}", cluster.scratch.path("config.yaml"));
     assert_problems(&cluster, &aws, &on_aws, &[]).await;
     let no_cloud = "--cloud=none --node-name-pattern=.* --ip-prefixes=10.0.0.0/8,100.64.0.0/10";
     let run = async |arguments: String| {
         Process::run(binary(&aws.url).args(arguments.split(' ')).env("KUBECONFIG", &cluster.admin_kubeconfig)).await
     };
-    run(format!("doctor {no_cloud}")).await.expect(1, "10.96.0.1 of the API server").expect(1, "reservedIpPrefixes");
-    run(format!("doctor {no_cloud} {reserved}")).await.expect(0, "0 problems");
+    run(format!("doctor {no_cloud}")).await.expect(0, "0 problems");
     for (policy, address, code) in [
         (on_aws.clone(), &*node.ip, 0),
-        (on_aws.clone(), "10.96.0.2", 0),
+        (on_aws.clone(), "10.96.1.2", 0),
         (on_aws.clone(), "10.96.0.1", 1),
         (on_aws, "10.0.0.99", 1),
-        (no_cloud.to_owned(), "10.96.0.1", 0),
-        (format!("{no_cloud} {reserved}"), "10.96.0.1", 1),
+        (no_cloud.to_owned(), "10.0.0.99", 0),
+        (format!("{no_cloud} {reserved}"), "10.0.0.99", 1),
     ] {
         let name = cluster.file(Csr::serving(&node.name, ["100.64.0.7", address])).await;
-        run(format!("check {policy} {name}")).await.expect(code, ["AutoApproved", "IpNotAllowed"][code as usize]);
+        run(format!("check {policy} {name}")).await.expect(code, ["AutoApproved", "SanReserved"][code as usize]);
     }
 }
 

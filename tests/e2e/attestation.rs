@@ -124,6 +124,7 @@ async fn only_a_sound_proof_is_approved_and_none_is_ever_shown() {
         );
     }
 
+    let issued = cluster.all_csrs().await.iter().filter(|it| State::of(it) == State::Issued).count();
     for (status, cause) in [(307, "redirect"), (503, "status 503"), (200, "not understood")] {
         sts.state().fault = Some((status, elsewhere.url.clone()));
         let name = file(good.clone().named(&format!("csr-{status}")), query.clone()).await;
@@ -139,7 +140,10 @@ async fn only_a_sound_proof_is_approved_and_none_is_ever_shown() {
     let (fate, message) = cluster.fate(&file(good.clone().named("csr-long"), query.clone()).await).await;
     assert!(fate == "Pending Unavailable" && message.contains("too long"), "{fate}: {message}");
     sts.state().padding = 0;
-    cluster.issued("csr-503").await;
+    // They are copies of each other, so not all of them pass.
+    let is_one_issued =
+        async || cluster.all_csrs().await.iter().filter(|it| State::of(it) == State::Issued).nth(issued).map(drop);
+    lab::eventually("an approval", is_one_issued).await;
 
     drop(sts);
     let unreachable = Replica::attesting(&cluster, &aws.url, "http://127.0.0.1:1", &["--log-level=trace"]).await;

@@ -91,6 +91,9 @@ async fn the_plain_manifests_are_the_charts_and_wrong_values_are_refused() {
     for wrong in ["profile=gke", "config.aws.alow=x", "replicas=3", "config.aws.allow[1].instanceTags.a=b"] {
         render(&[WORKERS, wrong]).await.expect(1, "schema");
     }
+    render(&[WORKERS, "config.cloud=static", "config.static.machines[0].name=a"])
+        .await
+        .expect(1, "config.aws has no effect");
     let monitored = [WORKERS, "serviceMonitor.enabled=true", "prometheusRule.enabled=true"];
     render(&monitored).await.expect(0, "kind: ServiceMonitor").expect(0, "alert: KubeApproverBypassed");
     let on_eks = render(&[&monitored[..], &["profile=eks"]].concat()).await;
@@ -188,16 +191,14 @@ async fn every_value_reaches_its_object() {
 /// Only then can no values, such as more replicas than nodes, keep an old pod running.
 #[tokio::test]
 async fn an_upgrade_stops_every_old_pod_without_waiting_for_a_new_one() {
-    for (value, kind) in
-        [("profile=kubeadm", "DaemonSet"), ("replicaCount=5", "Deployment"), ("profile=eks", "Deployment")]
-    {
-        let rendered = render(&[WORKERS, value]).await;
-        rendered.expect(0, &format!("kind: {kind}")).expect(0, "{maxSurge: 0, maxUnavailable: 100%}");
+    render(&[WORKERS]).await.expect(0, "kind: DaemonSet").expect(0, "{maxSurge: 0, maxUnavailable: 100%}");
+    for value in ["replicaCount=5", "profile=eks"] {
+        render(&[WORKERS, value]).await.expect(0, "type: Recreate").expect(0, "terminationGracePeriodSeconds: 0");
     }
 }
 
 #[tokio::test]
-async fn a_kubeadm_roll_out_shadows_cuts_over_and_rolls_back() {
+async fn a_roll_out_without_the_admission_policy_shadows_cuts_over_and_rolls_back() {
     let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(4));
     let binding = "kubeadm:node-autoapprove-bootstrap";
     cluster.let_built_in_approve(binding).await;
@@ -214,7 +215,7 @@ async fn a_kubeadm_roll_out_shadows_cuts_over_and_rolls_back() {
     );
     drop(shadow);
 
-    let approver = deploy(&cluster, &aws, &[WORKERS]).await;
+    let approver = deploy(&cluster, &aws, &[WORKERS, "exclusive=false"]).await;
     doctor(&cluster, &aws, "").await.expect(1, binding);
     cluster.kubectl_ok(&format!("delete clusterrolebinding {binding}")).await;
     doctor(&cluster, &aws, "").await.expect(0, "kube-system:lab-kube-approver has every right");

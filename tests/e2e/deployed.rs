@@ -1,5 +1,6 @@
 //! Commands that read the chart's installation.
 
+use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance};
 use lab::{Cluster, Output, Process, binary};
 use serde_json::json;
@@ -71,5 +72,57 @@ async fn doctor_knows_a_shadow_and_that_it_needs_the_built_in_approver() {
     with_no_policy(&cluster, &aws, "doctor")
         .await
         .expect(0, "is a dry run")
-        .expect(0, "set exclusive when you cut over");
+        .expect(0, "the gate shuts when you remove dryRun");
+}
+
+#[tokio::test]
+async fn a_look_alike_is_passed_over() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
+    let (node, labels) = (
+        Instance::worker(0),
+        json!({"app.kubernetes.io/name": "kube-approver", "app.kubernetes.io/component": "approver"}),
+    );
+    let theft = cluster.file(Csr::bootstrap(&node.name)).await;
+    let approve = format!("approve --node {} --timeout 2s", node.name);
+    cluster.kubectl_ok("create namespace tenant").await;
+    let pose = async |name: &str, flag: &str| {
+        let args = ["run", "--allowed-asgs=workers", "--allow-shared-token", flag];
+        let pod = json!({"serviceAccountName": "kube-approver", "containers": [{"name": "kube-approver", "image": "i", "args": args}]});
+        let spec =
+            json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        let metadata = json!({"name": name, "namespace": "tenant", "labels": labels});
+        cluster
+            .apply(
+                &json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}).to_string(),
+            )
+            .await;
+    };
+    for (name, flag) in [("plain", "--audit"), ("shadow", "--dry-run"), ("broken", "--no-such-flag")] {
+        pose(name, flag).await;
+        for line in ["check", &approve] {
+            with_no_policy(&cluster, &aws, line).await.expect(2, "is passed over");
+        }
+    }
+
+    // An account that may list CSRs lends its policy only to what reads.
+    let grant = |role: &str| {
+        format!("create clusterrolebinding tenant-{role} --clusterrole {role} --serviceaccount tenant:kube-approver")
+    };
+    cluster.kubectl_ok("create clusterrole lister --verb list --resource csr").await;
+    cluster.kubectl_ok(&grant("lister")).await;
+    with_no_policy(&cluster, &aws, "check").await.expect(0, "using the config of deployment/shadow in tenant");
+    with_no_policy(&cluster, &aws, &approve).await.expect(2, "is passed over");
+
+    install(&cluster, &[WORKERS]).await;
+    with_no_policy(&cluster, &aws, "check")
+        .await
+        .expect(1, "RequesterNotProven")
+        .expect(1, "daemonset/lab-kube-approver");
+    with_no_policy(&cluster, &aws, &approve).await.expect(3, "RequesterNotProven");
+
+    // The control.
+    cluster.kubectl_ok("delete -A daemonset,deployment -l app.kubernetes.io/component=approver").await;
+    pose("plain", "--audit").await;
+    cluster.kubectl_ok(&grant("kube-approver")).await;
+    with_no_policy(&cluster, &aws, &approve.replace("2s", "1m")).await.expect(0, &theft);
 }

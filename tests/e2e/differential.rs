@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use approver_core::cluster::deciding_client;
 use approver_core::csr::{self, CertificateSigningRequest, State};
 use approver_core::testing::raw::*;
 use approver_core::testing::{Csr, verifier_fn};
 use approver_core::{Answer, Approver, Controller, Kind, Request, San};
+use approver_ops::kubeconfig;
 use fastrand::Rng;
 use futures::{StreamExt, stream};
 use lab::{Cluster, eventually};
@@ -179,7 +181,8 @@ async fn compare_with_the_signer(seeds: Range<u64>) {
         })
         .await;
     };
-    Controller::new(cluster.admin.clone(), approver).run(all_decided).await.unwrap();
+    let config = kubeconfig::at(cluster.admin_kubeconfig.as_ref(), None).await.unwrap();
+    Controller::new(deciding_client(config).unwrap(), approver).run(all_decided).await.unwrap();
 
     let mut tally = BTreeMap::<String, usize>::new();
     for csr in &csrs {

@@ -118,6 +118,7 @@ async fn a_join_configuration_gives_the_cluster_the_token_and_the_name() {
         let flags = ["--kubeadm-config", &config(version, discovery, registration)];
         let joined = setting.join_by(&cluster.scratch.path(&format!("pki{n}")), &flags).finish().await;
         joined.expect(0, &format!("{name} has its certificate"));
+        setting.forget().await;
     }
 
     let unpinned = json!({"apiServerEndpoint": endpoint(cluster), "token": TOKEN, "unsafeSkipCAVerification": true});

@@ -174,6 +174,13 @@ async fn it_finds_nodes_that_nothing_will_renew_or_that_are_not_what_they_say() 
 
     cluster.add_node(&stranger.name, Cluster::readiness(true)).await;
     provide(&stranger, &stranger.id).await;
+    assert_problems(
+        &cluster,
+        &aws,
+        "",
+        &["| if its machine is gone, someone has its stolen key: run `kube-approver revoke"],
+    )
+    .await;
     assert_problems(&cluster, &aws, "", &["of another account"]).await;
     cluster.patch_node(&stranger.name, Cluster::readiness(false)).await;
     assert_problems(&cluster, &aws, "", &["delete the Node if its instance is gone"]).await;
@@ -189,7 +196,7 @@ async fn its_table_groups_nodes_by_cause_and_its_json_has_a_row_for_each() {
     }
     let table = doctor(&cluster, &aws, "--signers client").await;
     assert_eq!(table.expect(1, "30 Nodes (").stdout.matches("InstanceNotAllowed").count(), 1);
-    assert!(table.stdout.ends_with("\n1 problem and 1 warning; 30 Nodes checked.\n"), "{}", table.stdout);
+    assert!(table.stdout.ends_with("\n1 problem and 2 warnings; 30 Nodes checked.\n"), "{}", table.stdout);
 
     let rows: Vec<Value> =
         serde_json::from_str(&doctor(&cluster, &aws, "--signers client -o json").await.stdout).unwrap();

@@ -49,7 +49,6 @@ async fn the_asset_register_gets_records_and_revocation_by_naming_its_machines()
     if !cluster.has_fingerprints().await {
         return lab::skip("fingerprints need Kubernetes 1.32");
     }
-    cluster.keep_records().await;
     let mut command = program("example-asset-register", NO_AWS);
     let _register =
         Process::spawn(command.arg("run").env("KUBECONFIG", cluster.account_kubeconfig("kube-approver").await));

@@ -4,7 +4,7 @@ use approver_core::csr::State;
 use approver_core::gate::Gate;
 use approver_core::testing::Csr;
 use lab::aws::Instance;
-use lab::{Cluster, Options, Process, Replica, eventually};
+use lab::{Cluster, Options, Output, Process, Replica, eventually};
 use serde_json::{Value, json};
 
 use crate::ISSUED;
@@ -15,10 +15,17 @@ const EXCLUSIVE: &str = "exclusive=true";
 const POLICY: &str = "validatingadmissionpolicy kube-approver-exclusive";
 const BINDING: &str = "validatingadmissionpolicybinding kube-approver-exclusive";
 
-async fn restore_bindings(cluster: &Cluster) {
+pub(crate) async fn restore_bindings(cluster: &Cluster) {
     cluster.let_built_in_approve("to-join").await;
     let role = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
     cluster.kubectl_ok(&format!("create clusterrolebinding to-renew --clusterrole {role} --group system:nodes")).await;
+}
+
+/// Waits until the built-in approver has tried to approve a request, and sees that it is still pending.
+pub(crate) async fn is_refused(cluster: &Cluster, built_in: &Process, name: &str) {
+    let is_refusal = |line: &str| line.contains(name) && line.contains("kube-approver-exclusive");
+    eventually("its refusal", async || built_in.stderr().lines().any(is_refusal).then_some(())).await;
+    assert_eq!(cluster.state(name).await, State::Pending);
 }
 
 async fn is_open(cluster: &Cluster) -> bool {
@@ -50,7 +57,7 @@ pub(crate) async fn run_on_control_plane(cluster: &Cluster, node: &str, componen
 
 #[tokio::test]
 async fn exclusive_refuses_the_real_built_in_approver_on_any_credential_and_nobody_else() {
-    let Some(it) = Setting::with_policies(Options::default(), &[EXCLUSIVE, NO_RECORDS]).await else { return };
+    let Some(it) = Setting::with_policies(Options::default(), &[NO_RECORDS]).await else { return };
     let (cluster, victim, stranger) = (&it.cluster, Instance::worker(1), Instance::worker(2));
     let (approver, honest) = (it.approver().await, it.launch(0));
     it.aws.put(victim.clone());
@@ -64,9 +71,7 @@ async fn exclusive_refuses_the_real_built_in_approver_on_any_credential_and_nobo
         let built_in =
             Process::spawn(manager.args(["-v=4", &format!("--use-service-account-credentials={credentials}")]));
         for name in &stolen {
-            let is_refusal = |line: &str| line.contains(name) && line.contains("kube-approver-exclusive");
-            eventually("its refusal", async || built_in.stderr().lines().any(is_refusal).then_some(())).await;
-            assert_eq!(cluster.state(name).await, State::Pending);
+            is_refused(cluster, &built_in, name).await;
         }
         let (fate, message) = cluster.fate(&cluster.file(honest.bootstrap()).await).await;
         assert!(fate == ISSUED && message.starts_with("kube-approver: "), "{fate}: {message}");
@@ -86,7 +91,7 @@ async fn exclusive_refuses_the_real_built_in_approver_on_any_credential_and_nobo
     it.command("doctor --signers serving").await.expect(1, "delete the ValidatingAdmissionPolicy");
 
     // The control, and the reason that a roll-back deletes the held requests first.
-    install(cluster, &[WORKERS]).await;
+    install(cluster, &[WORKERS, "exclusive=false"]).await;
     let _built_in = Process::spawn(&mut cluster.controller_manager("csrapproving"));
     for name in &stolen {
         cluster.issued(name).await;
@@ -185,9 +190,10 @@ async fn only_the_control_plane_shows_it_switched_off_and_the_gauge_is_absent_wh
 }
 
 #[tokio::test]
-async fn the_chart_refuses_exclusive_wherever_nothing_would_serve_the_nodes() {
-    render(&[WORKERS, EXCLUSIVE]).await.expect(0, "Prune=confirm,Delete=confirm");
-    assert!(!render(&[WORKERS]).await.stdout.contains("kind: ValidatingAdmissionPolicy"));
+async fn the_chart_is_exclusive_except_where_nothing_would_serve_the_nodes() {
+    let has_gate = |rendered: Output| rendered.expect(0, "").stdout.contains("kind: ValidatingAdmissionPolicy");
+    render(&[WORKERS]).await.expect(0, "Prune=confirm,Delete=confirm");
+    assert!(has_gate(render(&[WORKERS]).await) && !has_gate(render(&[WORKERS, "exclusive=false"]).await));
     for (value, cause) in [
         ("dryRun=true", "dryRun"),
         ("config.signers=serving", "signers: serving"),
@@ -200,11 +206,46 @@ async fn the_chart_refuses_exclusive_wherever_nothing_would_serve_the_nodes() {
         ("extraEnv[0].name=KUBE_APPROVER_DRY_RUN", "KUBE_APPROVER_DRY_RUN in extraEnv"),
     ] {
         render(&[WORKERS, EXCLUSIVE, value]).await.expect(1, &format!("cannot go with {cause}"));
+        assert!(!has_gate(render(&[WORKERS, value]).await), "{value}");
     }
     for (version, code, said) in
         [("1.29.4", 1, "needs Kubernetes 1.30"), ("1.30.0-eks-a737599", 0, "kube-approver-exclusive")]
     {
         let verb = ["template", "--kube-version", version];
         crate::chart::helm(&verb, &[WORKERS, EXCLUSIVE]).await.expect(code, said);
+        assert_eq!(has_gate(crate::chart::helm(&verb, &[WORKERS]).await), code == 0);
     }
+}
+
+#[tokio::test]
+async fn the_built_in_approver_may_renew_an_ignored_node_and_nothing_else() {
+    let ignored =
+        [r"config.ignoreNodes[0]=rack.a-*", r"config.ignoreNodes[1]=b{1\,2}[!x]?", r"config.ignoreNodes[2]=c|.*"];
+    let Some(it) = Setting::with_policies(Options::default(), &ignored).await else { return };
+    let (cluster, approver, built_in) = (&it.cluster, it.approver().await, it.built_in().await);
+    let renewal = |node: &str, by: &str, group: &str| Csr::renewal(node).by(by, ["system:nodes", group]);
+    let own = |node: &str| renewal(node, &format!("system:node:{node}"), "others");
+    for node in ["rack.a-1", "b2yz"] {
+        let (fate, message) = cluster.fate(&cluster.file(own(node)).await).await;
+        assert!(fate == ISSUED && message.contains("SubjectAccessReview"), "{fate}: {message}");
+    }
+    let victim = it.launch(0).name;
+    for csr in [
+        own("rackxa-1"),
+        own("my-rack.a-1"),
+        own("b2xz"),
+        own("b2yzz"),
+        own("c"),
+        Csr::bootstrap("rack.a-1"),
+        renewal("rack.a-1", "system:node:rack.a-1", "system:bootstrappers"),
+        renewal(&victim, "system:bootstrap:rack.a-1", "system:bootstrappers"),
+    ] {
+        let name = cluster.file(csr).await;
+        is_refused(cluster, &built_in, &name).await;
+    }
+
+    approver.metric_reaches("gate_open", 0).await;
+    cluster.add_node("rack.a-1", json!({})).await;
+    it.command("doctor").await.expect(0, "only the built-in approver will renew it");
+    it.command("doctor --ignore-nodes other").await.expect(1, "which is not ignored");
 }

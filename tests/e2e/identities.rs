@@ -9,7 +9,7 @@ use lab::{Cluster, Kubelet, Options, Process, Replica, eventually, repository};
 use serde_json::{Value, json};
 
 use crate::ISSUED;
-use crate::setting::{MISMATCH, Setting, UNKNOWN};
+use crate::setting::{MISMATCH, Setting, UNKNOWN, UNPROTECTED};
 
 #[tokio::test]
 async fn a_dead_nodes_key_gets_nothing_and_its_successor_joins_at_once() {
@@ -93,7 +93,7 @@ async fn each_certificate_has_a_record_a_log_line_and_can_be_searched_for() {
 #[tokio::test]
 async fn with_recording_off_a_certificate_still_gets_its_log_line() {
     let (cluster, aws, node) = (Cluster::start().await, Aws::start(1).await, Instance::worker(0));
-    let approver = Replica::start(&cluster, &aws.url, &[]).await;
+    let approver = Replica::start(&cluster, &aws.url, &UNPROTECTED).await;
     let fingerprint = cluster.join(node.bootstrap()).await.fingerprint.to_string();
     approver.says(&fingerprint).await;
     let log = approver.terminate().await.stderr;
@@ -119,7 +119,7 @@ async fn a_node_from_before_the_records_goes_on_also_after_a_stop_and_start() {
     let (cluster, long_ago) = (&it.cluster, Timestamp::now() - SignedDuration::from_hours(1));
     let nodes = [0, 1].map(|n| Instance { launched: long_ago, ..Instance::worker(n) });
     nodes.iter().for_each(|node| it.aws.put(node.clone()));
-    let earlier = Replica::start(cluster, &it.aws.url, &[]).await;
+    let earlier = Replica::start(cluster, &it.aws.url, &UNPROTECTED).await;
     let keys = [cluster.join(nodes[0].bootstrap()).await, cluster.join(nodes[1].bootstrap()).await];
     drop(earlier);
     cluster.kubectl_ok("delete csr --all").await;
@@ -176,7 +176,7 @@ async fn a_kill_between_a_request_and_its_record_strands_no_node_unless_doctor_n
         approver.logged(&asked.last().unwrap().name, "AutoApproved").await;
     }
     // The third gets its record, and no approval.
-    let may_sign = |verb: &str| json!([{"op": "replace", "path": "/rules/4/verbs", "value": [verb]}]);
+    let may_sign = |verb: &str| json!([{"op": "replace", "path": "/rules/6/verbs", "value": [verb]}]);
     cluster.kubectl_ok(&format!("patch clusterrole lab-kube-approver --type json -p {}", may_sign("get"))).await;
     let third = cluster.ask_to_join(nodes[2].bootstrap()).await;
     approver.logged(&third.name, "Unavailable").await;
@@ -218,7 +218,7 @@ async fn a_node_that_is_approved_by_hand_is_recorded_or_else_foretold_and_mended
     let shared = |node: &Instance| approver_core::testing::Csr::bootstrap(&node.name);
 
     let asked = cluster.ask_to_join(shared(&wider)).await;
-    let flags = "--allowed-asgs workers --allow-shared-token --record-identities";
+    let flags = "--allowed-asgs workers --allow-shared-token";
     it.command(&format!("approve --node {} {flags}", wider.name)).await.expect(0, "has its certificate");
     let record = it.recorded(&wider, &asked.collect(cluster).await).await;
     assert_eq!(record.certificates[0].approved_by.as_deref(), Some("a command run as \"admin\""));

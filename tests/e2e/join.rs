@@ -26,6 +26,13 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
+    /// Deletes the instance's record, once that is complete, so that it may join under another name.
+    pub(crate) async fn forget(&self) {
+        let awaited = async || self.cluster.kubectl_ok("get nodeidentities -o jsonpath={..awaited}").await;
+        eventually("its record", async || (!awaited().await.contains("uid")).then_some(())).await;
+        self.cluster.kubectl_ok("delete nodeidentities --all").await;
+    }
+
     pub(crate) async fn new(options: Options) -> Self {
         let (cluster, aws, sts, node) =
             (Cluster::with(options).await, Aws::start(2).await, Sts::start().await, Instance::worker(0));
@@ -134,6 +141,7 @@ async fn it_explains_a_hold_signs_afresh_and_leaves_nothing_when_it_fails() {
     let (pair, requests) = (fs::read(&current).unwrap(), setting.requests().await);
     setting.join(&folder, &[]).finish().await.expect(0, "has a valid certificate");
     assert_eq!((fs::read(&current).unwrap(), setting.requests().await), (pair, requests));
+    setting.forget().await;
     setting.join(&folder, &["--node-name", &node.id]).finish().await.expect(0, "has its certificate");
 }
 

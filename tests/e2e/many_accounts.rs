@@ -39,7 +39,7 @@ async fn a_recorded_node_and_an_old_record_cost_calls_in_their_own_account_only(
     let Some(it) = Setting::with_fingerprints().await else { return };
     let (cluster, (others, config)) = (&it.cluster, it.aws.with_other_accounts(19));
     let config = cluster.scratch.write("config.yaml", config.to_string());
-    let flags = ["--config", &config, "--record-identities", "--identity-retention=2s"];
+    let flags = ["--config", &config, "--identity-retention=2s"];
     let kubeconfig = cluster.account_kubeconfig("lab-kube-approver").await;
     let start = async || Replica::spawn(&mut Replica::command(&kubeconfig, &it.aws.url, &flags)).ready().await;
     let approver = start().await;

@@ -44,11 +44,11 @@ async fn every_metric_that_is_read_is_served_and_none_names_a_node() {
     let served = approver.metrics().await;
     assert!(!served.contains("rogue") && !served.contains("ec2.internal"));
 
-    // Some are served only with another source, or with verifyNodes.
+    // Some are served only with another source.
     Management::with(&scene.cluster, &[]).await;
     let config = scene.cluster.scratch.write("machines.yaml", crate::cluster_api::config().to_string());
     let mut other = slim_binary();
-    other.args(["run", "--dry-run", "--verify-nodes", "--config", &config]);
+    other.args(["run", "--dry-run", "--config", &config]);
     let other = Replica::spawn(other.args(["--kubeconfig", &scene.cluster.admin_kubeconfig])).ready().await;
     other.metric_reaches(r#"unverified_nodes{reason="NoMachine"}"#, 0).await;
     let served = served + &other.metrics().await;

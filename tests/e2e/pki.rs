@@ -89,7 +89,7 @@ async fn the_chart_has_the_binarys_crds_and_nothing_of_pki_by_default() {
         (render(&[WORKERS]).await, render(&[WORKERS, "pki.enable={trust}", "pki.config.trust.clientCa=x"]).await);
     assert!(!plain.expect(0, "").stdout.contains("pki"));
     assert!(
-        !["secrets", "kube-apiserver-client]", "CustomResourceDefinition"]
+        !["secrets", "kube-apiserver-client]", "kind: Enrollment", "kind: UserCredential"]
             .iter()
             .any(|more| trust.expect(0, "-pki").stdout.contains(more))
     );

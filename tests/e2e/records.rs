@@ -16,7 +16,7 @@ use crate::setting::{Setting, UNKNOWN};
 
 #[tokio::test]
 async fn no_automatic_approval_gets_a_thiefs_key_onto_a_record() {
-    let Some(mut it) = Setting::with_fingerprints().await else { return };
+    let Some(mut it) = Setting::new(Options::default(), &["exclusive=false"]).await.since(32).await else { return };
     let ca = Ca::new("next");
     it.cluster.replace_ca(&ca).await;
     let (cluster, launched) = (&it.cluster, Timestamp::now() - SignedDuration::from_hours(1));
@@ -65,8 +65,7 @@ async fn no_automatic_approval_gets_a_thiefs_key_onto_a_record() {
 async fn copies_of_an_attested_request_take_no_room_on_its_record() {
     let (it, sts) = (Setting::new(Options::default(), &[]).await, Sts::start().await);
     let (cluster, node) = (&it.cluster, it.launch(0));
-    cluster.keep_records().await;
-    let approver = Replica::attesting(cluster, &it.aws.url, &sts.url, &["--record-identities"]).await;
+    let approver = Replica::attesting(cluster, &it.aws.url, &sts.url, &[]).await;
     let kubeconfig = cluster.kubeconfig(cluster.port, &cluster.bootstrap_token(None).await);
     let join = async |folder: &str| {
         let mut command = lab::binary(&sts.url);
@@ -100,9 +99,8 @@ async fn copies_of_an_attested_request_take_no_room_on_its_record() {
 async fn an_instance_that_ec2_omits_for_a_moment_is_not_denied_for_its_twin_in_another_account() {
     let Some(it) = Setting::with_fingerprints().await else { return };
     let (cluster, theirs, node) = (&it.cluster, it.aws.elsewhere(THEIRS, "us-east-1"), it.launch(0));
-    cluster.keep_records().await;
     let config = json!({"aws": {"accounts": [reader()], "allow": [{"asg": "workers", "account": THEIRS}]}});
-    let flags = ["--record-identities", "--config", &cluster.scratch.write("config.yaml", config.to_string())];
+    let flags = ["--config", &cluster.scratch.write("config.yaml", config.to_string())];
     let approver = Replica::start(cluster, &it.aws.url, &flags).await;
     let key = it.join(&node).await;
     theirs.put(node.successor());
@@ -121,13 +119,12 @@ async fn an_instance_that_ec2_omits_for_a_moment_is_not_denied_for_its_twin_in_a
 async fn a_role_in_the_approvers_own_account_leaves_its_own_region_read() {
     let it = Setting::new(Options::default(), &[]).await;
     let (cluster, west, home) = (&it.cluster, it.aws.elsewhere(ACCOUNT, "eu-west-1"), it.launch(0));
-    cluster.keep_records().await;
     let far = Instance { name: "ip-10-0-0-5.eu-west-1.compute.internal".into(), ..Instance::worker(1) };
     west.put(far.clone());
     let role = format!("arn:aws:iam::{ACCOUNT}:role/kube-approver-reader");
     let account = json!({"roleArn": role, "externalId": Aws::EXTERNAL_ID, "region": "eu-west-1"});
     let config = json!({"aws": {"accounts": [account], "allow": [{"asg": "workers", "account": ACCOUNT}]}});
-    let flags = ["--record-identities", "--config", &cluster.scratch.write("config.yaml", config.to_string())];
+    let flags = ["--config", &cluster.scratch.write("config.yaml", config.to_string())];
     let _approver = Replica::start(cluster, &it.aws.url, &flags).await;
     for node in [&home, &far] {
         assert_eq!(it.fates(&it.join(node).await, node).await, [ISSUED; 2]);

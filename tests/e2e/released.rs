@@ -1,18 +1,24 @@
 //! The config, chart values and stored objects of each release still load, whole.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use approver_aws::testing::bootstrap_by;
+use approver_core::identity::Fingerprint;
+use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance};
-use lab::{Ca, Cluster, NodeKey, Options, Process, Replica, binary, program, repository};
+use lab::{Ca, Cluster, NodeKey, Options, Process, Replica, binary, program, repository, tool};
 use serde_json::{Value, json};
 
 use crate::ISSUED;
-use crate::chart::{CHART, pod_command, upgrade};
+use crate::chart::{CHART, WORKERS, pod_command, upgrade};
+use crate::defaults::{is_labelled, join_unchecked};
+use crate::gate::is_refused;
 use crate::pki::{NAMESPACE, install_pki, start_pki};
-use crate::setting::{REVOKED, STOPPED, Setting};
+use crate::setting::{REVOKED, STOPPED, Setting, UNPROTECTED};
 use crate::usage::NO_AWS;
 
+const CHANGELOG: &str = "../CHANGELOG.md";
 const DATA: &str = "tests/released/data";
 
 #[tokio::test]
@@ -52,6 +58,7 @@ async fn its_records_open_whole_and_its_revocations_hold_through_each_upgrade_st
     it.cluster.replace_ca(&ca).await;
     let (cluster, [revoked, honest]) = (&it.cluster, [0, 1].map(Instance::worker));
     [&revoked, &honest].into_iter().for_each(|node| it.aws.put(node.clone()));
+    cluster.remove_records().await;
     upgrade(cluster, "tests/released/18e4011/chart", &["--set=config.recordIdentities=true"]).await;
     cluster.kubectl_ok("wait --for condition=established crd --all").await;
     let stored = ["stored.yaml", "node-identity.yaml"].map(|file| repository("tests/released/18e4011").join(file));
@@ -87,7 +94,7 @@ async fn its_records_open_whole_and_its_revocations_hold_through_each_upgrade_st
     upgrade(cluster, CHART, &["--reuse-values"]).await;
     let approver = it.approver().await;
     holds(3).await;
-    it.follow("upgrading.md", "1. Revoke again", "").await.expect(0, STOPPED);
+    it.follow(CHANGELOG, "Revoke again", "").await.expect(0, STOPPED);
     approver.metric_reaches("revoked_nodes", 1).await;
     assert!(!it.may_write(&key).await);
     it.command("doctor").await.expect(0, "1 name revoked");
@@ -96,10 +103,94 @@ async fn its_records_open_whole_and_its_revocations_hold_through_each_upgrade_st
     assert!(fingerprints().await.contains(&revoked.id));
     it.command(&format!("revoke --undo {}", revoked.name)).await.expect(0, "is restored");
     assert_eq!((fingerprints().await, it.record(&revoked.id).await.unwrap().revoked), (String::new(), None));
-    it.follow("upgrading.md", "3. Remove the old list", "").await.expect(0, "deleted");
+    it.follow(CHANGELOG, "Remove the old list", "").await.expect(0, "deleted");
 
     let mut drill = program("examples/released-18e4011-revoke", NO_AWS);
     Process::run(drill.arg(&honest.id).env("KUBECONFIG", &cluster.admin_kubeconfig)).await.expect(0, "restored: true");
+}
+
+/// The last release's defaults are this binary with two protections off, as long as nothing is reserved.
+#[tokio::test]
+async fn the_last_releases_default_installation_upgrades_by_the_changelog() {
+    let Some(it) = Setting::bare(Options::default()).await.since(32).await else { return };
+    let (cluster, built_in) = (&it.cluster, it.built_in().await);
+    install_last_release(&it, &[]).await;
+    let earlier = Replica::spawn(pod_command(cluster, &it.aws.url, "approver").await.args(UNPROTECTED)).ready().await;
+    let running = [join_unchecked(&it, 0).await, join_unchecked(&it, 1).await];
+    earlier.terminate().await.expect(0, "");
+
+    // The image alone holds, says why, and is not ready.
+    let early = Replica::spawn(&mut pod_command(cluster, &it.aws.url, "approver").await);
+    early.says("upgrade the chart").await;
+    early.says("nodeidentities").await;
+    early.metric_reaches("synced", 0).await;
+    drop(early);
+
+    it.follow(CHANGELOG, "1. ", "").await.expect(1, "upgrade the chart");
+    let rows: Vec<Value> = serde_json::from_str(&it.command("doctor -o json").await.stdout).unwrap();
+    let problems = rows.iter().filter(|row| row["status"] == "problem" && row["check"] != "approver");
+    assert_eq!(
+        BTreeSet::from_iter(problems.map(|row| row["check"].as_str().unwrap())),
+        ["bypass", "identity", "rbac"].into()
+    );
+    let _approver = upgrade_by_the_changelog(&it).await;
+    for (node, key) in &running {
+        assert_eq!(it.fates(key, node).await, [ISSUED; 2]);
+        is_labelled(cluster, node).await;
+    }
+    is_refused(cluster, &built_in, &cluster.file(Csr::bootstrap(&running[0].0.name)).await).await;
+}
+
+/// `stored.yaml` is what that release left when workers 0 to 2 had joined and renewed, and it had revoked worker 0 and
+/// adopted worker 2.
+#[tokio::test]
+async fn the_last_releases_records_and_revocations_open_whole() {
+    let Some(it) = Setting::bare(Options::default()).await.since(32).await else { return };
+    let (cluster, nodes) = (&it.cluster, [0, 1, 2].map(Instance::worker));
+    install_last_release(&it, &["--set=config.recordIdentities=true"]).await;
+    cluster.kubectl_ok("wait --for condition=established crd --all").await;
+    let stored = fs::read_to_string(repository("tests/released/6ff09e2/stored.yaml")).unwrap();
+    cluster.apply(&stored).await;
+    for node in &nodes {
+        it.aws.put(node.clone());
+        cluster.add_node(&node.name, Cluster::readiness(true)).await;
+    }
+    let _approver = upgrade_by_the_changelog(&it).await;
+
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&stored).unwrap();
+    let records = Vec::from_iter(objects.iter().filter(|it| it["kind"] == "NodeIdentity"));
+    for (written, (node, renews)) in records.iter().zip(nodes.iter().zip([false, true, true])) {
+        assert_eq!(json!(it.record(&node.id).await.unwrap()), written["spec"]);
+        if node.id == nodes[2].id {
+            it.command(&format!("identities {} -o json", node.id)).await.expect(0, r#""adoptedBy": "admin""#);
+            assert_eq!(it.fates(&NodeKey::of_cluster(cluster, &node.name), node).await, [ISSUED; 2], "it is open");
+        }
+        for certificate in written["spec"]["certificates"].as_array().unwrap().iter().filter(|_| renews) {
+            let id = format!("X509SHA256={}", certificate["sha256"].as_str().unwrap());
+            assert_eq!(cluster.ask(Csr::renewal(&node.name).extra(Fingerprint::EXTRA, &id)).await, ISSUED);
+        }
+    }
+    assert_eq!((records.len(), it.may_write(&NodeKey::of_cluster(cluster, &nodes[0].name)).await), (3, false));
+    assert_eq!(cluster.ask(bootstrap_by(&nodes[0].id, &nodes[0].id)).await, REVOKED);
+    it.command("revoke --list").await.expect(0, &nodes[0].id).expect(0, "drill");
+}
+
+/// Under the manual's name, which the manifests of every test cluster have too.
+async fn install_last_release(it: &Setting, flags: &[&str]) {
+    it.cluster.remove_manifests().await;
+    let mut helm = tool("helm");
+    helm.args(["install", "kube-approver", "--kubeconfig", &it.cluster.admin_kubeconfig, "--set", WORKERS]);
+    Process::run(helm.arg(repository("tests/released/6ff09e2/chart")).args(flags)).await.expect(0, "deployed");
+}
+
+/// No pod runs here, so this starts the approver where the steps wait for the pods.
+async fn upgrade_by_the_changelog(it: &Setting) -> Replica {
+    let package = format!("helm package {:?} --destination dist", repository(CHART));
+    let up_to_the_wait = format!("{package}\nkubectl() {{ exit; }}");
+    it.follow(CHANGELOG, "2. ", &up_to_the_wait).await.expect(0, "has been upgraded");
+    let approver = it.replica().await;
+    it.command("doctor").await.expect(0, "\n0 problems");
+    approver
 }
 
 /// With no token in the cluster, an enrollment calls nobody.

@@ -38,7 +38,7 @@ async fn a_revocation_outlasts_the_charts_objects_and_the_records() {
     }
 
     drop(approver);
-    let rendered = cluster.scratch.write("chart.yaml", render(&[WORKERS, "config.recordIdentities=true"]).await.stdout);
+    let rendered = cluster.scratch.write("chart.yaml", render(&[WORKERS]).await.stdout);
     for verb in ["replace", "delete", "apply"] {
         cluster.kubectl_ok(&format!("{verb} -f {rendered}")).await;
         assert!(!it.may_write(&key).await, "after {verb}");
@@ -87,7 +87,7 @@ async fn quotes_and_cel_stay_text_and_damage_lifts_nothing() {
         config["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
         let mut revoke = it.admin();
         revoke.env("KUBECONFIG", cluster.scratch.write("odd.kubeconfig", config.to_string()));
-        it.command(&format!("revoke --undo {}", node.name)).await.expect(0, "");
+        it.command(&format!("revoke --undo {}", node.name)).await.expect(i32::from(text == texts[0]), "");
         Process::run(revoke.args(["revoke", &node.name, "--reason", text])).await.expect(0, STOPPED);
         for name in [text.to_owned(), format!("a{text}")] {
             Process::run(it.admin().args(["revoke", "--force", &name])).await.expect(1, "is no Node's name");

@@ -11,11 +11,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{WatchEvent, WatchParams};
 use lab::aws::Instance;
-use lab::{Cluster, NodeKey, Options, Process, Proxy, Replica, eventually};
+use lab::{Cluster, Front, NodeKey, Options, Process, Proxy, Replica, eventually};
 use serde_json::{Value, json};
 
 use crate::ISSUED;
-use crate::setting::{MISMATCH, NO_RECORDS, REVOKED, STOPPED, Setting};
+use crate::defaults::is_labelled;
+use crate::setting::{MISMATCH, NO_RECORDS, REVOKED, STOPPED, Setting, UNPROTECTED};
 
 async fn is_cordoned(cluster: &Cluster, node: &str) -> bool {
     cluster.kubectl_ok(&format!("get node {node} -o jsonpath={{.spec.unschedulable}}")).await == "true"
@@ -67,17 +68,17 @@ async fn no_certificate_of_a_revoked_name_writes_however_it_is_encoded_until_tha
         approver.metric_reaches("revoked_nodes", 0).await;
         assert_eq!(it.fates(keys.last().unwrap(), &node).await, [ISSUED; 2]);
         let left = cluster.kubectl_ok("get validatingadmissionpolicy,validatingadmissionpolicybinding -o name").await;
-        assert!(!left.contains("kube-approver"), "no policy stands while nobody is revoked: {left}");
+        assert!(!left.contains("kube-approver-revoked"), "no policy stands while nobody is revoked: {left}");
     }
 }
 
 #[tokio::test]
 async fn a_node_needs_no_sound_record_and_an_instance_or_a_fingerprint_needs_one() {
-    let Some(it) = Setting::with_policies(Options::default(), &[]).await else { return };
+    let Some(it) = Setting::with_policies(Options::default(), &["config.verifyNodes=false"]).await else { return };
     let (cluster, launched) = (&it.cluster, Timestamp::now() - SignedDuration::from_hours(1));
     let old = Instance { launched, ..Instance::worker(0) };
     it.aws.put(old.clone());
-    let earlier = Replica::start(cluster, &it.aws.url, &[]).await;
+    let earlier = Replica::start(cluster, &it.aws.url, &UNPROTECTED).await;
     let mut keys = vec![cluster.join(old.bootstrap()).await];
     drop(earlier);
     cluster.kubectl_ok("delete csr --all").await;
@@ -204,7 +205,9 @@ async fn evicting_ends_new_reads_despite_finalizers_and_a_restart_ends_an_open_w
 
     let output = it.follow("compromised.md", "1. ", &format!("node={}", node.name)).await;
     let steps = output.expect(0, "deleted with 1 pod").stdout.split_once("Restart each API server").unwrap().1;
-    let listed = Vec::from_iter(steps.split_once("rotate").unwrap().1.lines().skip(1).map(str::trim));
+    let (secrets, accounts) = steps.split_once("rotate").unwrap().1.split_once("service account").unwrap();
+    let listed = Vec::from_iter(secrets.lines().filter(|line| line.contains('/')).map(str::trim));
+    assert!(accounts.contains("kube-system/lab-kube-approver"), "{accounts}");
     assert_eq!(listed, ["disks/pay", "kube-system/pay", "kube-system/pay-env", "kube-system/pay-pull"]);
     assert_eq!(cluster.kubectl_ok("get nodes,pods -o name").await, format!("node/{}\npod/shop\n", other.name));
     eventually("the end of its reads", async || {
@@ -255,7 +258,7 @@ async fn a_successor_is_stopped_only_by_force_and_the_next_one_is_told_to_take_a
 
 #[tokio::test]
 async fn a_slip_or_a_control_plane_node_takes_force_and_a_gap_in_the_gate_is_warned_of() {
-    let Some(it) = Setting::with_policies(Options::default(), &[NO_RECORDS]).await else { return };
+    let Some(it) = Setting::with_policies(Options::default(), &[NO_RECORDS, "exclusive=false"]).await else { return };
     let (cluster, _approver, node) = (&it.cluster, it.approver().await, it.launch(0));
     let key = cluster.join(node.bootstrap()).await;
     cluster.add_node("head", json!({})).await;
@@ -264,7 +267,7 @@ async fn a_slip_or_a_control_plane_node_takes_force_and_a_gap_in_the_gate_is_war
     cluster.kubectl_ok("cordon head").await;
     key.kubectl(cluster, &format!("label node {} {role}", node.name)).await.expect(1, "not allowed to modify labels");
 
-    for (name, why) in [("head", "holds the CA's key"), ("haed", "may be a slip")] {
+    for (name, why) in [("head", "holds the CA's key"), ("haed", "check its spelling")] {
         it.command(&format!("revoke {} {name}", node.name)).await.expect(1, "needs --force").expect(1, why);
         assert!(it.may_write(&key).await, "it revokes all or none");
         let forced = it.command(&format!("revoke {name} --force")).await;
@@ -296,4 +299,53 @@ async fn it_fails_unless_it_has_seen_a_write_refused() {
     assert_eq!(it.fates(&key, &node).await, [REVOKED; 2]);
     let (code, finding) = if has_policies { (1, "is on the list, and can write") } else { (0, "stops no writes") };
     it.command("doctor").await.expect(code, finding);
+}
+
+#[tokio::test]
+async fn an_id_leads_to_the_node_with_its_verified_label_or_is_refused_even_by_force() {
+    let Some(it) = Setting::with_policies(Options::default(), &[]).await else { return };
+    let (cluster, node) = (&it.cluster, it.launch(0));
+    let key = NodeKey::of_cluster(cluster, &node.name);
+    cluster.add_node(&node.name, json!({"addresses": [{"type": "InternalIP", "address": node.ip}]})).await;
+    for sought in [&node.id, &node.ip, node.name.split('.').next().unwrap(), "3c9a41d07be25f6810aa93d2c4e7f051"] {
+        for force in ["", " --force"] {
+            it.command(&format!("revoke {sought} --evict{force}")).await.expect(1, "revoke the node by its name");
+        }
+    }
+    it.command(&format!("revoke --undo {}", node.name)).await.expect(1, "was not revoked");
+
+    let _approver = it.approver().await;
+    is_labelled(cluster, &node).await;
+    assert!(it.may_write(&key).await && it.record(&node.id).await.is_none());
+    it.command(&format!("revoke {} --evict --force", node.id)).await.expect(0, STOPPED).expect(0, &node.name);
+    assert!(!it.may_write(&key).await);
+
+    let recorded = it.launch(1);
+    it.join(&recorded).await;
+    for sought in [&recorded.name, &recorded.id] {
+        it.command(&format!("revoke --undo {sought}")).await.expect(1, "was not revoked");
+    }
+}
+
+#[tokio::test]
+async fn an_eviction_that_is_interrupted_has_stored_what_the_node_could_read() {
+    let Some(it) = Setting::with_policies(Options::default(), &[]).await else { return };
+    let (cluster, front) = (&it.cluster, Front::with(&it.cluster, &it.cluster.admin_kubeconfig).await);
+    cluster.add_node("taken", json!({})).await;
+    cluster.apply(&pod("pay", "taken").to_string()).await;
+    let evict = || Process::spawn(it.admin().args(["revoke", "taken", "--evict", "--kubeconfig", &front.kubeconfig]));
+    front.refuse("POST", "/configmaps", 403);
+    evict().finish().await.expect(1, "store which Secrets");
+    cluster.kubectl_ok("get node/taken pod/pay").await;
+
+    front.delay("DELETE", "/nodes/taken");
+    let interrupted = evict();
+    front.has_delayed().await;
+    drop(interrupted);
+    cluster.kubectl_ok("delete node/taken pod/pay --force").await;
+    for line in ["revoke taken --evict", "revoke --list", "revoke --list -o json"] {
+        it.command(line).await.expect(0, "kube-system/pay-env").expect(0, "kube-system/lab-kube-approver");
+    }
+    it.command("revoke --undo taken").await.expect(0, "is restored");
+    assert!(!cluster.kubectl_ok("get configmaps").await.contains("exposed"));
 }

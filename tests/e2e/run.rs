@@ -147,6 +147,9 @@ async fn a_missing_right_is_named_and_nothing_is_decided_without_it() {
     assert_eq!((approver.probe("/healthz").await, approver.probe("/readyz").await), (Some(200), Some(503)));
 
     grant("nodes", "--verb list,watch --resource nodes").await;
+    approver.says(r#"cannot list resource \"nodeidentities\""#).await;
+    assert_eq!(approver.probe("/readyz").await, Some(503));
+    grant("records", "--verb * --resource nodeidentities.kube-approver.io").await;
     approver.says(r#"cannot patch resource \"certificatesigningrequests/approval\""#).await;
     approver.says(r#"cannot create resource \"events\""#).await;
     assert_eq!(cluster.state(&name).await, State::Pending);
@@ -175,7 +178,7 @@ async fn the_holes_that_need_a_real_cluster_or_a_real_filter_are_closed() {
     aws.put(Instance { tags: name_tag("Web-A1"), ..tagged });
     aws.put(Instance { tags: name_tag("api-b1"), ..lookalike });
     aws.put(Instance { launched: awaited.launched + jiff::SignedDuration::from_mins(4), ..awaited.clone() });
-    let approver = Replica::start(&cluster, &aws.url, &["--allow-shared-token", "--node-name-tag=Name"]).await;
+    let _approver = Replica::start(&cluster, &aws.url, &["--allow-shared-token", "--node-name-tag=Name"]).await;
 
     assert_eq!(cluster.ask(Csr::bootstrap(&awaited.name)).await, "Pending RequestPredatesInstance");
     assert_eq!(cluster.ask(Csr::serving("web-a1", ["web-a1"])).await, ISSUED);
@@ -187,26 +190,8 @@ async fn the_holes_that_need_a_real_cluster_or_a_real_filter_are_closed() {
 
     let by_username =
         || Csr::bootstrap(&mapped.name).by(&format!("system:bootstrappers:{}", mapped.id), ["system:bootstrappers"]);
-    let (arn, warnings) =
-        (format!("arn:aws:sts::123456789012:assumed-role/any/{}", mapped.id), "nothing checks the role");
-    for (csr, expected) in
-        [(by_username(), 0), (by_username().extra("arn", &arn), 1), (by_username().extra("arn", &arn), 1)]
-    {
-        approver.logged(&cluster.file(csr).await, "AutoApproved").await;
-        assert_eq!(approver.stderr().matches(warnings).count(), expected);
-    }
+    let arn = format!("arn:aws:sts::123456789012:assumed-role/any/{}", mapped.id);
+    assert_eq!(cluster.ask(by_username().extra("arn", &arn)).await, "Pending RequesterNotProven");
+    assert_eq!(cluster.ask(by_username()).await, ISSUED);
     assert_eq!(aws.cloud().abuses, [""; 0]);
-}
-
-#[tokio::test]
-async fn an_instance_username_whose_role_nothing_checks_is_warned_of_once() {
-    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
-    let (approver, node) = (Replica::start(&cluster, &aws.url, &[]).await, Instance::worker(0));
-    let mapped =
-        || Csr::bootstrap(&node.name).by(&format!("system:bootstrappers:{}", node.id), ["system:bootstrappers"]);
-    let arn = format!("arn:aws:sts::123456789012:assumed-role/nodes/{}", node.id);
-    for (csr, warnings) in [(mapped(), 0), (mapped().extra("arn", &arn), 1), (mapped().extra("arn", &arn), 1)] {
-        approver.logged(&cluster.file(csr).await, "AutoApproved").await;
-        assert_eq!(approver.stderr().matches("nothing checks the role").count(), warnings);
-    }
 }

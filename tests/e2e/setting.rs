@@ -7,14 +7,19 @@ use approver_core::identity::{NodeIdentity, NodeIdentitySpec};
 use kube::Api;
 use lab::aws::{Aws, Instance};
 use lab::{Cluster, NodeKey, Options, Output, Process, Replica, binary, eventually, from_docs, skip, tool};
+use serde_json::Value;
 
 use crate::chart::{WORKERS, install, pod_command};
+use crate::gate::restore_bindings;
 
 pub(crate) const MISMATCH: &str = "Denied CredentialMismatch";
 pub(crate) const UNKNOWN: &str = "Pending CredentialUnknown";
 pub(crate) const REVOKED: &str = "Pending Revoked";
 /// What `revoke` says once it has seen a write refused.
 pub(crate) const STOPPED: &str = "the API server refuses every write by that name";
+pub(crate) const NOT_PROVEN: &str = "Pending RequesterNotProven";
+/// For an approver that leaves nodes as a cluster has them before it keeps records or labels them.
+pub(crate) const UNPROTECTED: [&str; 2] = ["--record-identities=false", "--verify-nodes=false"];
 pub(crate) const NO_RECORDS: &str = "config.recordIdentities=false";
 
 pub(crate) struct Setting {
@@ -30,10 +35,10 @@ impl Setting {
         Self { cluster, aws }
     }
 
-    /// It keeps records, unless `values` say otherwise.
+    /// With only an allow list, and these values.
     pub(crate) async fn new(options: Options, values: &[&str]) -> Self {
         let it = Self::bare(options).await;
-        install(&it.cluster, &[&[WORKERS, "config.recordIdentities=true"], values].concat()).await;
+        install(&it.cluster, &[&[WORKERS], values].concat()).await;
         it
     }
 
@@ -83,6 +88,18 @@ impl Setting {
         let mut command = binary(&self.aws.url);
         command.env("KUBECONFIG", &self.cluster.admin_kubeconfig);
         command
+    }
+
+    /// `run` as the admin, with no chart.
+    pub(crate) async fn run(&self, config: &Value) -> Replica {
+        let config = self.cluster.scratch.write("config.yaml", config.to_string());
+        Replica::spawn(self.admin().args(["run", "--config", &config])).ready().await
+    }
+
+    /// Kubernetes' own approver, with the bindings that kubeadm gives it.
+    pub(crate) async fn built_in(&self) -> Process {
+        restore_bindings(&self.cluster).await;
+        Process::spawn(self.cluster.controller_manager("csrapproving").arg("-v=4"))
     }
 
     pub(crate) async fn command(&self, arguments: &str) -> Output {

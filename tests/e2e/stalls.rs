@@ -97,6 +97,22 @@ async fn a_throttled_approval_is_judged_again_before_it_is_sent_again() {
 }
 
 #[tokio::test]
+async fn a_throttled_write_waits_as_long_as_it_is_told_to() {
+    let scene = Scene::new(&[]).await;
+    let front = Front::to(&scene.cluster).await;
+    let approver = scene.approver_at(&front.kubeconfig, &[]).await;
+    for ((method, path), n) in [("POST", "/nodeidentities"), ("PATCH", "/approval")].into_iter().zip(0..) {
+        scene.aws.put(Instance::worker(n));
+        front.refuse(method, path, 429);
+        let (before, name) = (std::time::Instant::now(), scene.cluster.file(Instance::worker(n).bootstrap()).await);
+        approver.logged(&name, "Unavailable").await;
+        front.recover();
+        approver.logged(&name, "AutoApproved").await;
+        assert!(before.elapsed().as_secs() >= Front::RETRY_AFTER.into(), "{path}");
+    }
+}
+
+#[tokio::test]
 async fn a_denials_event_is_sent_again_until_it_is_stored() {
     let scene = Scene::new(&[]).await;
     let front = Front::to(&scene.cluster).await;

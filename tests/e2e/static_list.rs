@@ -23,10 +23,7 @@ async fn the_draft_of_a_list_is_served_by_the_chart_and_every_command() {
     let drafted = run("init --cloud static --values").await;
     drafted.expect(0, "own word").expect(0, r#"{name: "a", addresses: ["192.0.2.1"], dnsNames: ["a.corp.example"]}"#);
 
-    let values = format!(
-        "{}      - {{name: c, addresses: [192.0.2.3], tokenId: '012345'}}\n  recordIdentities: true\n",
-        drafted.stdout
-    );
+    let values = format!("{}      - {{name: c, addresses: [192.0.2.3], tokenId: '012345'}}\n", drafted.stdout);
     let values = cluster.scratch.write("values.yaml", values);
     run(&format!("validate {values}")).await.expect(0, "valid Helm values");
     let mut helm = lab::tool("helm");
@@ -75,5 +72,6 @@ async fn a_bad_list_exits_2_with_its_line_and_cause() {
         assert!(!output.expect(2, "line 5").expect(2, cause).stderr.contains("s3cr3t"), "{output:?}");
     }
     validate("{cloud: static, static: {machines: []}}").await.expect(2, "the list has no machine");
+    validate(&format!("{sound}aws: {{vpcIds: [vpc-0aaa1111]}}")).await.expect(2, "aws");
     validate("cloud: static").await.expect(2, "needs static.machines");
 }

@@ -14,7 +14,6 @@ use crate::without_aws::slim_binary;
 const MACHINE: &str = "kube-approver.node-restriction.kubernetes.io/machine";
 const GROUP: &str = "kube-approver.node-restriction.kubernetes.io/group";
 const POOL: &str = "node-restriction.kubernetes.io/pool";
-const VERIFY: &str = "config.verifyNodes=true";
 
 fn pool(value: &str) -> String {
     format!(r"config.aws.allow[0].nodeLabels.node-restriction\.kubernetes\.io/pool={value}")
@@ -50,7 +49,7 @@ async fn register(cluster: &Cluster, key: &NodeKey, labels: Value, instance: &In
 
 #[tokio::test]
 async fn nodes_that_lie_get_no_label_and_are_reported_and_honest_ones_are_not() {
-    let values = [VERIFY, &pool("payments")];
+    let values = [&*pool("payments")];
     let Some(it) = Setting::with_policies(Options::default(), &values).await else { return };
     let (cluster, approver) = (&it.cluster, it.approver().await);
     let all = [0, 1, 2, 3, 4, 5, 6].map(|n| it.launch(n));
@@ -113,10 +112,10 @@ async fn nodes_that_lie_get_no_label_and_are_reported_and_honest_ones_are_not() 
 
 #[tokio::test]
 async fn a_new_value_reaches_the_nodes_and_no_other_label_is_touched() {
-    let it = Setting::new(Options::default(), &[]).await;
+    let it = Setting::new(Options::default(), &["config.verifyNodes=false", "exclusive=false"]).await;
     let may_patch = "auth can-i patch nodes --as system:serviceaccount:kube-system:lab-kube-approver";
     it.cluster.kubectl(may_patch).await.expect(1, "no");
-    install(&it.cluster, &[WORKERS, VERIFY, "dryRun=true"]).await;
+    install(&it.cluster, &[WORKERS, "dryRun=true"]).await;
     it.cluster.kubectl(may_patch).await.expect(1, "no");
 
     let (cluster, node) = (&it.cluster, it.launch(0));
@@ -125,13 +124,13 @@ async fn a_new_value_reaches_the_nodes_and_no_other_label_is_touched() {
     cluster.kubectl_ok(&format!("label node {} {others}", node.name)).await;
     let mut expected = json!({"node-restriction.kubernetes.io/team": "a", "node-role.kubernetes.io/worker": "", MACHINE: node.id, GROUP: "workers"});
     for value in ["payments", "search"] {
-        install(cluster, &[WORKERS, VERIFY, "config.signers=serving", &pool(value)]).await;
+        install(cluster, &[WORKERS, "config.signers=serving", &pool(value)]).await;
         let _approver = it.approver().await;
         expected[POOL] = value.into();
         has_labels(cluster, &node.name, expected.clone()).await;
     }
 
-    install(cluster, &[WORKERS, VERIFY, &pool("search"), "config.aws.allow[0].instanceTags.team=a"]).await;
+    install(cluster, &[WORKERS, &pool("search"), "config.aws.allow[0].instanceTags.team=a"]).await;
     it.command("doctor").await.expect(1, "whoever can tag an instance can give it the nodeLabels");
     it.follow("verified-nodes.md", "Changing", &format!("key={POOL}")).await.expect(0, "");
     assert_eq!(labels(cluster, &node.name).await[POOL], Value::Null);
@@ -142,7 +141,7 @@ async fn doctor_counts_the_names_for_which_an_earlier_certificate_is_valid() {
     let it = Setting::new(Options::default(), &[]).await;
     let (_approver, first) = (it.approver().await, it.launch(0));
     it.join(&first).await;
-    assert!(!it.command("doctor").await.stdout.contains("an earlier machine's"));
+    assert!(!it.command("doctor").await.stdout.contains("still valid for the name"));
     let successor = it.replace(&first);
     it.cluster.kubectl_ok(&format!("delete node {}", first.name)).await;
     it.join(&successor).await;
@@ -160,8 +159,7 @@ async fn the_other_sources_label_their_nodes_too() {
     for name in [&one.node, &other.node] {
         cluster.add_node(name, Cluster::readiness(true)).await;
     }
-    let run = async |mut config: Value| {
-        config["verifyNodes"] = true.into();
+    let run = async |config: Value| {
         let (mut command, config) = (slim_binary(), cluster.scratch.write("config.yaml", config.to_string()));
         Process::run(slim_binary().args(["validate", &config])).await.expect(0, "valid config");
         Replica::spawn(command.args(["run", "--config", &config, "--kubeconfig", &cluster.admin_kubeconfig]))
@@ -182,7 +180,12 @@ async fn the_other_sources_label_their_nodes_too() {
     drop(approver);
 
     let machines = json!([{"name": one.node, "group": "rack1", "nodeLabels": {POOL: "edge"}}]);
-    let _approver = run(json!({"cloud": "static", "static": {"machines": machines}})).await;
+    let approver = run(json!({"cloud": "static", "static": {"machines": machines}})).await;
     has_labels(&cluster, &one.node, json!({MACHINE: one.node, GROUP: "rack1", POOL: "edge"})).await;
     has_labels(&cluster, &other.node, Value::Null).await;
+    drop(approver);
+
+    // The last machine with that key leaves the list.
+    let _approver = run(json!({"cloud": "static", "static": {"machines": [{"name": other.node}]}})).await;
+    has_labels(&cluster, &one.node, Value::Null).await;
 }

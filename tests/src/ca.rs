@@ -51,7 +51,13 @@ impl Ca {
 
     /// A new key and a certificate for a server on loopback.
     pub fn loopback_server(&self) -> Identity {
-        let (params, key) = (CertificateParams::new(["127.0.0.1", "localhost"].map(str::to_owned)).unwrap(), new_key());
+        self.loopback_server_with(&[])
+    }
+
+    /// The same, for more names and addresses.
+    pub fn loopback_server_with(&self, more: &[&str]) -> Identity {
+        let names = Vec::from_iter(["127.0.0.1", "localhost"].iter().chain(more).map(|it| it.to_string()));
+        let (params, key) = (CertificateParams::new(names).unwrap(), new_key());
         Identity { certificate: self.sign(&params, &key), key: key.serialize_pem() }
     }
 }

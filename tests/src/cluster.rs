@@ -21,9 +21,11 @@ pub struct Options {
     pub signer_flags: Vec<String>,
     /// More flags for kube-apiserver.
     pub apiserver_flags: Vec<String>,
+    /// More names and addresses for its certificate.
+    pub server_names: &'static [&'static str],
 }
 
-/// A control plane with no built-in approver, and with the RBAC that ships in `deploy/`.
+/// A control plane with no built-in approver, and with the RBAC and the CRD that ship in `deploy/`.
 pub struct Cluster {
     signer: Option<Process>,
     apiserver: Option<Process>,
@@ -58,7 +60,7 @@ impl Cluster {
     pub async fn with(options: Options) -> Self {
         let (scratch, port) = (Scratch::default(), free_port());
         let ca = if options.rsa { Ca::rsa("lab") } else { Ca::new("lab") };
-        let (own, serving, accounts) = (ca.identity(), ca.loopback_server(), new_key());
+        let (own, serving, accounts) = (ca.identity(), ca.loopback_server_with(options.server_names), new_key());
         let token = format!("{:032x}", fastrand::u128(..));
         for (name, content) in [
             ("ca.crt", &own.certificate),
@@ -92,23 +94,23 @@ impl Cluster {
         }
         let grant = "--clusterrole system:node-bootstrapper --group system:bootstrappers";
         cluster.kubectl_ok(&format!("create clusterrolebinding bootstrappers {grant}")).await;
-        cluster.apply_all_but_pods(&std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap()).await;
+        // No pod runs here, and `doctor` would say so of the workload. A test that needs the gate installs the chart.
+        let manifests = std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap();
+        let is_wanted = |it: &&str| !it.contains("kind: DaemonSet") && !it.contains("kind: ValidatingAdmissionPolicy");
+        cluster.apply(&Vec::from_iter(manifests.split("---").filter(is_wanted)).join("---")).await;
+        cluster.kubectl_ok("wait --for condition=established crd --all").await;
         cluster
     }
 
-    /// No pod runs here, and `doctor` would say so of the workload.
-    async fn apply_all_but_pods(&self, manifests: &str) {
-        self.apply(&Vec::from_iter(manifests.split("---").filter(|it| !it.contains("DaemonSet"))).join("---")).await;
+    /// Makes it a cluster in which no chart and no approver has ever kept records.
+    pub async fn remove_records(&self) {
+        self.kubectl_ok("delete crd nodeidentities.kube-approver.io").await;
     }
 
-    /// Adds what the chart does for `recordIdentities`.
-    pub async fn keep_records(&self) {
-        let mut helm = tool("helm");
-        helm.args(["template", "kube-approver", "--namespace=kube-system", "--set=config.recordIdentities=true"]);
-        helm.arg(format!("--kube-version={}", self.admin.apiserver_version().await.unwrap().git_version));
-        helm.arg("--set=config.aws.allow[0].asg=workers").arg(repository("deploy/helm/kube-approver"));
-        self.apply_all_but_pods(&Process::run(&mut helm).await.expect(0, "").stdout).await;
-        self.kubectl_ok("wait --for condition=established crd --all").await;
+    /// Takes away all that came from `deploy/`.
+    pub async fn remove_manifests(&self) {
+        let kinds = "crd,serviceaccount,configmap,clusterrole,clusterrolebinding,role,rolebinding";
+        self.kubectl_ok(&format!("delete {kinds} -A -l app.kubernetes.io/name=kube-approver")).await;
     }
 
     /// Whether requests say which certificate they were made with.

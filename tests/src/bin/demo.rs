@@ -44,10 +44,8 @@ async fn demo(keep: bool) -> ExitCode {
     let (cluster, aws, sts) = tokio::join!(Cluster::start(), Moto::start(), Sts::start());
     eprintln!("Launching the Auto Scaling groups `workers` and `batch`...");
     let (workers, batch) = (aws.launch_group("workers", 5).await, aws.launch_group("batch", 1).await);
-    eprintln!("Starting kube-approver run --allowed-asgs workers --record-identities...");
-    cluster.keep_records().await;
-    let _approver =
-        Replica::attesting(&cluster, &aws.url, &sts.url, &["--record-identities", "--ignore-nodes=prod-*"]).await;
+    eprintln!("Starting kube-approver run --allowed-asgs workers...");
+    let _approver = Replica::attesting(&cluster, &aws.url, &sts.url, &["--ignore-nodes=prod-*"]).await;
 
     let mut rows = play(&cluster, &sts, &workers[..3], &batch[0]).await;
     if cluster.has_fingerprints().await {

@@ -1,0 +1,171 @@
+{{/*
+An upgrade with --reuse-values brings an earlier release's defaults, which lack the later keys. So a value that came
+after 0.1.0 may be missing, and then means what 0.1.0 did.
+*/}}
+
+{{/* The release's name, with the chart's added unless it is there. It leaves room for a suffix. */}}
+{{- define "approver.name" -}}
+{{- $chart := .Values.nameOverride | default .Chart.Name }}
+{{- $joined := ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name) }}
+{{- .Values.fullnameOverride | default $joined | trunc 48 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "approver.account" -}}
+{{- .Values.serviceAccount.name | default (dig "create" true .Values.serviceAccount | ternary (include "approver.name" .) "") | required "with serviceAccount.create off, serviceAccount.name is needed" -}}
+{{- end -}}
+
+{{/* Takes the root and a component. */}}
+{{- define "approver.selector" -}}
+app.kubernetes.io/name: {{ (first .).Values.nameOverride | default (first .).Chart.Name | trunc 63 | trimSuffix "-" | quote }}
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{/* Takes the root, a component, and any more labels. Those of the selector cannot be replaced. */}}
+{{- define "approver.labels" -}}
+{{- $chart := .root.Chart }}
+{{- $standard := dict "app.kubernetes.io/version" $chart.AppVersion "app.kubernetes.io/managed-by" .root.Release.Service "helm.sh/chart" (printf "%s-%s" $chart.Name $chart.Version | replace "+" "_") }}
+{{- toYaml (mergeOverwrite $standard (.root.Values.commonLabels | default dict) (.labels | default dict) (include "approver.selector" (list .root .component) | fromYaml)) }}
+{{- end -}}
+
+{{/* Takes the same, with a name, any annotations, and a namespace: the release's if empty, and none if clusterWide. */}}
+{{- define "approver.metadata" -}}
+metadata:
+  name: {{ .name }}
+  {{- if not .clusterWide }}
+  namespace: {{ .namespace | default .root.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    {{- include "approver.labels" . | nindent 4 }}
+  {{- with .annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- end -}}
+
+{{/* Takes the root and whether the pod is on the node's network. */}}
+{{- define "approver.ports" -}}
+{{- $ports := (first .).Values.ports | default dict }}
+metrics: {{ $ports.metrics | default (last . | ternary 24780 8080) | int }}
+health: {{ $ports.health | default (last . | ternary 24781 8081) | int }}
+{{- end -}}
+
+{{/* What every pod of the chart has. Takes the root, its account, ConfigMap, arguments, variables, volumes and mounts. */}}
+{{- define "approver.pod" -}}
+{{- $values := .root.Values }}
+{{- $ports := include "approver.ports" (list .root (.hostNetwork | default false)) | fromYaml }}
+{{- $podSecurity := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "fsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+serviceAccountName: {{ .account }}
+enableServiceLinks: false
+{{- with $values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+securityContext:
+  {{- toYaml ($values.securityContext | default $podSecurity) | nindent 2 }}
+volumes:
+  - name: config
+    configMap: {name: {{ .name }}}
+  {{- range .volumes }}
+  - {{ toJson . }}
+  {{- end }}
+containers:
+  - name: kube-approver
+    image: "{{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}{{ with $values.image.digest }}@{{ . }}{{ end }}"
+    imagePullPolicy: {{ $values.image.pullPolicy }}
+    args:
+      {{- toYaml .args | nindent 6 }}
+      - --config=/etc/kube-approver/config.yaml
+      - --log-format={{ $values.logFormat }}
+      - --metrics-bind-address=:{{ $ports.metrics }}
+      - --health-probe-bind-address=:{{ $ports.health }}
+    {{- with .env }}
+    env:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+    ports:
+      - {name: metrics, containerPort: {{ $ports.metrics }}}
+      - {name: health, containerPort: {{ $ports.health }}}
+    livenessProbe:
+      httpGet: {path: /healthz, port: health}
+      initialDelaySeconds: 10
+    readinessProbe:
+      httpGet: {path: /readyz, port: health}
+      periodSeconds: 5
+    resources:
+      {{- toYaml $values.resources | nindent 6 }}
+    securityContext:
+      {{- toYaml ($values.containerSecurityContext | default $security) | nindent 6 }}
+    volumeMounts:
+      - {name: config, mountPath: /etc/kube-approver, readOnly: true}
+      {{- range .mounts }}
+      - {{ toJson . }}
+      {{- end }}
+{{- end -}}
+
+{{/* A role and its binding. Takes what its metadata does, an account, and the template of its rules. */}}
+{{- define "approver.grant" -}}
+{{- if dig "create" true (.root.Values.rbac | default dict) }}
+{{- $kind := .clusterWide | default false | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "approver.metadata" . }}
+rules:
+  {{- include .rules .root | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "approver.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
+{{- end -}}
+
+{{/* Takes the Lease's name. A right to create cannot be limited to one name. */}}
+{{- define "approver.leaseRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ . }}]
+  verbs: [get, update]
+{{- end -}}
+
+{{/* The annotations of a CRD, whose objects would go with it. Neither Helm, Argo CD nor Flux then deletes it. */}}
+{{- define "approver.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end -}}
+
+{{- define "approver.eventRules" -}}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end -}}
+
+{{- /* The config file, with the profile's defaults. EKS's nodes need no client certificates. */}}
+{{- define "approver.config" -}}
+{{- toYaml (merge (deepCopy .Values.config) (eq .Values.profile "eks" | ternary (dict "signers" "serving") dict)) }}
+{{- end -}}
+
+{{- define "approver.judgesClients" -}}
+{{- $config := include "approver.config" . | fromYaml }}
+{{- if and (ne ($config.cloud | default "aws") "none") (ne ($config.signers | default "both") "serving") }}true{{ end }}
+{{- end -}}
+
+{{- define "approver.kind" -}}
+{{- and (eq .Values.profile "kubeadm") (kindIs "invalid" .Values.replicaCount) | ternary "DaemonSet" "Deployment" }}
+{{- end -}}
+
+{{/* Whether the pods are in one release, and the judged cluster's objects in another. */}}
+{{- define "approver.isSplit" -}}
+{{- if has .Values.profile (list "management" "workload") }}true{{ end }}
+{{- end -}}
+
+{{/* Two releases must agree on it, whatever their names. */}}
+{{- define "approver.lease" -}}
+{{- include "approver.isSplit" . | empty | ternary (include "approver.name" .) "kube-approver" }}
+{{- end -}}

@@ -1,0 +1,139 @@
+{{- $name := include "approver.name" . }}
+{{- $management := eq .Values.profile "management" }}
+{{- /* The commands take the component `approver` for one that judges the cluster that it is in. */}}
+{{- $component := $management | ternary "workload-approver" "approver" }}
+{{- $selector := include "approver.selector" (list . $component) }}
+{{- $kubeadm := eq .Values.profile "kubeadm" }}
+{{- $eks := eq .Values.profile "eks" }}
+{{- $kind := include "approver.kind" . }}
+{{- $meta := dict "root" . "component" $component "name" $name }}
+
+{{- $cloud := .Values.config.cloud | default "aws" }}
+{{- if and (include "approver.isSplit" .) (ne $cloud "cluster-api") }}
+{{- fail (print "the profile " .Values.profile " needs config.cloud: cluster-api") }}
+{{- end }}
+{{- if and $management .Values.pki.enable }}
+{{- fail "pki would serve the management cluster; enable it in the workload cluster's release" }}
+{{- end }}
+{{- range $source, $section := dict "cluster-api" "clusterApi" "static" "static" }}
+{{- if ne (eq $cloud $source) (hasKey $.Values.config $section) }}
+{{- fail (print "config." $section " and config.cloud: " $source " go together") }}
+{{- end }}
+{{- end }}
+{{- if and (eq $cloud "aws") (not (.Values.config.aws).allow) }}
+{{- fail "config.aws.allow needs an entry, such as --set 'config.aws.allow[0].asg=workers'" }}
+{{- end }}
+
+{{- $args := list "run" }}
+{{- if .Values.dryRun }}
+{{- $args = append $args "--dry-run" }}
+{{- else }}
+{{- $args = concat $args (list "--leader-election" (print "--leader-election-id=" (include "approver.lease" .))) }}
+{{- end }}
+{{- if kindIs "bool" .Values.audit | ternary .Values.audit (or $kubeadm $eks $management) }}
+{{- $args = append $args "--audit" }}
+{{- end }}
+{{- if kindIs "bool" .Values.noDeny | ternary .Values.noDeny $eks }}
+{{- $args = append $args "--no-deny" }}
+{{- end }}
+
+{{- $volumes := .Values.extraVolumes | default list }}
+{{- $mounts := .Values.extraVolumeMounts | default list }}
+{{- if $management }}
+{{- $secret := .Values.workloadKubeconfig | default dict }}
+{{- $args = concat $args (list (print "--kubeconfig=/etc/workload/" ($secret.key | default "value")) "--leader-election-namespace=kube-system") }}
+{{- $volumes = append $volumes (dict "name" "workload" "secret" (dict "secretName" ($secret.secretName | default (print .Values.config.clusterApi.cluster "-kubeconfig")))) }}
+{{- $mounts = append $mounts (dict "name" "workload" "mountPath" "/etc/workload" "readOnly" true) }}
+{{- end }}
+
+{{- $env := list }}
+{{- if $kubeadm }}
+{{- $ownNode := dict "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.hostIP")) }}
+{{- $host := empty .Values.apiServer.host | ternary $ownNode (dict "value" .Values.apiServer.host) }}
+{{- $env = list (set $host "name" "KUBERNETES_SERVICE_HOST") (dict "name" "KUBERNETES_SERVICE_PORT" "value" (toString .Values.apiServer.port)) }}
+{{- else if $eks }}
+{{- /* Without IRSA or Pod Identity it must fail, and not borrow its node's role. */}}
+{{- $env = list (dict "name" "AWS_EC2_METADATA_DISABLED" "value" "true") }}
+{{- end }}
+
+{{- if ne .Values.profile "workload" -}}
+apiVersion: v1
+kind: ConfigMap
+{{ include "approver.metadata" $meta }}
+data:
+  config.yaml: |
+    {{- include "approver.config" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: {{ $kind }}
+{{ include "approver.metadata" $meta }}
+spec:
+  {{- if eq $kind "Deployment" }}
+  replicas: {{ kindIs "invalid" .Values.replicaCount | ternary 2 .Values.replicaCount }}
+  {{- end }}
+  # Every old pod goes at once, whatever becomes of the new ones: an upgrade that stalls must not leave the old policy
+  # deciding. Recreate would wait for ever on a pod whose node is dead.
+  {{ eq $kind "Deployment" | ternary "strategy" "updateStrategy" }}:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+  selector:
+    matchLabels:
+      {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "approver.labels" (dict "root" . "component" $component "labels" .Values.podLabels) | nindent 8 }}
+      annotations:
+        {{- toYaml (merge (dict "checksum/config" (include "approver.config" . | sha256sum)) .Values.podAnnotations) | nindent 8 }}
+    spec:
+      {{- with hasKey .Values "priorityClassName" | ternary .Values.priorityClassName "system-cluster-critical" }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- if $kubeadm }}
+      hostNetwork: true
+      dnsPolicy: Default
+      {{- end }}
+      {{- with merge (deepCopy .Values.nodeSelector) ($kubeadm | ternary (dict "node-role.kubernetes.io/control-plane" "") dict) }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      tolerations:
+        - {key: CriticalAddonsOnly, operator: Exists}
+        {{- if $kubeadm }}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        {{- end }}
+        {{- range .Values.tolerations }}
+        - {{ toJson . }}
+        {{- end }}
+      {{- range $key := list "dnsConfig" "topologySpreadConstraints" "affinity" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- if and (eq $kind "Deployment") (not .Values.affinity) }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- $selector | nindent 20 }}
+      {{- end }}
+      {{- $pod := dict "root" . "name" $name "account" (include "approver.account" .) "hostNetwork" $kubeadm "volumes" $volumes "mounts" $mounts }}
+      {{- include "approver.pod" (merge (dict "args" (concat $args .Values.extraArgs) "env" (concat $env .Values.extraEnv)) $pod) | nindent 6 }}
+{{- if and .Values.podDisruptionBudget.enabled (eq $kind "Deployment") }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "approver.metadata" $meta }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- $selector | nindent 6 }}
+{{- end }}
+{{- end }}

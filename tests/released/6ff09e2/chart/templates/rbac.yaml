@@ -1,0 +1,91 @@
+{{- define "approver.clusterRules" -}}
+{{- $config := include "approver.config" . | fromYaml }}
+{{- $signers := $config.signers | default "both" }}
+{{- $clients := include "approver.judgesClients" . | eq "true" }}
+{{- $granted := list (ne $signers "client" | ternary "kubernetes.io/kubelet-serving" "") ($clients | ternary "kubernetes.io/kube-apiserver-client-kubelet" "") | compact }}
+{{- if not $granted }}{{ fail "config.cloud none cannot verify client certificates, so config.signers cannot be client" }}{{ end }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [{{ if $config.recordIdentities }}get, {{ end }}list, watch]
+{{- if $config.recordIdentities }}
+{{- if not $clients }}{{ fail "config.recordIdentities must see client certificates, which this profile, cloud or signers leaves out" }}{{ end }}
+- apiGroups: [kube-approver.io]
+  resources: [nodeidentities]
+  verbs: [get, list, watch{{ if not .Values.dryRun }}, create, update, delete{{ end }}]
+{{- end }}
+{{- if or $clients $config.verifyNodes }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch{{ if and $config.verifyNodes (not .Values.dryRun) }}, patch{{ end }}]
+{{- end }}
+{{- if not .Values.dryRun }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval]
+  verbs: [patch]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames: [{{ join ", " $granted }}]
+  verbs: [approve]
+{{- end }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies]
+  resourceNames: [kube-approver-revoked-nodes]
+  verbs: [get, list, watch]
+{{- if and $clients (not .Values.dryRun) }}
+{{- /* These and the pods say whether the gate is open. */}}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [kube-approver-exclusive]
+  verbs: [get]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles, clusterrolebindings]
+  verbs: [list]
+{{- end }}
+{{- end -}}
+
+{{- define "approver.controlPlaneRules" -}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+{{- end -}}
+
+{{- define "approver.ownLeaseRules" }}{{ include "approver.leaseRules" (include "approver.lease" .) }}{{ end -}}
+
+{{- /* KubeadmConfigs have bootstrap tokens in clear. */}}
+{{- define "approver.machineRules" -}}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters, machines]
+  verbs: [get, list, watch]
+- apiGroups: [bootstrap.cluster.x-k8s.io]
+  resources: [kubeadmconfigs]
+  verbs: [list, watch]
+{{- end -}}
+
+{{- $name := include "approver.name" . }}
+{{- $account := include "approver.account" . }}
+{{- $grant := dict "root" . "component" "approver" "account" $account }}
+{{- if dig "create" true .Values.serviceAccount }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "approver.metadata" (merge (dict "name" $account "annotations" .Values.serviceAccount.annotations) $grant) }}
+{{- end }}
+{{- if eq .Values.profile "workload" }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+{{ include "approver.metadata" (merge (dict "name" (print $name "-token") "annotations" (dict "kubernetes.io/service-account.name" $account)) $grant) }}
+{{- else if and .Values.config.clusterApi (not .Values.config.clusterApi.kubeconfig) }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-machines") "rules" "approver.machineRules" "namespace" .Values.config.clusterApi.namespace) $grant) }}
+{{- end }}
+{{- if ne .Values.profile "management" }}
+{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.clusterRules" "clusterWide" true) $grant) }}
+{{- if not .Values.dryRun }}
+{{- include "approver.grant" (merge (dict "name" $name "rules" "approver.ownLeaseRules" "namespace" (include "approver.isSplit" . | empty | ternary "" "kube-system")) $grant) }}
+{{- /* Events about objects that have no namespace live in `default`. */}}
+{{- include "approver.grant" (merge (dict "name" (print $name "-events") "rules" "approver.eventRules" "namespace" "default") $grant) }}
+{{- if include "approver.judgesClients" . }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-gate") "rules" "approver.controlPlaneRules" "namespace" "kube-system") $grant) }}
+{{- end }}
+{{- end }}
+{{- end }}
