@@ -17,11 +17,10 @@ impl Bench<'_> {
     /// The recorded scale-up, spread over the healthy accounts. Every request has a token for one instance, which does not
     /// say its account, so each look at a bootstrap asks all twenty.
     pub(crate) async fn accounts(&mut self) {
-        self.cluster.keep_records().await;
         let (_signer, (others, config)) = (self.signer(), self.aws.with_other_accounts(19));
         others.iter().for_each(|account| account.cloud().latency = AWS_LATENCY);
         let config = self.cluster.scratch.write("config.yaml", config.to_string());
-        let flags = ["--config", &config, "--record-identities"];
+        let flags = ["--config", &config, "--verify-nodes=false"];
         let approver = Replica::spawn(&mut Replica::command(&self.cluster.admin_kubeconfig, &self.aws.url, &flags));
         let (approver, (stuck, healthy)) = (approver.ready().await, others.split_first().unwrap());
         let healthy = Vec::from_iter(healthy.iter().chain([&self.aws]));

@@ -7,8 +7,8 @@ use approver_core::csr;
 use approver_core::identity::Fingerprint;
 use approver_core::testing::Csr;
 use futures::future::join_all;
+use lab::Cluster;
 use lab::aws::{Aws, Instance};
-use lab::{Cluster, Replica};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -56,7 +56,7 @@ impl Bench<'_> {
     }
 
     /// The seconds from each node's listing to its client approval and to its serving approval, and the AWS calls.
-    pub(crate) async fn arrivals(&self, contender: Contender, first: u32) -> (Vec<f64>, Option<Vec<f64>>, usize) {
+    async fn arrivals(&self, contender: Contender, first: u32) -> (Vec<f64>, Option<Vec<f64>>, usize) {
         eprintln!("{contender}: 20 nodes a second for 30 s...");
         let _process = (contender.prepare(&self.cluster, &self.aws).await)();
         self.join(first - UNLISTED).await;
@@ -95,8 +95,10 @@ impl Bench<'_> {
     }
 
     pub(crate) async fn scale_up(&mut self) {
-        let mut results = Vec::new();
-        for (contender, first) in Contender::ALL.into_iter().zip((UNLISTED..).step_by(1000)) {
+        let (_signer, mut results) = (self.signer(), Vec::new());
+        for (contender, first) in
+            [Contender::Recording, Contender::BuiltIn, Contender::Floor].into_iter().zip((UNLISTED..).step_by(1000))
+        {
             results.push(self.arrivals(contender, first).await);
         }
 
@@ -115,7 +117,7 @@ impl Bench<'_> {
     pub(crate) async fn recovery(&mut self) {
         eprintln!("Holding 1000 CSRs for 50 s...");
         let nodes = Vec::from_iter((UNLISTED..UNLISTED + 1000).map(Instance::worker));
-        let approver = Replica::start(&self.cluster, &self.aws.url, &[]).await;
+        let approver = self.approver(&[]).await;
         let names = self.cluster.file_all(nodes.iter().map(Instance::bootstrap)).await;
         sleep(Duration::from_secs(50)).await;
         assert_eq!(approver.metric("waiting_nodes").await, 1000.0);
@@ -139,7 +141,7 @@ impl Bench<'_> {
     /// Every other honest node has the very token that the junk comes from.
     pub(crate) async fn flood(&mut self) {
         eprintln!("30 junk CSRs a second for 30 s...");
-        let _approver = Replica::start(&self.cluster, &self.aws.url, &["--allow-shared-token"]).await;
+        let _approver = self.approver(&["--allow-shared-token"]).await;
         let junk = async |n: u32| {
             sleep(Duration::from_secs(1) * n / 30).await;
             self.cluster.file(Csr::bootstrap(&Instance::worker(2 * UNLISTED + n).name)).await;
@@ -163,7 +165,7 @@ impl Bench<'_> {
     /// They are listed, in a group that is not allowed, so each look asks both services.
     pub(crate) async fn old_holds(&mut self) {
         eprintln!("Holding 300 CSRs for two minutes...");
-        let approver = Replica::start(&self.cluster, &self.aws.url, &[]).await;
+        let approver = self.approver(&[]).await;
         for node in (UNLISTED..UNLISTED + 300).map(|n| Instance::worker(n).in_group("batch")) {
             self.aws.put(node.clone());
             self.cluster.file(node.bootstrap()).await;

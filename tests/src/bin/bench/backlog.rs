@@ -6,7 +6,7 @@ use approver_core::csr::{self, State};
 use approver_core::testing::Csr;
 use futures::{StreamExt, stream};
 use lab::aws::Instance;
-use lab::{Cluster, Replica, eventually};
+use lab::{Cluster, eventually};
 use serde_json::{Map, Value, json};
 
 use crate::Bench;
@@ -113,7 +113,7 @@ impl Bench<'_> {
         eprintln!("Filing 3000 CSRs that will be held...");
         self.cluster.file_all((0..3000).map(|n| Csr::bootstrap(&Instance::worker(n).name))).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let approver = Replica::start(&self.cluster, &self.aws.url, &[]).await;
+        let approver = self.approver(&[]).await;
         let mut slowest = 0.0_f64;
         for worker in 5000..5030 {
             slowest = slowest.max(self.join(worker).await);
@@ -129,7 +129,7 @@ impl Bench<'_> {
 
     pub(crate) async fn finished(&mut self) {
         let peak = async |worker| {
-            let approver = Replica::start(&self.cluster, &self.aws.url, &[]).await;
+            let approver = self.approver(&[]).await;
             self.join(worker).await;
             approver.peak_mib()
         };

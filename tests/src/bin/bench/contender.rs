@@ -19,15 +19,17 @@ const PATIENCE: Duration = Duration::from_mins(1);
 /// Before the floor or the stopwatch repeats a call.
 const PAUSE: Duration = Duration::from_millis(100);
 const FLOOR_ATTEMPTS: usize = 10;
+pub(crate) const VERDICTS_ONLY: [&str; 2] = ["--record-identities=false", "--verify-nodes=false"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contender {
+    /// kube-approver with no records and no checks of Nodes, so that it makes the same writes as its peers.
     Ours,
     /// kube-controller-manager's approver, with its client's rate limit lifted.
     BuiltIn,
     /// A loop that approves with no checks.
     Floor,
-    /// kube-approver with `--record-identities`.
+    /// kube-approver with its default settings.
     Recording,
     /// kube-approver with Cluster API.
     Machines,
@@ -39,7 +41,7 @@ impl fmt::Display for Contender {
             Self::Ours => "kube-approver",
             Self::BuiltIn => "built-in",
             Self::Floor => "floor",
-            Self::Recording => "kube-approver, recording",
+            Self::Recording => "kube-approver, by default",
             Self::Machines => "kube-approver, Cluster API",
         })
     }
@@ -80,14 +82,15 @@ impl Contender {
     pub(crate) async fn prepare(self, cluster: &Cluster, aws: &Aws) -> impl FnOnce() -> Process + use<> {
         let mut command = match self {
             Self::Ours | Self::Recording => {
-                let records = format!("--record-identities={}", self == Self::Recording);
-                let flags = ["--metrics-bind-address=0", "--health-probe-bind-address=0", &records];
-                Replica::command(&cluster.admin_kubeconfig, &aws.url, &flags)
+                let flags = ["--metrics-bind-address=0", "--health-probe-bind-address=0"];
+                let mut command = Replica::command(&cluster.admin_kubeconfig, &aws.url, &flags);
+                command.args(VERDICTS_ONLY.iter().filter(|_| self == Self::Ours));
+                command
             }
             Self::Machines => {
                 let mut command = lab::binary(&aws.url);
                 command.args(["run", "--metrics-bind-address=0", "--health-probe-bind-address=0"]);
-                command.args(["--kubeconfig", &cluster.admin_kubeconfig]);
+                command.args(["--kubeconfig", &cluster.admin_kubeconfig]).args(VERDICTS_ONLY);
                 command.args(["--config", &cluster.scratch.path(Self::MACHINES_CONFIG)]);
                 command
             }

@@ -18,7 +18,7 @@ use clap::{Parser, ValueEnum};
 use lab::aws::{Aws, Instance};
 use lab::{Cluster, Replica};
 
-use crate::contender::{Approvals, Contender};
+use crate::contender::{Approvals, Contender, VERDICTS_ONLY};
 use crate::report::{ALONE, Report, median};
 
 const AWS_LATENCY: Duration = Duration::from_millis(50);
@@ -45,7 +45,7 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
-    /// 20 nodes a second, each listed by EC2 5 s after its CSR
+    /// 20 nodes a second, each listed by EC2 5 s after its CSR, with the default settings and a signer
     ScaleUp,
     /// 1,000 held CSRs become fine at once
     Recovery,
@@ -71,15 +71,13 @@ enum Part {
     Finished,
     /// The leader is killed
     Failover,
-    /// The scale-up, with records and a signer
-    RecordedScaleUp,
     /// A backlog of 3,000, with records and without, until approved and until issued
     RecordedBacklog,
     /// 10,000 records
     Records,
     /// A node's writes with 500 names revoked, and with one
     Revoked,
-    /// The recorded scale-up over 20 accounts, of which one hangs
+    /// The scale-up over 20 accounts, of which one hangs
     Accounts,
     /// A backlog of 10,000 with Cluster API, and held requests whose addresses get listed
     Machines,
@@ -112,7 +110,6 @@ async fn main() {
             Part::Held => bench.held().await,
             Part::Finished => bench.finished().await,
             Part::Failover => bench.failover().await,
-            Part::RecordedScaleUp => bench.recorded_scale_up().await,
             Part::RecordedBacklog => bench.recorded_backlog().await,
             Part::Records => bench.records().await,
             Part::Revoked => bench.revoked().await,
@@ -136,6 +133,11 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
+    /// One that writes only verdicts.
+    async fn approver(&self, flags: &[&str]) -> Replica {
+        Replica::start(&self.cluster, &self.aws.url, &[flags, &VERDICTS_ONLY].concat()).await
+    }
+
     /// Seconds from the start of a CSR's filing to the sight of its approval.
     async fn join(&self, worker: u32) -> f64 {
         let csr = Instance::worker(worker).bootstrap();
@@ -164,13 +166,13 @@ impl Bench<'_> {
 
     async fn failover(&mut self) {
         eprintln!("Killing the leader...");
-        let leader = Replica::start(&self.cluster, &self.aws.url, &["--leader-election"]).await;
+        let leader = self.approver(&["--leader-election"]).await;
         self.join(0).await;
-        let standby = Replica::start(&self.cluster, &self.aws.url, &["--leader-election"]).await;
+        let standby = self.approver(&["--leader-election"]).await;
         drop(leader);
         self.report.add("Leader killed: next approval, s", self.join(1).await, ALONE, 20.0);
 
-        let _next = Replica::start(&self.cluster, &self.aws.url, &["--leader-election"]).await;
+        let _next = self.approver(&["--leader-election"]).await;
         standby.terminate().await;
         self.report.add("Leader stopped by SIGTERM: next approval, s", self.join(2).await, ALONE, 2.0);
     }

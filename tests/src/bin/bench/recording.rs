@@ -1,4 +1,4 @@
-//! What `--record-identities` costs.
+//! What the records cost.
 
 use std::time::Duration;
 
@@ -12,24 +12,11 @@ use lab::{Process, Replica, repository};
 use crate::Bench;
 use crate::arrivals::UNLISTED;
 use crate::contender::{Contender, Run};
-use crate::report::{ALONE, percentile};
+use crate::report::ALONE;
 
 impl Bench<'_> {
-    /// With the signer, and with each serving request made on the certificate that it has just issued.
-    pub(crate) async fn recorded_scale_up(&mut self) {
-        self.cluster.keep_records().await;
-        let _signer = self.signer();
-        let (client, serving, calls) = self.arrivals(Contender::Recording, UNLISTED).await;
-        for (which, times) in [("client", client), ("serving", serving.unwrap())] {
-            let what = format!("Recording, scale-up: listing to {which} approval, p99, s");
-            self.report.add(&what, percentile(times, 0.99), ALONE, 2.0);
-        }
-        self.report.add("Recording, scale-up: AWS calls", calls as f64, ALONE, 450.0);
-    }
-
     pub(crate) async fn recorded_backlog(&mut self) {
         const SIZE: u32 = 3000;
-        self.cluster.keep_records().await;
         self.cluster.file_all((0..SIZE).map(|n| Instance::worker(n).bootstrap())).await;
         let (with, without) = (Contender::Recording, Contender::Ours);
         for (until, how, target) in [(State::Approved, "approved", None), (State::Issued, "issued", Some(1.5))] {
@@ -58,9 +45,8 @@ impl Bench<'_> {
 
     /// Each has two client and two serving certificates, as after a first renewal.
     pub(crate) async fn records(&mut self) {
-        self.cluster.keep_records().await;
         let peak = async |worker: u32| {
-            let approver = Replica::start(&self.cluster, &self.aws.url, &["--record-identities"]).await;
+            let approver = Replica::start(&self.cluster, &self.aws.url, &["--verify-nodes=false"]).await;
             self.join(worker).await;
             tokio::time::sleep(Duration::from_secs(1)).await;
             approver.peak_mib()

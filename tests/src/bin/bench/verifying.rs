@@ -28,7 +28,11 @@ impl Bench<'_> {
             .for_each_concurrent(16, async |n| _ = self.register(&Instance::worker(n), true).await)
             .await;
         let start = async |verifies: &str| {
-            let mut command = Replica::command(&self.cluster.admin_kubeconfig, &self.aws.url, &[verifies]);
+            let mut command = Replica::command(
+                &self.cluster.admin_kubeconfig,
+                &self.aws.url,
+                &[verifies, "--record-identities=false"],
+            );
             Replica::spawn(&mut command).ready().await
         };
         // A kubelet that has nothing new to say writes its Node every 5 minutes.
