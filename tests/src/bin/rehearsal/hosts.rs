@@ -58,12 +58,14 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    /// The host has `token` in `/etc/kubernetes/join.conf`, and the credentials of `instance`'s role.
+    /// It takes the place of any earlier host at its address. It has `token` in `/etc/kubernetes/join.conf`, and the
+    /// credentials of `instance`'s role.
     pub(crate) async fn boot(admin: &Admin, sts: &Sts, instance: &Instance, token: &str, user_data: &str) -> Self {
         let (ip, link) = (&instance.ip, instance.ip.replace('.', "-"));
         admin
             .run(&format!(
-                "ip netns add {link} && ip link add {link} type veth peer name eth0 netns {link}
+                "if ip netns delete {link}; then ip link delete {link} || true; fi
+                 ip netns add {link} && ip link add {link} type veth peer name eth0 netns {link}
                  ip link set {link} master lab up && ip -n {link} address add {ip}/24 dev eth0
                  ip -n {link} link set eth0 up && ip -n {link} route add default dev eth0
                  kubectl -n kube-public get configmap cluster-info -o jsonpath={{.data.kubeconfig}} >{link}.conf

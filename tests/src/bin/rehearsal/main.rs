@@ -2,6 +2,7 @@
 //! it as the control-plane node of a network that has no link to the outside.
 
 mod authenticator;
+mod defaults;
 mod hosts;
 mod images;
 mod operating;
@@ -15,7 +16,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use lab::aws::{Aws, Instance, Metadata, Sts};
-use lab::{from_docs, repository};
+use lab::from_docs;
 use serde_json::{Value, json};
 
 use self::hosts::Worker;
@@ -97,13 +98,17 @@ async fn main() {
     }
     step("roll back");
     it.roll_back(&victim, &last).await;
-    step("upgrade from the first release's chart");
+    step("upgrade from the last release's chart");
+    it.upgrade(&early).await;
+    step("upgrade to an image that cannot start");
+    it.upgrade_to_a_missing_image().await;
+    step("with AWS, a worker joins and is replaced, and a thief and its dead key get nothing");
+    it.protect_instances(&Instance::worker(10).successor()).await;
+    step("the same with a static list");
+    it.protect_a_list(&own, &Instance::worker(11)).await;
+    step("the same with Cluster API");
     drop(usual_ports);
-    it.upgrade().await;
-    step("a worker from a static list joins");
-    let _listed = it.join_from_a_list(&own, &Instance::worker(10)).await;
-    step("a worker joins on its Machine's token");
-    let _machine = it.join_as_a_machine(&own, &Instance::worker(11)).await;
+    it.protect_machines(&own, &Instance::worker(12)).await;
     step("aws-iam-authenticator");
     authenticator::check(&it.admin, &it.aws, &it.sts, [&victim, &last]).await;
     step("the rehearsal passed");
@@ -130,11 +135,10 @@ struct Rehearsal {
 }
 
 impl Rehearsal {
-    /// Adds to the values that `init` wrote: the records, more groups, and where the stand-ins for AWS are.
+    /// Adds to the values that `init` wrote: more groups, and where the stand-ins for AWS are.
     fn allow_too(&self, groups: &[&str]) {
         let mut values: Value = serde_saphyr::from_str(&self.admin.read("values.yaml")).unwrap();
         values["config"]["aws"]["allow"].as_array_mut().unwrap().extend(groups.iter().map(|it| json!({"asg": it})));
-        values["config"]["recordIdentities"] = true.into();
         let stand_ins = [
             ("AWS_ENDPOINT_URL", &self.aws.url),
             ("AWS_ENDPOINT_URL_STS", &self.sts.url),
@@ -290,26 +294,5 @@ impl Rehearsal {
         self.admin.sees("kubectl get nodes", &last.name).await;
         let left = self.admin.attempt(&theirs).await;
         assert!(!left.stdout.contains(&victim.name), "{left:?}");
-    }
-
-    /// That chart's defaults leave one of its two pods Pending on one control-plane node.
-    async fn upgrade(&self) {
-        let (chart, image) = (repository("tests/released/chart"), format!("{REGISTRY}/kube-approver"));
-        self.admin.run("sed -i /^exclusive:/d values.yaml").await;
-        let mut released: Value = serde_saphyr::from_str(&self.admin.read("values.yaml")).unwrap();
-        released["config"].as_object_mut().unwrap().retain(|key, _| key != "recordIdentities" && key != "verifyNodes");
-        released["config"]["aws"]["allow"]
-            .as_array_mut()
-            .unwrap()
-            .iter_mut()
-            .for_each(|it| _ = it.as_object_mut().unwrap().remove("nodeLabels"));
-        self.admin.write("released.yaml", released.to_string());
-        let values = format!("-f released.yaml --set dryRun=true,image.repository={image}");
-        self.admin.run(&format!("helm install kube-approver {chart:?} -n kube-system {values}")).await;
-        self.admin.sees("kubectl -n kube-system get deployment kube-approver", "1/2").await;
-        self.admin.follow_page("upgrading.md", "Upgrading the chart", "").await.expect(1, "set the chart's exclusive");
-        self.gate_open_is(1).await;
-        self.cut_over().await;
-        self.gate_open_is(0).await;
     }
 }

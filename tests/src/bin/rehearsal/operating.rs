@@ -1,9 +1,10 @@
-//! Follows docs/upgrading.md and docs/control-plane.md.
+//! Follows CHANGELOG.md, docs/upgrading.md and docs/control-plane.md.
 
 use lab::aws::Instance;
-use lab::{eventually, from_docs};
+use lab::{eventually, from_docs, repository};
 
-use crate::Rehearsal;
+use crate::images::REGISTRY;
+use crate::{PODS, Rehearsal};
 
 impl Rehearsal {
     /// Waits for the approver's pod, which is on this host's network, to give `gate_open` this value.
@@ -26,6 +27,39 @@ impl Rehearsal {
         let checked = self.admin.follow_page("upgrading.md", "Upgrading Kubernetes", "").await;
         checked.expect(0, "kube-approver-exclusive refuses the built-in approver");
         self.gate_open_is(0).await;
+    }
+
+    /// That release's defaults are this image with two protections off. `running` has no record, and must go on.
+    pub(crate) async fn upgrade(&self, running: &Instance) {
+        let chart = repository("tests/released/6ff09e2/chart");
+        let set_env = "kubectl -n kube-system set env daemonset/kube-approver";
+        let script = format!(
+            "helm install kube-approver {chart:?} -n kube-system -f values.yaml --set image.repository={REGISTRY}/kube-approver
+             {set_env} KUBE_APPROVER_RECORD_IDENTITIES=false KUBE_APPROVER_VERIFY_NODES=false
+             kubectl -n kube-system rollout status daemonset/kube-approver --timeout 2m"
+        );
+        self.admin.run(&script).await;
+        self.gate_open_is(1).await;
+        self.admin.follow_page("../CHANGELOG.md", "1. ", "").await.expect(1, "joins: NOT protected");
+        self.admin.run(&format!("{set_env} KUBE_APPROVER_RECORD_IDENTITIES- KUBE_APPROVER_VERIFY_NODES-")).await;
+        let checked = self.admin.follow_page("../CHANGELOG.md", "2. ", "").await;
+        assert!(!checked.expect(0, "\n0 problems").stdout.contains("NOT protected"), "{checked:?}");
+        self.gate_open_is(0).await;
+        self.renewal_gets(&self.steal_key(running).await, running, "Approved,Issued").await;
+    }
+
+    /// Helm 3 waits as `legacy` does. With either kind of workload it must fail, and leave no old pod deciding.
+    pub(crate) async fn upgrade_to_a_missing_image(&self) {
+        let upgrade = "helm upgrade kube-approver dist/kube-approver-*.tgz -n kube-system -f values.yaml";
+        for kind in ["--set replicaCount=1", ""] {
+            self.admin.run(&format!("{upgrade} {kind} --wait=legacy --timeout 2m")).await;
+            let broken = format!("{upgrade} {kind} --set image.tag=missing --wait=legacy --timeout 10s");
+            self.admin.attempt(&broken).await.expect(1, "deadline exceeded");
+            self.admin
+                .sees(&format!("echo \"[$({PODS} -o jsonpath={{..spec..image}})]\" | grep -v :0"), ":missing]")
+                .await;
+        }
+        self.admin.run(&format!("{upgrade} --wait --timeout 2m")).await;
     }
 
     /// The lab's etcd serves one API server, so the new node stops short of `kubeadm join`, and a worker stands for the old.

@@ -4,11 +4,10 @@ use lab::aws::Instance;
 use lab::machines::{self, Machine, Management, Provider};
 use serde_json::{Value, json};
 
-use crate::hosts::Worker;
-use crate::{KUBEADM_JOIN, Rehearsal};
+use crate::Rehearsal;
 
 impl Rehearsal {
-    pub(crate) async fn join_from_a_list(&self, own: &Instance, node: &Instance) -> Worker {
+    pub(crate) async fn protect_a_list(&self, own: &Instance, node: &Instance) {
         self.admin.run(&format!("kubectl delete nodes --field-selector metadata.name!={}", own.name)).await;
         self.admin.follow_page("static.md", "Draft the list", "").await.expect(0, "valid Helm values");
         let token = self.admin.follow_page("static.md", "Add a machine", "").await;
@@ -16,13 +15,13 @@ impl Rehearsal {
         let mut values: Value = serde_saphyr::from_str(&self.admin.read("values.yaml")).unwrap();
         let listed = json!({"name": node.name, "addresses": [node.ip], "tokenId": token[..6]});
         values["config"]["static"]["machines"].as_array_mut().unwrap().push(listed);
-        values["exclusive"] = true.into();
         self.admin.write("values.yaml", values.to_string());
+        self.admin.follow_page("identities.md", "When you change", "").await.expect(0, "deleted");
         self.admin.follow("Change the policy", "").await.expect(0, "\n0 problems");
-        self.join_on(token, node, "on its own token").await
+        self.protects(node, &node.name, token, "on its own token", async || token.to_owned()).await;
     }
 
-    pub(crate) async fn join_as_a_machine(&self, own: &Instance, node: &Instance) -> Worker {
+    pub(crate) async fn protect_machines(&self, own: &Instance, node: &Instance) {
         self.admin.run(&format!("kubectl delete nodes --field-selector metadata.name!={}", own.name)).await;
         let control_plane = Machine {
             node: own.name.clone(),
@@ -49,7 +48,7 @@ impl Rehearsal {
             self.admin.follow_page("cluster-api.md", heading, clusters).await
         };
         follow("1. ").await.expect(0, "valid Helm values");
-        self.admin.run("printf '\\nexclusive: true\\n' >>values.yaml").await;
+        self.admin.follow_page("identities.md", "When you change", "").await.expect(0, "deleted");
         follow("2. ").await.expect(0, "secret/prod-approver");
         follow("3. ").await.expect(0, "deployed");
         // With no CNI and no kube-proxy, only a pod on the host's network runs.
@@ -60,14 +59,21 @@ impl Rehearsal {
         let patch = json!({"spec": {"replicas": 1, "template": {"spec": pod}}});
         self.admin.run(&format!("kubectl -n fleet patch deployment prod-kube-approver -p '{patch}'")).await;
         follow("4. ").await.expect(0, "has 2 Machines").expect(0, "\n0 problems");
-        self.join_on(&worker.token, &Instance { name: worker.node.clone(), ..node.clone() }, "on its Machine's token")
-            .await
-    }
 
-    async fn join_on(&self, token: &str, node: &Instance, proof: &str) -> Worker {
-        let worker = Worker::boot(&self.admin, &self.sts, node, token, KUBEADM_JOIN).await.booted().await;
-        self.admin.sees(&format!("kubectl get events | grep -F {}", node.name), proof).await;
-        self.serves_logs(node).await;
-        worker
+        let replace = async || {
+            let next = Machine { token: Machine::new(Provider::Vsphere, 2).token, ..worker.clone() };
+            self.admin.write(
+                "next.json",
+                json!({"apiVersion": "v1", "kind": "List", "items": next.objects("v1beta2")}).to_string(),
+            );
+            let script = format!(
+                "kubectl delete -f next.json && kubectl create -f next.json && kubeadm token create {}",
+                next.token
+            );
+            self.admin.run(&script).await;
+            next.token
+        };
+        let node = Instance { name: worker.node.clone(), ..node.clone() };
+        self.protects(&node, &format!("fleet.{}", worker.name), &worker.token, "on its Machine's token", replace).await;
     }
 }

@@ -22,7 +22,6 @@ impl Rehearsal {
         self.admin.sees("kubectl get events --field-selector involvedObject.name=payments", "FailedScheduling").await;
 
         let mut values: Value = serde_saphyr::from_str(&self.admin.read("values.yaml")).unwrap();
-        values["config"]["verifyNodes"] = true.into();
         values["config"]["aws"]["allow"].as_array_mut().unwrap().last_mut().unwrap()["nodeLabels"] =
             json!({POOL: "payments"});
         self.admin.write("values.yaml", serde_saphyr::to_string(&values).unwrap());
