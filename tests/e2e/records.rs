@@ -62,6 +62,22 @@ async fn no_automatic_approval_gets_a_thiefs_key_onto_a_record() {
 }
 
 #[tokio::test]
+async fn adopt_mends_a_record_that_was_deleted_while_its_join_request_is_still_there() {
+    let Some(it) = Setting::with_fingerprints().await else { return };
+    let (_approver, node) = (it.approver().await, Instance::worker(0));
+    it.join(&it.launch(1)).await;
+    it.aws.put(node.clone());
+    let key = it.join(&node).await;
+    it.cluster.kubectl_ok(&format!("delete nodeidentity {}", node.id)).await;
+    let held = key.renew().await.name;
+    assert_eq!(it.cluster.fate(&held).await.0, UNKNOWN);
+
+    it.command(&format!("adopt {}", node.name)).await.expect(0, "adopted");
+    it.cluster.issued(&held).await;
+    assert_eq!(it.fates(&NodeKey::of_cluster(&it.cluster, &node.name), &node).await, [UNKNOWN; 2]);
+}
+
+#[tokio::test]
 async fn copies_of_an_attested_request_take_no_room_on_its_record() {
     let (it, sts) = (Setting::new(Options::default(), &[]).await, Sts::start().await);
     let (cluster, node) = (&it.cluster, it.launch(0));

@@ -53,21 +53,6 @@ async fn an_approval_whose_certificate_was_never_seen_opens_nothing_and_adopt_me
 }
 
 #[tokio::test(start_paused = true)]
-async fn adopt_mends_a_record_that_was_deleted_while_its_join_request_is_still_there() {
-    let (fleet, _replica, key) = joined().await;
-    fleet.launch("two", "b");
-    fleet.get(bootstrap("two", "b")).await;
-    fleet.scene.api.store().delete(RECORDS, "one");
-    pass(2.0).await;
-    assert_eq!(fleet.adopt("a", false).await.unwrap(), "one");
-    pass(0.1).await;
-    assert_eq!(
-        [fleet.ask(renewal("a", key)).await.1, fleet.ask(serving("a", stranger())).await.1],
-        ["Approved", UNKNOWN]
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_known_certificate_or_a_bootstrap_closes_an_adopted_machine_too() {
     let (fleet, _replica, key) = joined().await;
     fleet.scene.node("a", false);
