@@ -57,6 +57,11 @@ impl Machine {
     pub fn named(id: impl Into<String>) -> Self {
         Self { instance: Some(id.into()), ..Self::default() }
     }
+
+    /// Its launch, for which its latest start stands where the source tells only that.
+    pub(crate) fn first_start(&self) -> Option<Timestamp> {
+        self.launched.or(self.started)
+    }
 }
 
 /// A verifier's answer: [`Answer::proven`], or an [`Objection`] turned `into()` one.

@@ -38,7 +38,7 @@ impl OneNode {
         let (_, facts) = self.approver.look_up(&self.node, Look::First).await;
         let machine = &facts.answer.machine;
         let is_found = machine.instance.is_some() || facts.answer.is_proven();
-        let is_older = (machine.launched.or(machine.started).zip(node.last_heartbeat.or(node.created)))
+        let is_older = (machine.first_start().zip(node.last_heartbeat.or(node.created)))
             .is_some_and(|(launched, heard)| heard.as_second() < launched.as_second());
         let is_anothers = facts.view().is_some_and(|view| {
             let has_joined = view.own.as_deref().is_some_and(|own: &Record| own.spec.has_client_certificate());

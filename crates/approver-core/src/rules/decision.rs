@@ -72,6 +72,7 @@ impl Decision {
             (None, Some(how)) => (Verdict::Approve, Reason::AUTO_APPROVED, how.to_owned(), WakeOn::Nothing),
             (None, None) => read(&Unavailable::new("the verifier gave neither a proof nor an objection").into()),
         };
+        let launched = answer.machine.first_start();
         Self {
             verdict,
             reason,
@@ -84,7 +85,7 @@ impl Decision {
             approval: (verdict == Verdict::Approve).then_some(Approval(())),
             wake_on,
             started: answer.machine.started,
-            launched: answer.machine.launched.or(answer.machine.started),
+            launched,
             has_unlisted_sans: false,
             grant: None,
         }

@@ -88,7 +88,7 @@ impl RecordView {
 
     fn predates_recording(&self, machine: &Machine) -> bool {
         let since = self.since.unwrap_or(self.now);
-        match (machine.launched.or(machine.started), self.node) {
+        match (machine.first_start(), self.node) {
             (Some(launched), _) => launched < since,
             (None, Some(node)) => node.and_then(|node| node.created).is_some_and(|created| created < since),
             // Nothing is approved without the Nodes.
@@ -127,7 +127,7 @@ impl RecordView {
 /// Whether a machine may have its address in another network than the holder's, and so need not be its successor.
 fn may_coexist(machine: &Machine, Record { spec, .. }: &Record) -> bool {
     let differ = |one: &Option<String>, other: &Option<String>| one.is_some() && other.is_some() && one != other;
-    let launched = machine.launched.or(machine.started);
+    let launched = machine.first_start();
     differ(&machine.account, &spec.origin.account)
         || differ(&machine.region, &spec.origin.region)
         || launched.is_some_and(|launched| spec.joined.duration_since(launched) > CLOCK_SKEW)

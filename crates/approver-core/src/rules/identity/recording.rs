@@ -139,8 +139,7 @@ impl RecordView {
     /// When the latest certificate was approved that is on no record, has yet to be judged, and may not be the machine's.
     pub(crate) fn suspect_approval(&self, machine: &Machine) -> Option<Timestamp> {
         let is_suspect = |stray: &&Filed| {
-            let predates_it =
-                machine.launched.or(machine.started).is_some_and(|at| stray.created.as_second() < at.as_second());
+            let predates_it = machine.first_start().is_some_and(|at| stray.created.as_second() < at.as_second());
             self.may_be_a_violation(stray) && (predates_it || stray.issued.is_some_and(|it| !it.claims_to_be_ours))
         };
         self.strays.iter().filter(is_suspect).filter_map(|stray| Some(stray.issued?.approved)).max()
