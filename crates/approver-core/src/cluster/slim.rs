@@ -153,6 +153,10 @@ pub struct NodeReport {
 }
 
 impl NodeReport {
+    /// Either marks a Node of the control plane. NodeRestriction keeps a kubelet from setting or removing them.
+    pub const CONTROL_PLANE_LABELS: [&str; 2] =
+        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
     /// A Node of which only the name can be read exists all the same.
     pub fn from_read(read: Read<Self>) -> Self {
         read.unwrap_or_else(|unreadable| Self {
@@ -163,10 +167,9 @@ impl NodeReport {
         })
     }
 
-    /// Whether it has a label of the control plane, which NodeRestriction keeps from kubelets.
+    /// Whether it has one of [`Self::CONTROL_PLANE_LABELS`].
     pub fn is_control_plane(&self) -> bool {
-        let marks = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-        marks.iter().any(|key| self.label(key).is_some())
+        Self::CONTROL_PLANE_LABELS.iter().any(|key| self.label(key).is_some())
     }
 
     /// The machine that its verified label names.

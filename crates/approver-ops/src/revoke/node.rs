@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use approver_core::cluster::{self, Notice, Objects};
+use approver_core::cluster::{self, NodeReport, Notice, Objects};
 use approver_core::{ApiError, NodeName};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -19,8 +19,6 @@ use tokio::time::sleep;
 use super::AT_ONCE;
 use crate::nodes::provider_of;
 
-/// NodeRestriction keeps a kubelet from setting or removing these.
-const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 const SWEEPS: usize = 20;
 /// Long enough for a pod that a controller was just making to show.
 const BETWEEN_SWEEPS: Duration = Duration::from_millis(500);
@@ -63,7 +61,7 @@ impl Node {
     }
 
     pub(super) fn is_control_plane(&self) -> bool {
-        CONTROL_PLANE_LABELS.iter().any(|label| self.metadata.labels.contains_key(*label))
+        NodeReport::CONTROL_PLANE_LABELS.iter().any(|label| self.metadata.labels.contains_key(*label))
     }
 
     pub(super) fn claimed_instance(&self) -> Option<&str> {
