@@ -32,17 +32,16 @@ impl<'a> Subject<'a> {
         lease: Option<&'a str>,
         deployed: Option<&'a Installation>,
     ) -> Self {
-        let account_of = |it: &Installation| it.account.clone();
-        let deployed = deployed.filter(|it| account.as_ref().is_none_or(|account| *account == account_of(it)));
+        let deployed = deployed.filter(|it| account.as_ref().is_none_or(|account| *account == it.account));
         Self {
-            account: account.or(deployed.map(account_of)),
+            account: account.or(deployed.map(|it| it.account.clone())),
             lease: lease.or(deployed.map(|it| it.lease().1)).unwrap_or(DEFAULT_LEASE),
             lease_namespace: deployed.map(|it| it.lease().0),
             is_dry_run: deployed.is_some_and(|it| it.run.dry_run),
         }
     }
 
-    /// `run` works without this right, so that an upgrade of the image alone strands nobody.
+    /// `run` works without this right, but then holds only the revoked instances that have records.
     pub(crate) async fn sees_revocations(&self, client: &Client) -> Result<bool, ApiError> {
         let may = |verb| {
             let right = Right::to(verb, ADMISSION, "validatingadmissionpolicies").named(RevocationList::POLICY);
