@@ -9,6 +9,8 @@ use approver_aws::{Allow, Attestation, AwsVerifier, Caller, Freshness, Instance,
 use approver_core::testing::{Csr, no_nodes};
 use approver_core::{Approver, Reason, Unavailable, async_trait};
 use tokio::runtime::{Builder, Runtime};
+use approver_aws::{Account, Instances};
+use approver_core::Look;
 
 const ID: &str = "i-0123456789abcdef0";
 /// The input is spliced into this, so that the fuzzer starts near a valid proof.
@@ -20,7 +22,7 @@ struct Refuses;
 
 #[async_trait]
 impl Inventory for Refuses {
-    async fn find(&self, _: &Query, _: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
+    async fn find_in(&self, _: &Account, _: &Query, _: Freshness, _: Look) -> Instances {
         Ok(vec![Arc::new(
             instance(ID, "10.0.1.5").in_group("workers").with(|it| it.launch_time = "2027-01-01T00:00Z".parse().ok()),
         )])

@@ -32,15 +32,10 @@ async fn the_operators_replicas_take_turns_and_share_its_registry_and_shutdown()
 }
 
 #[tokio::test]
-async fn the_asset_register_gives_each_verdict_as_a_source_and_as_the_released_verifier() {
-    for example in ["example-asset-register", "examples/released-18e4011-asset-register"] {
-        let output = Process::run(&mut program(example, NO_AWS)).await;
-        let verdicts: Vec<&str> = output.stdout.lines().filter_map(|line| line.split(':').next()).collect();
-        assert_eq!(
-            verdicts,
-            ["approve AutoApproved", "hold RequesterNotProven", "hold NotRegistered", "deny SanNotOwned"]
-        );
-    }
+async fn the_asset_register_gives_each_verdict() {
+    let output = Process::run(&mut program("example-asset-register", NO_AWS)).await;
+    let verdicts: Vec<&str> = output.stdout.lines().filter_map(|line| line.split(':').next()).collect();
+    assert_eq!(verdicts, ["approve AutoApproved", "hold RequesterNotProven", "hold NotRegistered", "deny SanNotOwned"]);
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ async fn an_account_that_hangs_or_throttles_keeps_only_a_few_look_ups_waiting() 
         let inventory = SdkInventory::new(&sdk_config(&aws.url).await, &policy);
         let find = async |account: &Account, n: u32| {
             let query = Query::Id(Instance::worker(n).id.parse().unwrap());
-            inventory.find_in(account, Look::First, &query, Freshness::Recent).await
+            inventory.find_in(account, &query, Freshness::Recent, Look::First).await
         };
         // The role's session comes first, as one that is refused keeps nobody waiting.
         find(&theirs, 0).await.unwrap();
@@ -104,7 +104,7 @@ async fn a_role_is_assumed_in_the_region_where_it_is_used_and_an_unknown_paramet
     let inventory = SdkInventory::new(&sdk_config(&aws.url).await, &policy);
     let query = Query::Id(Instance::worker(0).id.parse().unwrap());
     for _ in 0..3 {
-        assert_eq!(inventory.find_in(&policy.accounts[0], Look::First, &query, Freshness::Now).await.unwrap().len(), 1);
+        assert_eq!(inventory.find_in(&policy.accounts[0], &query, Freshness::Now, Look::First).await.unwrap().len(), 1);
     }
     assert_eq!(there.cloud().calls.iter().filter(|call| *call == "DescribeInstances").count(), 4);
 }

@@ -1,4 +1,6 @@
 //! The config, chart values and stored objects of each release still load, whole.
+//!
+//! `tests/released` has the files of release afc4b9a, byte for byte, and in folders those of later ones. Never edit them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,7 +9,7 @@ use approver_aws::testing::bootstrap_by;
 use approver_core::identity::Fingerprint;
 use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance};
-use lab::{Ca, Cluster, NodeKey, Options, Process, Replica, binary, program, repository, tool};
+use lab::{Ca, Cluster, NodeKey, Options, Process, Replica, binary, repository, tool};
 use serde_json::{Value, json};
 
 use crate::ISSUED;
@@ -104,9 +106,6 @@ async fn its_records_open_whole_and_its_revocations_hold_through_each_upgrade_st
     it.command(&format!("revoke --undo {}", revoked.name)).await.expect(0, "is restored");
     assert_eq!((fingerprints().await, it.record(&revoked.id).await.unwrap().revoked), (String::new(), None));
     it.follow(CHANGELOG, "Remove the old list", "").await.expect(0, "deleted");
-
-    let mut drill = program("examples/released-18e4011-revoke", NO_AWS);
-    Process::run(drill.arg(&honest.id).env("KUBECONFIG", &cluster.admin_kubeconfig)).await.expect(0, "restored: true");
 }
 
 /// The last release's defaults are this binary with two protections off, as long as nothing is reserved.

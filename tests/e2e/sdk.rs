@@ -6,6 +6,8 @@ use futures::future::join_all;
 use lab::aws::{Aws, Fault, Instance};
 use lab::sdk_config;
 
+static OWN: std::sync::LazyLock<approver_aws::Account> = std::sync::LazyLock::new(Default::default);
+
 async fn inventory(aws: &Aws) -> SdkInventory {
     let mut entry = Allow::asg("workers");
     entry.asg_tags.insert("cluster".into(), "prod".into());
@@ -46,7 +48,9 @@ async fn every_fact_is_read_from_the_wire() {
     for query in
         [by_id(0), Query::PrivateIp(own.ip.parse().unwrap()), Query::PrivateDnsName(own.name.parse().unwrap()), by_tag]
     {
-        let [found] = &inventory.find(&query, Freshness::Now).await.unwrap()[..] else { panic!("{query:?}") };
+        let [found] = &inventory.find_in(&OWN, &query, Freshness::Now, Look::First).await.unwrap()[..] else {
+            panic!("{query:?}")
+        };
         let mut sans =
             [&own.name, &own.ip, "10.0.2.9", "203.0.113.5", "198.51.100.5", "ec2-203-0-113-5.example", "2001:db8::5"]
                 .map(San::parse);
@@ -68,7 +72,8 @@ async fn every_fact_is_read_from_the_wire() {
 async fn a_burst_with_unknown_ids_stays_within_every_limit() {
     let aws = Aws::start(450).await;
     let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((0..500).map(by_id)));
-    let found = join_all(queries.iter().map(|query| inventory.find(query, Freshness::Recent))).await;
+    let found =
+        join_all(queries.iter().map(|query| inventory.find_in(&OWN, query, Freshness::Recent, Look::First))).await;
     for (n, found) in found.into_iter().enumerate() {
         assert_eq!(found.unwrap().iter().filter(|instance| instance.group.is_some()).count(), usize::from(n < 450));
     }
@@ -81,8 +86,13 @@ async fn a_backlog_that_has_to_wait_for_its_turn_reads_the_whole_group() {
     let aws = Aws::start(300).await;
     aws.put(Instance { lifecycle: "Warmed:Running", ..Instance::worker(299) });
     let inventory = SdkInventory::new(&sdk_config(&aws.url).await, &Policy::allowing([Allow::asg("workers")]));
-    let lifecycle =
-        async |n| inventory.find(&by_id(n), Freshness::Recent).await.unwrap()[0].group.clone().unwrap().lifecycle;
+    let lifecycle = async |n| {
+        inventory.find_in(&OWN, &by_id(n), Freshness::Recent, Look::First).await.unwrap()[0]
+            .group
+            .clone()
+            .unwrap()
+            .lifecycle
+    };
     let count = |action| aws.cloud().calls.iter().filter(|call| *call == action).count();
 
     // Throttling makes the next batch wait for seconds, however fast or slow this machine is.
@@ -109,7 +119,8 @@ async fn an_empty_page_does_not_end_a_list() {
     aws.cloud().odd_pages = true;
     aws.cloud().groups.insert("workers".into(), vec![("cluster".into(), "prod".into())]);
     let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((0..10).map(by_id)));
-    for found in join_all(queries.iter().map(|query| inventory.find(query, Freshness::Now))).await {
+    for found in join_all(queries.iter().map(|query| inventory.find_in(&OWN, query, Freshness::Now, Look::First))).await
+    {
         assert_eq!(found.unwrap()[0].group.as_ref().unwrap().tags["cluster"], "prod");
     }
 }
@@ -123,7 +134,7 @@ async fn only_settled_facts_are_cached_and_a_fresh_read_replaces_them() {
     let inventory = inventory(&aws).await;
     let calls_aws = async |n, freshness| {
         let before = aws.calls();
-        inventory.find(&by_id(n), freshness).await.unwrap();
+        inventory.find_in(&OWN, &by_id(n), freshness, Look::First).await.unwrap();
         aws.calls() > before
     };
     for n in 0..5 {
@@ -133,7 +144,7 @@ async fn only_settled_facts_are_cached_and_a_fresh_read_replaces_them() {
 
     aws.put(Instance { state: "terminated", ..Instance::worker(0) });
     assert!(calls_aws(0, Freshness::Now).await);
-    assert_eq!(inventory.find(&by_id(0), Freshness::Recent).await, Ok(vec![]));
+    assert_eq!(inventory.find_in(&OWN, &by_id(0), Freshness::Recent, Look::First).await, Ok(vec![]));
 }
 
 #[tokio::test]
@@ -141,7 +152,12 @@ async fn every_fault_is_an_error_that_names_its_cause() {
     let failure = async |(fault, expected): (Fault, &str)| {
         let aws = Aws::start(1).await;
         aws.set_fault(Some(fault));
-        let error = inventory(&aws).await.find(&by_id(0), Freshness::Recent).await.unwrap_err().to_string();
+        let error = inventory(&aws)
+            .await
+            .find_in(&OWN, &by_id(0), Freshness::Recent, Look::First)
+            .await
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(expected), "{fault:?}: {error}");
     };
     join_all(
@@ -165,7 +181,12 @@ async fn an_answer_that_ends_early_is_an_error_in_every_call() {
         aws.put(Instance { ip: "10.77.0.15".into(), ..Instance::worker(0) });
         aws.cloud().groups.insert("workers".into(), vec![("cluster".into(), "production".into())]);
         aws.set_fault(Some(Fault::EndAfter(text)));
-        let error = inventory(&aws).await.find(&by_id(0), Freshness::Recent).await.unwrap_err().to_string();
+        let error = inventory(&aws)
+            .await
+            .find_in(&OWN, &by_id(0), Freshness::Recent, Look::First)
+            .await
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with(operation) && error.contains("ends before its closing tag"), "{error}");
     };
     let cuts = [
@@ -182,11 +203,18 @@ async fn ids_are_asked_for_by_name_when_the_filter_fails() {
     let aws = Aws::start(5).await;
     aws.set_fault(Some(Fault::FailFilters));
     let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((0..8).map(by_id)));
-    let found = join_all(queries.iter().map(|query| inventory.find(query, Freshness::Now))).await;
+    let found = join_all(queries.iter().map(|query| inventory.find_in(&OWN, query, Freshness::Now, Look::First))).await;
     assert_eq!(Vec::from_iter(found.into_iter().map(|found| found.unwrap().len())), [1, 1, 1, 1, 1, 0, 0, 0]);
 
     let by_address = Query::PrivateIp(Instance::worker(0).ip.parse().unwrap());
-    assert!(inventory.find(&by_address, Freshness::Now).await.unwrap_err().to_string().contains("InternalError"));
+    assert!(
+        inventory
+            .find_in(&OWN, &by_address, Freshness::Now, Look::First)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("InternalError")
+    );
     assert_eq!(aws.cloud().abuses, [""; 0]);
 }
 
@@ -194,7 +222,7 @@ async fn ids_are_asked_for_by_name_when_the_filter_fails() {
 async fn a_first_look_with_an_id_asks_both_services_at_once_and_a_round_asks_only_what_it_must() {
     let aws = Aws::start(1).await;
     let (inventory, listed, unlisted) = (inventory(&aws).await, by_id(0), by_id(1));
-    assert_eq!(inventory.find_in(&Default::default(), Look::Again, &unlisted, Freshness::Recent).await, Ok(vec![]));
+    assert_eq!(inventory.find_in(&OWN, &unlisted, Freshness::Recent, Look::Again).await, Ok(vec![]));
     assert_eq!(aws.cloud().calls, ["DescribeInstances"]);
 
     aws.set_fault(Some(Fault::Hang));
@@ -203,7 +231,7 @@ async fn a_first_look_with_an_id_asks_both_services_at_once_and_a_round_asks_onl
         lab::eventually("Auto Scaling to be asked before EC2 has answered", async || is_asked().then_some(())).await;
         aws.set_fault(None);
     };
-    let (found, ()) = tokio::join!(inventory.find(&listed, Freshness::Recent), both_asked);
+    let (found, ()) = tokio::join!(inventory.find_in(&OWN, &listed, Freshness::Recent, Look::First), both_asked);
     assert_eq!(found.unwrap()[0].group.as_ref().unwrap().name, "workers");
 }
 
@@ -212,8 +240,9 @@ async fn instances_with_many_addresses_are_asked_for_a_few_at_a_time() {
     let aws = Aws::start(0).await;
     (0..61).for_each(|n| aws.put(Instance::with_pods(n, 15, 50).0));
     let (inventory, queries) = (inventory(&aws).await, Vec::from_iter((1..61).map(by_id)));
-    inventory.find(&by_id(0), Freshness::Now).await.unwrap();
-    for found in join_all(queries.iter().map(|query| inventory.find(query, Freshness::Now))).await {
+    inventory.find_in(&OWN, &by_id(0), Freshness::Now, Look::First).await.unwrap();
+    for found in join_all(queries.iter().map(|query| inventory.find_in(&OWN, query, Freshness::Now, Look::First))).await
+    {
         assert_eq!(found.unwrap()[0].interface_sans.len(), 2 * 751);
     }
     assert_eq!(aws.cloud().calls.iter().filter(|call| *call == "DescribeInstances").count(), 1 + 3);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use approver_core::{Look, NodeName, Unavailable, async_trait};
 
-use crate::{Account, Attestation, Caller, Instance, InstanceId, Policy, names};
+use crate::{Account, Attestation, Caller, Instance, InstanceId};
 
 /// Which instances to find. No value can hold a wildcard.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,11 +27,6 @@ pub enum Query {
 }
 
 impl Query {
-    /// The query that finds every instance that could be the node `name`.
-    pub fn for_node(name: &NodeName, policy: &Policy) -> Self {
-        names::query(name, policy)
-    }
-
     /// Every query that `instance` [matches](Self::matches).
     pub(crate) fn all_for(instance: &Instance) -> impl Iterator<Item = Self> {
         let by_name = instance.private_dns_name.as_ref().and_then(|name| name.parse().ok()).map(Self::PrivateDnsName);
@@ -64,24 +59,15 @@ pub enum Freshness {
     Now,
 }
 
+/// What a look-up gives.
+pub type Instances = Result<Vec<Arc<Instance>>, Unavailable>;
+
 /// A source of facts about instances.
 #[async_trait]
 pub trait Inventory: Send + Sync {
-    /// Every instance that matches, with its group. If any part cannot be read, that is an error:
-    /// a partial answer would look like an instance that is in no group.
-    async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable>;
-
-    /// The same as [`find`](Self::find), for an inventory that can ask one account alone, or serves first looks
-    /// ahead of rounds. What it returns of other accounts is passed over.
-    async fn find_in(
-        &self,
-        _account: &Account,
-        _look: Look,
-        query: &Query,
-        freshness: Freshness,
-    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        self.find(query, freshness).await
-    }
+    /// Every instance of one account that matches, with its group. What it returns of other accounts is passed over. If
+    /// any part cannot be read, that is an error: a partial answer would look like an instance that is in no group.
+    async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances;
 
     /// Asks STS who signed an attestation. By default there is no STS to ask.
     async fn caller(&self, _attestation: &Attestation) -> Result<Caller, Unavailable> {
@@ -95,18 +81,8 @@ pub(crate) fn no_sts() -> Unavailable {
 
 #[async_trait]
 impl<I: Inventory + ?Sized> Inventory for Arc<I> {
-    async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        (**self).find(query, freshness).await
-    }
-
-    async fn find_in(
-        &self,
-        account: &Account,
-        look: Look,
-        query: &Query,
-        freshness: Freshness,
-    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        (**self).find_in(account, look, query, freshness).await
+    async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
+        (**self).find_in(account, query, freshness, look).await
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

@@ -53,7 +53,7 @@ pub use attestation::{Attestation, Caller};
 pub use cli_output::CliOutput;
 pub use ids::{AccountId, ClusterId, InstanceId, InstanceProfile, ProfilePattern, Region, Role, VpcId};
 pub use instance::{Instance, Membership};
-pub use inventory::{Freshness, Inventory, Query};
+pub use inventory::{Freshness, Instances, Inventory, Query};
 pub use policy::{Allow, Policy, PolicyError};
 #[cfg(feature = "sdk")]
 pub use sdk::{SdkInventory, attest, own_account};

@@ -1,7 +1,6 @@
 //! Which accounts to ask about a request, and how to ask several so that a failing one holds up the least.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::{Look, NodeName, Unavailable};
@@ -10,12 +9,10 @@ use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use tokio::time::sleep;
 
-use crate::{Account, Freshness, Instance, InstanceId, Inventory, Policy, Query, Region};
+use crate::{Account, Freshness, InstanceId, Instances, Inventory, Policy, Query, Region, names};
 
 /// How often an account that does not list an id is asked again, while another has yet to answer.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
-
-type Found = Result<Vec<Arc<Instance>>, Unavailable>;
 
 /// A look-up in some of the policy's accounts.
 pub(crate) struct Search<'a> {
@@ -54,13 +51,13 @@ impl<'a> Search<'a> {
         let domain = name.as_str().split_once('.').map_or("", |(_, domain)| domain);
         let is_configured = self.policy.domains.iter().any(|own| own.as_str() == domain);
         let mut regions = self.policy.all_accounts().filter_map(|account| self.policy.region_of(account));
-        let is_by_tag = matches!(Query::for_node(name, self.policy), Query::Tag { .. });
+        let is_by_tag = matches!(names::query(name, self.policy), Query::Tag { .. });
         let region = regions.find(|region| region.internal_domain() == domain && !is_configured && !is_by_tag);
         self.within(None, region.map(Region::as_str))
     }
 
     /// Every match. A name or an address can be in any account, so each one must answer.
-    pub(crate) async fn find(&self, query: &Query) -> Found {
+    pub(crate) async fn find(&self, query: &Query) -> Instances {
         match (&self.accounts[..], query) {
             ([only], _) => self.ask(only, query).await,
             // Boxed, so that a single account's requests have no room set aside for these.
@@ -74,7 +71,7 @@ impl<'a> Search<'a> {
     }
 
     /// An id is in one account at most, so the first to list it settles the matter.
-    async fn first_to_list(&self, id: &InstanceId) -> Found {
+    async fn first_to_list(&self, id: &InstanceId) -> Instances {
         let query = &Query::Id(id.clone());
         let ask = |account: &'a Account, is_repeat: bool| async move {
             if is_repeat {
@@ -97,8 +94,8 @@ impl<'a> Search<'a> {
         outcome
     }
 
-    async fn ask(&self, account: &Account, query: &Query) -> Found {
-        match self.inventory.find_in(account, self.look, query, self.freshness).await {
+    async fn ask(&self, account: &Account, query: &Query) -> Instances {
+        match self.inventory.find_in(account, query, self.freshness, self.look).await {
             Ok(found) => Ok(found.into_iter().filter(|instance| self.policy.is_in(account, instance)).collect()),
             Err(failure) if self.policy.accounts.is_empty() => Err(failure),
             Err(failure) => Err(Unavailable::of_kind(failure.kind(), format!("{account}: {failure}"))),

@@ -8,7 +8,7 @@ use approver_core::{Look, Unavailable, async_trait};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::inventory::no_sts;
-use crate::{Account, Attestation, Caller, Freshness, Instance, InstanceId, Inventory, Query};
+use crate::{Account, Attestation, Caller, Freshness, Instance, InstanceId, Instances, Inventory, Query};
 
 /// A set of instances. Clones share it, so a test can change the cloud under a verifier.
 #[derive(Clone, Debug, Default)]
@@ -54,22 +54,13 @@ impl FromIterator<Instance> for StaticInventory {
 
 #[async_trait]
 impl Inventory for StaticInventory {
-    async fn find(&self, query: &Query, _: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
+    async fn find_in(&self, account: &Account, query: &Query, _: Freshness, _: Look) -> Instances {
         let cloud = self.ask()?;
+        if let Some((_, fault)) = cloud.account_faults.iter().find(|(failing, _)| failing == account) {
+            return Err(fault.clone());
+        }
         let candidates = cloud.index.get(query).into_iter().flatten().filter_map(|id| cloud.instances.get(id));
         Ok(candidates.filter(|instance| query.matches(instance)).cloned().collect())
-    }
-
-    async fn find_in(
-        &self,
-        account: &Account,
-        _: Look,
-        query: &Query,
-        freshness: Freshness,
-    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        let found = self.find(query, freshness).await?;
-        let cloud = self.0.lock();
-        cloud.account_faults.iter().find(|(failing, _)| failing == account).map_or(Ok(found), |it| Err(it.1.clone()))
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

@@ -56,7 +56,7 @@ impl Source for AwsVerifier {
             let existing = instances.into_iter().filter(|instance| state::exists(instance, policy));
             Vec::from_iter(existing.map(|instance| host::describe(instance, request, &claims, policy)))
         };
-        let by_name = || match Query::for_node(node, policy) {
+        let by_name = || match names::query(node, policy) {
             Query::Tag { key, .. } => format!("with {node} in its tag {}", quote(&key)),
             _ => format!("named {node}"),
         };
@@ -152,7 +152,7 @@ impl AwsVerifier {
         search: &Search<'_>,
         context: &Context<'_>,
     ) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        let query = Query::for_node(request.node(), &self.policy);
+        let query = names::query(request.node(), &self.policy);
         if self.policy.accounts.is_empty() {
             return search.find(&query).await;
         }

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use approver_core::{Look, Unavailable, async_trait};
+use approver_core::{Look, NodeName, Unavailable, async_trait};
 use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
 use prometheus_client::registry::Registry;
@@ -30,7 +30,7 @@ use self::reader::Reader;
 use self::sts::Sts;
 pub use self::sts::{attest, own_account};
 use crate::search::Search;
-use crate::{Account, Attestation, Caller, Freshness, Instance, Inventory, Policy, Query, Region};
+use crate::{Account, Attestation, Caller, Freshness, Instances, Inventory, Policy, Query, Region, names};
 
 /// Reads EC2 and Auto Scaling, with look-ups merged, batched, cached and rate-limited for each account and region.
 ///
@@ -90,6 +90,12 @@ impl SdkInventory {
         self.own.groups().await
     }
 
+    /// Every instance, in any of the policy's accounts, that could be the node `name`.
+    pub async fn named(&self, name: &NodeName) -> Instances {
+        let query = names::query(name, &self.policy);
+        Search::everywhere(self, &self.policy, Freshness::Recent, Look::First).find(&query).await
+    }
+
     fn readers(&self) -> impl Iterator<Item = &Reader> {
         std::iter::once(&self.own).chain(&self.others)
     }
@@ -97,17 +103,7 @@ impl SdkInventory {
 
 #[async_trait]
 impl Inventory for SdkInventory {
-    async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        Search::everywhere(self, &self.policy, freshness, Look::First).find(query).await
-    }
-
-    async fn find_in(
-        &self,
-        account: &Account,
-        look: Look,
-        query: &Query,
-        freshness: Freshness,
-    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
+    async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
         let Some((_, reader)) = self.policy.all_accounts().zip(self.readers()).find(|(known, _)| *known == account)
         else {
             return Err(Unavailable::new("the inventory was made for a policy without this account"));

@@ -1,8 +1,8 @@
 //! Several accounts and regions.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use approver_aws::Instances;
 use approver_aws::{Account, Freshness, Inventory, PolicyError, Query};
 use approver_core::identity::{Fingerprint, NodeIdentity, Origin};
 use approver_core::testing::no_nodes;
@@ -180,22 +180,12 @@ struct Stalled(StaticInventory);
 
 #[async_trait]
 impl Inventory for Stalled {
-    async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        self.0.find(query, freshness).await
-    }
-
-    async fn find_in(
-        &self,
-        account: &Account,
-        _: Look,
-        query: &Query,
-        freshness: Freshness,
-    ) -> Result<Vec<Arc<Instance>>, Unavailable> {
+    async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
         if account.id().is_some() {
             sleep(Duration::from_secs(10)).await;
             return Err(Unavailable::new("throttled"));
         }
-        self.find(query, freshness).await
+        self.0.find_in(account, query, freshness, look).await
     }
 }
 

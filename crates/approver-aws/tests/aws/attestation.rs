@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use approver_aws::Instances;
 use approver_aws::{Account, Attestation, Caller, Freshness, Inventory, Query};
+use approver_core::Look;
 use approver_core::testing::verifier_fn;
 use approver_core::{Answer, Unavailable, Verifier, async_trait};
 
@@ -149,8 +151,8 @@ async fn sts_is_given_the_checked_query_and_our_own_headers() {
 
     #[async_trait]
     impl Inventory for Witness {
-        async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-            self.0.find(query, freshness).await
+        async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
+            self.0.find_in(account, query, freshness, look).await
         }
 
         async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
@@ -211,8 +213,8 @@ async fn with_several_accounts_what_sts_has_said_is_enough_to_hold_a_request_and
 
     #[async_trait]
     impl Inventory for Once {
-        async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-            self.0.find(query, freshness).await
+        async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
+            self.0.find_in(account, query, freshness, look).await
         }
 
         async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {
@@ -245,8 +247,8 @@ async fn with_several_accounts_neither_a_refusal_nor_anothers_proof_is_remembere
 
     #[async_trait]
     impl Inventory for RefusesOnce {
-        async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-            self.0.find(query, freshness).await
+        async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
+            self.0.find_in(account, query, freshness, look).await
         }
 
         async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

@@ -1,9 +1,10 @@
 //! Denials are deserved: an honest node gets none for a fact that is missing, late or in another case.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
+use approver_aws::{Account, Instances};
 use approver_aws::{Attestation, Caller, CliOutput, Freshness, Inventory, Query};
+use approver_core::Look;
 use approver_core::{Unavailable, Verdict, async_trait};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -75,8 +76,10 @@ struct Lagging {
 
 #[async_trait]
 impl Inventory for Lagging {
-    async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
-        if freshness == Freshness::Now { &self.fresh } else { &self.cached }.find(query, freshness).await
+    async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
+        if freshness == Freshness::Now { &self.fresh } else { &self.cached }
+            .find_in(account, query, freshness, look)
+            .await
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use approver_aws::{Account, Instances};
 use approver_aws::{Freshness, Inventory, PolicyError, Query};
-use approver_core::{Unavailable, async_trait};
+use approver_core::Look;
+use approver_core::async_trait;
 use serde_json::json;
 
 use crate::*;
@@ -187,10 +189,10 @@ async fn a_denial_never_rests_on_cached_facts() {
 
     #[async_trait]
     impl Inventory for Stale {
-        async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
+        async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
             match freshness {
                 Freshness::Recent => Ok(vec![Arc::new(worker())]),
-                Freshness::Now => self.0.find(query, freshness).await,
+                Freshness::Now => self.0.find_in(account, query, freshness, look).await,
             }
         }
     }
@@ -251,7 +253,8 @@ fn a_query_matches_its_own_instance_and_no_other() {
 async fn an_inventory_works_through_an_arc() {
     let shared: Arc<dyn Inventory> = Arc::new(World::new().cloud);
     assert_eq!(
-        Inventory::find(&shared, &Query::Id(ID.parse().unwrap()), Freshness::Now).await,
+        Inventory::find_in(&shared, &Account::default(), &Query::Id(ID.parse().unwrap()), Freshness::Now, Look::First)
+            .await,
         Ok(vec![Arc::new(worker())])
     );
 }

@@ -1,9 +1,10 @@
 //! What holds for every mix of requester, name, SANs and cloud, checked against a plain model.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use approver_aws::{Account, Instances};
 use approver_aws::{Attestation, Caller, Freshness, Inventory, Query};
+use approver_core::Look;
 use approver_core::{Unavailable, Verdict, async_trait};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -75,9 +76,9 @@ impl FailsAfter {
 
 #[async_trait]
 impl Inventory for FailsAfter {
-    async fn find(&self, query: &Query, freshness: Freshness) -> Result<Vec<Arc<Instance>>, Unavailable> {
+    async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
         self.spend()?;
-        self.0.find(query, freshness).await
+        self.0.find_in(account, query, freshness, look).await
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

@@ -22,8 +22,8 @@ mod writes;
 pub(crate) use self::awaited::Outcome;
 pub use self::records::Records;
 pub(crate) use self::records::{IfUndefined, Occasion};
+pub use self::revocation::RevocationList;
 pub(crate) use self::revocation::RevocationView;
-pub use self::revocation::{RevocationList, Revoked};
 pub(crate) use self::writes::NotRecorded;
 pub use crate::record::{
     Awaited, Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Note, Origin, Revocation, Standing,

@@ -78,11 +78,6 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         self.add_to(Lane::First, key, Owner::default(), rank);
     }
 
-    /// Queues a key for another look, behind all first attempts and outside the retry bucket.
-    pub fn revisit(&self, key: K, rank: i64) {
-        self.add_to(Lane::Revisit, key, Owner::default(), rank);
-    }
-
     pub(crate) fn add_to(&self, lane: Lane, key: K, owner: Owner, rank: i64) {
         self.change(|state| state.enqueue(key, owner, rank, lane));
     }

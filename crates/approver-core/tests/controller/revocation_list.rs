@@ -5,7 +5,7 @@ use approver_core::identity::{NodeIdentity, Note, Revocation, RevocationList};
 use serde_json::json;
 
 use crate::api_server::{BINDINGS, CONFIG_MAPS, EVENTS, Fault, POLICIES, RECORDS};
-use crate::fleet::{Fleet, bootstrap, renewal};
+use crate::fleet::Fleet;
 use crate::identities::{joined, stranger};
 use crate::scene::pass;
 
@@ -131,59 +131,38 @@ async fn only_a_conflict_is_tried_again_and_only_what_is_missing_may_fail_to_be_
 }
 
 #[tokio::test(start_paused = true)]
-async fn revoking_a_record_lists_its_name_and_marks_it_once_until_it_is_restored() {
-    let (fleet, _replica, key) = joined().await;
-    fleet.launch("other", "b");
-    fleet.get(bootstrap("other", "b")).await;
-    fleet.ask(renewal("a", key)).await;
+async fn a_record_is_marked_once_until_it_is_restored() {
+    let (fleet, _replica, _) = joined().await;
     let (list, first) = (list_of(&fleet), fleet.now());
-    let mut record = stored(&fleet, "one");
-    // The fleet's clock is not the one by which `read` judges expiry.
-    record.spec.certificates[0].not_after = None;
-    fleet.scene.api.store().put(RECORDS, json!(record));
-    let mut other = stored(&fleet, "other");
-    other.spec.certificates[0].not_after = None;
-    fleet.scene.api.store().put(RECORDS, json!(other));
-
-    let revoked = list.revoke(&record, first).await.unwrap();
-    assert_eq!((revoked.listed, revoked.unseen), (vec![key], 1));
+    list.mark("one", first).await.unwrap();
     pass(5.0).await;
-    list.revoke(&record, fleet.now()).await.unwrap();
-    assert_eq!(
-        (list.entries().await.unwrap()[0].machines(), stored(&fleet, "one").spec.revoked),
-        (&["one".to_owned()][..], Some(first))
-    );
-    assert_eq!(list.read().await.unwrap(), Some([(key.to_string(), "one".to_owned())].into()));
-
-    list.restore(&record, fleet.now()).await.unwrap();
-    assert_eq!((names(&list).await.len(), stored(&fleet, "one").spec.revoked), (0, None));
-    fleet.launch("two", "a");
-    fleet.scene.node("a", false);
-    fleet.get(bootstrap("two", "a")).await;
-    assert!(list.revoke(&record, first).await.unwrap_err().to_string().contains("two has the name of one by now"));
-    assert_eq!((names(&list).await.len(), stored(&fleet, "one").spec.revoked), (0, Some(first)));
+    list.mark("one", fleet.now()).await.unwrap();
+    assert_eq!(stored(&fleet, "one").spec.revoked, Some(first));
+    list.unmark("one").await.unwrap();
+    assert_eq!(stored(&fleet, "one").spec.revoked, None);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_config_map_of_an_earlier_chart_is_read_and_loses_only_a_restored_machines_entries() {
     let fleet = Fleet::new();
     let list = list_of(&fleet);
-    fleet.scene.api.fail("list", RECORDS, Fault::Status(404));
-    assert_eq!(list.read().await.unwrap(), None);
+    assert_eq!(list.fingerprints().await.unwrap(), None);
     let data = json!({"aa": "one 2027-01-01T00:00:00Z", "bb": "one-more"});
     fleet.scene.api.store().put(CONFIG_MAPS, json!({"metadata": {"name": RevocationList::NAME}, "data": data}));
     list.unmark("one").await.unwrap();
-    assert_eq!(json!(list.read().await.unwrap()), json!({"bb": "one-more"}));
+    assert_eq!(json!(list.fingerprints().await.unwrap()), json!({"bb": "one-more"}));
 
-    ["list", "patch"].into_iter().for_each(|verb| fleet.scene.api.fail(verb, RECORDS, Fault::Status(500)));
-    assert!(list.read().await.is_err() && list.unmark("one").await.is_err());
+    fleet.scene.api.fail("patch", RECORDS, Fault::Status(500));
+    assert!(list.unmark("one").await.is_err());
+    fleet.scene.api.fail("get", CONFIG_MAPS, Fault::Status(500));
+    assert!(list.fingerprints().await.is_err());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_trial_write_counts_as_refused_only_if_the_list_refused_it() {
     let fleet = Fleet::new();
     let (list, name) = (list_of(&fleet), "a".parse::<NodeName>().unwrap());
-    let tried = async || [list.refuses_name(&name).await.ok(), list.refuses("a", stranger()).await.ok()];
+    let tried = async || [list.refuses(&name, None).await.ok(), list.refuses(&name, Some(stranger())).await.ok()];
     assert_eq!(tried().await, [Some(false); 2]);
     for (policy, expected) in
         [(RevocationList::POLICY, [Some(true); 2]), (RevocationList::NAME, [None, Some(true)]), ("another", [None; 2])]

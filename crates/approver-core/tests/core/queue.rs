@@ -43,12 +43,12 @@ async fn first_attempts_go_before_revisits_and_retries_and_newer_before_older() 
     let queue = Queue::new();
     queue.add(9, 99);
     queue.next().await.retry();
+    queue.add(8, 50);
+    queue.next().await.revisit_after(Duration::from_secs(1));
     advance(Duration::from_secs(1)).await;
-    queue.revisit(8, 50);
     for (key, rank) in [(1, 1), (2, 3), (3, 2), (4, 2)] {
         queue.add(key, rank);
     }
-    queue.revisit(2, 3);
     assert_eq!(drain(&queue), [2, 3, 4, 1, 8, 9]);
 }
 
@@ -137,11 +137,7 @@ async fn follows_the_model(steps: Vec<(u8, u32)>) {
     for (step, key) in steps {
         match step {
             0 | 1 => {
-                if step == 0 {
-                    queue.add(key, key.into())
-                } else {
-                    queue.revisit(key, key.into())
-                }
+                queue.add(key, if step == 0 { key.into() } else { 0 });
                 owed.insert(key);
             }
             2 => {

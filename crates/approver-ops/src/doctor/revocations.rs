@@ -58,7 +58,7 @@ async fn check_effect(revocations: &RevocationList, entries: &[Revocation]) -> R
         };
         Some(Finding::problem(CHECK, message, fix))
     } else if let Some(node) = first
-        && !revocations.refuses_name(node).await?
+        && !revocations.refuses(node, None).await?
     {
         Some(Finding::problem(CHECK, format!("{node} is on the list, and can write"), NOT_FOLLOWED))
     } else {

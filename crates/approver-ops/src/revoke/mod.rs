@@ -119,7 +119,7 @@ impl Containment {
 
     async fn confirm(&self, entries: &[Revocation]) -> Result<()> {
         let confirm =
-            async |entry: &Revocation| await_effect(async || self.revocations.refuses_name(&entry.node).await).await;
+            async |entry: &Revocation| await_effect(async || self.revocations.refuses(&entry.node, None).await).await;
         stream::iter(entries).map(confirm).buffer_unordered(AT_ONCE).try_collect().await
     }
 

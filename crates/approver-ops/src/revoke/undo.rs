@@ -117,10 +117,8 @@ pub async fn undo(client: &Client, sought: &[String], is_dry_run: bool, say: Say
     let confirm = async |name: &NodeName| {
         let own = records.iter().filter(|record| record.spec.node == name.as_str());
         let mut certificates = own.flat_map(|record| &record.spec.certificates).map(|it| it.sha256);
-        match certificates.find(|it| old.contains_key(&it.to_string())) {
-            Some(it) => await_effect(async || Ok(!revocations.refuses(name.as_str(), it).await?)).await?,
-            None => await_effect(async || Ok(!revocations.refuses_name(name).await?)).await?,
-        }
+        let listed = certificates.find(|it| old.contains_key(&it.to_string()));
+        await_effect(async || Ok(!revocations.refuses(name, listed).await?)).await?;
         let is_cordoned = Node::get(client, name).await?.is_some_and(|node| node.is_cordoned());
         let cordon =
             if is_cordoned { "; its Node stays cordoned, which is not known to be this command's doing" } else { "" };

@@ -24,8 +24,10 @@ impl Bench<'_> {
             for (names, costs) in [0, 1, 500].into_iter().zip(&mut costs) {
                 list.add(&Vec::from_iter((0..names).map(|n| Revocation::new(name(n), Note::default())))).await.unwrap();
                 let last = name(names.saturating_sub(1));
-                eventually("the list", async || (list.refuses_name(&last).await.unwrap() == (names > 0)).then_some(()))
-                    .await;
+                eventually("the list", async || {
+                    (list.refuses(&last, None).await.unwrap() == (names > 0)).then_some(())
+                })
+                .await;
                 // The API server compiles the policy, and warms up.
                 self.cost_of_a_write(WRITES / 3).await;
                 tokio::time::sleep(Duration::from_secs(1)).await;

@@ -40,7 +40,7 @@ impl RevocationList {
         self.set_mark(machine, None).await
     }
 
-    /// The entries of the [ConfigMap](Self::NAME) alone, as [`read`](Self::read) gives them, if it exists.
+    /// The entries of the [ConfigMap](Self::NAME), if it exists: by fingerprint, a machine's id and perhaps an expiry.
     pub async fn fingerprints(&self) -> Result<Option<BTreeMap<String, String>>, ApiError> {
         let maps = Api::<ConfigMap>::namespaced(self.0.clone(), NAMESPACE);
         let map = cluster::call("read the ConfigMap of fingerprints", maps.get_opt(Self::NAME)).await?;

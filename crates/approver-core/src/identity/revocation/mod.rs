@@ -6,12 +6,9 @@ mod marks;
 mod policy;
 mod view;
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::time::Duration;
 
-use futures::TryStreamExt;
-use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy as Policy, ValidatingAdmissionPolicyBinding as Binding,
 };
@@ -25,7 +22,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 pub(crate) use self::view::RevocationView;
-use super::{Certificate, Fingerprint, NodeIdentity, Note, Revocation};
+use super::{Fingerprint, Revocation};
 use crate::NodeName;
 use crate::cluster::{self, ApiError};
 use crate::request::{NODE_USER_PREFIX, NODES_GROUP};
@@ -40,16 +37,6 @@ const POLICY_UID: &str = "kube-approver.io/policy-uid";
 ///
 /// It acts with its client's rights. The approver's own service account can only read the list.
 pub struct RevocationList(Client);
-
-/// A machine that was revoked.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Revoked {
-    /// Its unexpired certificates on record. They are refused, as is every other certificate of its name.
-    pub listed: Vec<Fingerprint>,
-    /// How many of its approvals have certificates that are not on record yet.
-    pub unseen: usize,
-}
 
 impl Debug for RevocationList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,7 +71,7 @@ impl RevocationList {
     /// Lists these names, all or none, and mends the policy and its binding. Before Kubernetes 1.30 the error
     /// [is not found](ApiError::is_not_found).
     ///
-    /// This stops whichever machine has such a name, so look for a [successor](NodeIdentity::is_successor_of) first.
+    /// This stops whichever machine has such a name, so look for a [successor](super::NodeIdentity::is_successor_of) first.
     pub async fn add(&self, added: &[Revocation]) -> Result<(), ApiError> {
         if added.is_empty() {
             return Ok(());
@@ -125,64 +112,9 @@ impl RevocationList {
         .await
     }
 
-    /// The unexpired certificates on record whose names are revoked, and those in the [ConfigMap](Self::NAME), by
-    /// fingerprint. Each one's value is the machine's id and, where that is known, the certificate's expiry. It is
-    /// `None` if the cluster has neither records nor that ConfigMap.
-    pub async fn read(&self) -> Result<Option<BTreeMap<String, String>>, ApiError> {
-        let (entries, old) = (self.entries().await?, self.fingerprints().await?);
-        let records = match self.records(|node| entries.iter().any(|it| it.node.as_str() == node)).await {
-            Err(error) if error.is_not_found() => return Ok(old),
-            records => records?,
-        };
-        let mut all = old.unwrap_or_default();
-        for record in records {
-            let id = record.name_any();
-            let value = |it: &Certificate| it.not_after.map_or_else(|| id.clone(), |end| format!("{id} {end}"));
-            all.extend(record.spec.live(Timestamp::now()).map(|it| (it.sha256.to_string(), value(it))));
-        }
-        Ok(Some(all))
-    }
-
-    /// Lists this machine's name, and marks its record.
-    ///
-    /// If another machine has the name by now, it only marks the record, and fails. [`add`](Self::add) stops both.
-    pub async fn revoke(&self, record: &NodeIdentity, now: Timestamp) -> Result<Revoked, ApiError> {
-        let machine = record.name_any();
-        let list = async {
-            let namesakes = self.records(|node| node == record.spec.node).await?;
-            if let Some(successor) = namesakes.iter().find(|other| other.is_successor_of(record)) {
-                let cause = format!("{} has the name of {machine} by now, and would be stopped", successor.name_any());
-                return Err(ApiError::new(WRITE, Some(422), &cause));
-            }
-            let by = cluster::own_username(&self.0).await.ok().flatten().unwrap_or_default();
-            let note = Note { machines: vec![machine.clone()], by, at: now, ..Note::default() };
-            self.add(&[Revocation::new(name_of(record)?, note)]).await
-        };
-        let (listed, marked) = (list.await, self.mark(&machine, now).await);
-        listed.and(marked)?;
-        let stored = NodeIdentity::all(&self.0).get(&machine).await?.and_then(Result::ok);
-        let spec = &stored.as_ref().unwrap_or(record).spec;
-        Ok(Revoked { listed: spec.live(now).map(|it| it.sha256).collect(), unseen: spec.awaited_clients().count() })
-    }
-
-    /// Takes this machine off the list, and lets its requests be judged again.
-    pub async fn restore(&self, record: &NodeIdentity, _now: Timestamp) -> Result<(), ApiError> {
-        self.unmark(&record.name_any()).await?;
-        self.remove(&name_of(record)?, Some(&record.name_any())).await
-    }
-
     /// Whether the API server refuses a write by `node` as revoked. It tries one as a dry run, which takes the right to
-    /// impersonate.
-    pub async fn refuses_name(&self, node: &NodeName) -> Result<bool, ApiError> {
-        self.try_write(node.as_str(), None).await
-    }
-
-    /// The same for a write with this certificate, which the [ConfigMap](Self::NAME) may refuse too.
-    pub async fn refuses(&self, node: &str, certificate: Fingerprint) -> Result<bool, ApiError> {
-        self.try_write(node, Some(certificate)).await
-    }
-
-    async fn try_write(&self, node: &str, certificate: Option<Fingerprint>) -> Result<bool, ApiError> {
+    /// impersonate. With a certificate, the [ConfigMap](Self::NAME) may refuse it too.
+    pub async fn refuses(&self, node: &NodeName, certificate: Option<Fingerprint>) -> Result<bool, ApiError> {
         let event = json!({"metadata": {"generateName": "trial-"}, "involvedObject": {"kind": "Node", "name": node}});
         let mut request = http::Request::post(format!("{}?dryRun=All", Event::url_path(&(), Some("default"))))
             .header("Content-Type", "application/json")
@@ -202,15 +134,6 @@ impl RevocationList {
             }
             Err(error) => Err(error),
         }
-    }
-
-    async fn records(&self, has_name: impl Fn(&str) -> bool) -> Result<Vec<NodeIdentity>, ApiError> {
-        let wanted = |read: cluster::Read<NodeIdentity>| read.ok().filter(|record| has_name(&record.spec.node));
-        NodeIdentity::all(&self.0)
-            .list()
-            .try_filter_map(|read| std::future::ready(Ok(wanted(read))))
-            .try_collect()
-            .await
     }
 
     async fn get<K: Stored>(&self) -> Result<Option<K>, ApiError> {
@@ -247,10 +170,6 @@ trait Stored: Resource<DynamicType = ()> + Clone + Debug + Serialize + Deseriali
 
 impl Stored for Policy {}
 impl Stored for Binding {}
-
-fn name_of(record: &NodeIdentity) -> Result<NodeName, ApiError> {
-    record.spec.node.parse().map_err(|invalid: crate::Invalid| ApiError::new(WRITE, Some(422), &invalid.to_string()))
-}
 
 /// Repeats a read and its write until nobody else has written in between.
 async fn despite_conflicts<T, F: Future<Output = Result<T, ApiError>>>(attempt: impl Fn() -> F) -> Result<T, ApiError> {

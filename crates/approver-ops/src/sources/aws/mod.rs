@@ -11,9 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use approver_aws::{
-    AwsVerifier, Freshness, Instance, InstanceId, Inventory, Policy, PolicyError, Query, Region, SdkInventory,
-};
+use approver_aws::{AwsVerifier, InstanceId, Instances, Policy, PolicyError, Region, SdkInventory};
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::source::Place;
 use approver_core::text::{list, quote};
@@ -144,7 +142,7 @@ impl Support for Aws {
     async fn open_ranges(&self, nodes: &[Node]) -> Result<Option<Ranges>, Unavailable> {
         let prefixes = Vec::from_iter(self.policy().allow.iter().flat_map(|entry| entry.extra_ip_prefixes.clone()));
         let Some(inventory) = self.inventory.get().filter(|_| !prefixes.is_empty()) else { return Ok(None) };
-        let each = Vec::from_iter(nodes.iter().map(|node| namesakes(node, inventory, self.policy())));
+        let each = Vec::from_iter(nodes.iter().map(|node| namesakes(node, inventory)));
         let found: Vec<_> = stream::iter(each).buffered(CONCURRENCY).try_collect().await?;
         let mut owners = BTreeMap::new();
         for (node, instances) in nodes.iter().zip(found) {
@@ -177,7 +175,7 @@ fn is_in_another_region(node: &Node, policy: &Policy) -> bool {
 }
 
 /// Every instance that could have a Node's name.
-async fn namesakes(node: &Node, inventory: &SdkInventory, policy: &Policy) -> Result<Vec<Arc<Instance>>, Unavailable> {
+async fn namesakes(node: &Node, inventory: &SdkInventory) -> Instances {
     let Ok(name) = node.report.slim.name.parse() else { return Ok(Vec::new()) };
-    inventory.find(&Query::for_node(&name, policy), Freshness::Recent).await
+    inventory.named(&name).await
 }

@@ -25,7 +25,7 @@ impl<'a> Placed<'a> {
         inventory: &SdkInventory,
         base: &Policy,
     ) -> Result<Result<Self, String>, Unavailable> {
-        let instance = choose(node, &namesakes(node, inventory, base).await?, base);
+        let instance = choose(node, &namesakes(node, inventory).await?, base);
         Ok(instance.and_then(|instance| Ok(Self { node, entry: entry(&instance, base)?, instance })))
     }
 
