@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use approver_core::checks::IpPrefix;
+use approver_core::IpPrefix;
 use approver_core::text::{list, not_null, quote};
 use approver_core::{DnsName, NodeLabels, Pattern};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

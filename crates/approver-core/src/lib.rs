@@ -31,57 +31,55 @@
 
 #![warn(missing_debug_implementations)]
 
-mod answer;
 mod approver;
-mod changes;
-pub mod checks;
 pub mod cluster;
-mod conclusion;
 mod controller;
-pub mod csr;
-pub mod gate;
-mod host;
-pub mod identity;
-mod labels;
-mod name;
-mod no_cloud;
-mod node_state;
-mod nodes;
-mod objection;
-mod one_node;
-pub mod pace;
-mod pattern;
-mod prefix;
 pub mod queue;
-mod record;
+mod records;
 mod request;
-mod reserved;
 mod rules;
-mod signers;
 pub mod source;
-mod static_list;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
-mod verifier;
+mod verdict;
 
-pub use answer::{Answer, Machine};
 pub use approver::Approver;
+pub use approver::nodes::Nodes;
 pub use async_trait::async_trait;
-pub use cluster::{ApiError, Election, Leadership, Readiness};
-pub use controller::{Controller, TaskDied};
-pub use labels::NodeLabels;
-pub use name::{DnsName, NodeName};
-pub use no_cloud::NoCloud;
-pub use node_state::NodeState;
-pub use nodes::Nodes;
-pub use objection::{Objection, Reason, Unavailable, UnavailableKind, Verdict};
-pub use one_node::{NotJoined, OneNode};
-pub use pattern::Pattern;
+pub use cluster::{ApiError, Election, Leadership, NodeState, Readiness};
+pub use controller::one_node::{NotJoined, OneNode};
+pub use controller::{Controller, TaskDied, gate};
+pub use request::labels::NodeLabels;
+pub use request::name::{DnsName, NodeName};
+pub use request::pattern::Pattern;
+pub use request::prefix::IpPrefix;
 pub use request::{Kind, Request, Requester, San};
 pub use rules::decision::Decision;
 pub use rules::node::NodeView;
-pub use signers::Signers;
-pub use static_list::StaticList;
+pub use rules::scope::Signers;
+pub use source::answer::{Answer, Machine};
+pub use source::nodes::NoCloud;
+pub use source::static_list::StaticList;
+pub use source::verifier::{Check, Context, Look, Verifier};
 pub use text::Invalid;
-pub use verifier::{Check, Context, Look, Verifier};
+pub use verdict::{Objection, Reason, Unavailable, UnavailableKind, Verdict};
+
+/// Ready-made [`Check`]s. Each only ever holds.
+pub mod checks {
+    pub use crate::approver::dns::{ResolveDns, Resolver, SystemResolver};
+    pub use crate::rules::optional::{IpPrefixes, NodeNamePattern, PrimaryAddressesOnly};
+}
+
+/// The CertificateSigningRequest object and its state.
+pub mod csr {
+    pub use crate::approver::write::approve;
+    pub use crate::request::authorship::claims_to_be_ours;
+    pub use crate::request::csr::*;
+    pub use crate::rules::shape::node_name;
+}
+
+/// What is stored about machines: the record of each one's certificates, and the list of revoked names.
+pub mod identity {
+    pub use crate::records::*;
+}

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-use approver_core::checks::{IpPrefix, NodeNamePattern};
+use approver_core::IpPrefix;
+use approver_core::checks::NodeNamePattern;
 use approver_core::text::{deserialize_duration, list};
 use approver_core::{DnsName, Invalid, Pattern, Signers, StaticList};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

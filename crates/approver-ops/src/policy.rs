@@ -113,7 +113,7 @@ impl Policy {
 
     fn with_checks(&self, approver: Approver) -> Approver {
         let config = &self.config;
-        let prefixes = (!config.ip_prefixes.is_empty()).then(|| IpPrefixes::new(config.ip_prefixes.clone()));
+        let prefixes = (!config.ip_prefixes.is_empty()).then(|| IpPrefixes(config.ip_prefixes.clone()));
         let mut approver = approver.signers(config.signers).ignore_nodes(config.ignore_nodes.clone());
         approver = self
             .retention()

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use approver_core::cluster::{self, Notice, Objects, Sight, Watch};
-use approver_core::pace::Backoff;
+use approver_core::queue::Backoff;
 use approver_core::queue::{Queue, Work};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;

@@ -13,7 +13,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use approver_core::pace::RateLimit;
+use approver_core::queue::RateLimit;
 use approver_core::{Look, Unavailable};
 use futures::FutureExt;
 use parking_lot::Mutex;

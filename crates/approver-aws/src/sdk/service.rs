@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::Look;
-use approver_core::pace::{Backoff, RateLimit};
+use approver_core::queue::{Backoff, RateLimit};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use approver_core::checks::{IpPrefix, NodeNamePattern};
+use approver_core::IpPrefix;
+use approver_core::checks::NodeNamePattern;
 use approver_core::text::{causes, list, parse_duration};
 use approver_core::{Approver, DnsName, Pattern, Signers};
 use approver_ops::deployed::{Deployed, Installation};

@@ -5,9 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::inquiry::{Checks, Inquiry};
-use crate::identity::NotRecorded;
-use crate::pace::Backoff;
-use crate::record::{Record, Standing};
+use crate::queue::Backoff;
+use crate::records::NotRecorded;
+use crate::records::{Record, Standing};
 use crate::rules::identity::recording::Grant;
 use crate::text::printable;
 use crate::{Approver, Context, Look, NodeName, Objection, Unavailable, rules};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Approver;
+use crate::approver::nodes::Without;
 use crate::cluster::A_MOMENT;
-use crate::identity::Records;
-use crate::nodes::Without;
-use crate::record::Filed;
+use crate::records::Filed;
+use crate::records::Records;
 use crate::request::csr::CertificateSigningRequest;
 use crate::rules::identity::{self, RecordView, succession};
 use crate::rules::reserved::{self, ReservedView};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::inquiry::{Checks, Inquiry, in_time};
 use crate::cluster::NodeReport;
-use crate::identity::Origin;
+use crate::records::Origin;
 use crate::rules::verified::{self, Claims, Sighting};
 use crate::{Approver, Look, Objection, Request, San, Unavailable};
 

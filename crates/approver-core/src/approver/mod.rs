@@ -1,9 +1,12 @@
 //! Has the [`rules`] judge one CSR.
 
 mod adoption;
+pub(crate) mod dns;
 mod inquiry;
 mod inspection;
+pub(crate) mod nodes;
 mod reservations;
+pub(crate) mod write;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,14 +17,14 @@ use kube::{Client, ResourceExt};
 
 use self::inquiry::{Checks, Inquiry, in_time};
 use self::reservations::Reservations;
-use crate::changes::Changes;
-use crate::identity::{Occasion, Records, RevocationView};
-use crate::prefix::IpPrefix;
-use crate::record::Record;
+use crate::records::Record;
+use crate::records::{Occasion, Records, RevocationView};
 use crate::request::csr::{self, CertificateSigningRequest};
-use crate::reserved::Reserved;
+use crate::request::prefix::IpPrefix;
 use crate::rules::scope::{self, Scope};
 use crate::rules::{self, Facts, shape};
+use crate::source::changes::Changes;
+use crate::source::reserved::Reserved;
 use crate::{
     ApiError, Check, Context, Decision, Kind, Look, NodeName, Nodes, Pattern, Request, Signers, Unavailable, Verdict,
     Verifier,

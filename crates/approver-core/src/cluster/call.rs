@@ -13,7 +13,6 @@ use kube::core::response::StatusDetails;
 use kube::{Api, Client};
 use tokio::time::timeout;
 
-use crate::Unavailable;
 use crate::text::{causes, printable};
 
 /// kube's client has no read timeout, and retries some errors by itself.
@@ -139,12 +138,6 @@ pub(super) fn too_large() -> io::Error {
 
 fn bounded(seconds: Option<u32>) -> Duration {
     Duration::from_secs(seconds.unwrap_or(0).into()).min(MAX_RETRY_AFTER)
-}
-
-impl From<ApiError> for Unavailable {
-    fn from(error: ApiError) -> Self {
-        Self::new(error.to_string())
-    }
 }
 
 /// Awaits one call for at most 10 s. `action` completes the sentence "could not …".

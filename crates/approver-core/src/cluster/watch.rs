@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::call::{ApiError, MAX_OBJECT_BYTES, SILENCE_LIMIT, too_large};
 use super::list_body::{Body, ended_early, went_silent};
 use super::objects::{Identity, Objects, Pages, Read, failed, read};
-use crate::pace::Backoff;
+use crate::queue::Backoff;
 
 /// A watch that ends sooner did not work, and resuming it would spin.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);

@@ -13,7 +13,7 @@ use super::issuance::record_key;
 use crate::Kind;
 use crate::cluster::ApiError;
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use crate::identity::{Awaited, NotRecorded, Outcome, Records};
+use crate::records::{Awaited, NotRecorded, Outcome, Records};
 
 /// Between looks at those that seem to have ended.
 const TICK: Duration = Duration::from_secs(1);

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use crate::cluster::Notice;
-use crate::pace::{Backoff, RateLimit};
+use crate::queue::{Backoff, RateLimit};
 
 const PER_SECOND: u32 = 10;
 const BURST: u32 = 25;

@@ -7,13 +7,15 @@ mod awaited;
 mod backlog;
 mod entry;
 mod events;
-mod gate;
+pub mod gate;
+mod gate_gauge;
 mod issuance;
+mod labels;
 mod metrics;
 mod node_cache;
+pub(crate) mod one_node;
 mod reserved;
 mod rounds;
-mod verification;
 mod watches;
 mod worker;
 
@@ -37,15 +39,15 @@ use self::backlog::{Backlog, Turn};
 use self::entry::Key;
 use self::events::Outbox;
 use self::issuance::RecentGrants;
+use self::labels::{LOOKS_AT_ONCE, Verification};
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
 use self::rounds::Rounds;
-use self::verification::{LOOKS_AT_ONCE, Verification};
-use crate::changes::Changes;
 use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
-use crate::identity::RevocationView;
 use crate::queue::{Lane, Queue};
+use crate::records::RevocationView;
+use crate::source::changes::Changes;
 use crate::{Approver, Leadership};
 
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.

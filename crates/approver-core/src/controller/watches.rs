@@ -15,9 +15,9 @@ use super::Running;
 use super::backlog::is_wanted;
 use super::entry::{self, Entry, Key, Task};
 use super::node_cache::States;
-use crate::changes::Changes;
 use crate::cluster::{Event, NodeReport, Objects, Read, Sight, SlimCsr, Unreadable, Watch};
 use crate::csr::{self, CertificateSigningRequest, State};
+use crate::source::changes::Changes;
 use crate::text::{printable, quote};
 use crate::{NodeName, NodeState};
 

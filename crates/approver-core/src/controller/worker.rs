@@ -12,11 +12,11 @@ use super::backlog::{Next, Turn};
 use super::entry::{Entry, Notes, Task};
 use super::events::Topic;
 use super::rounds::YOUNG;
+use crate::approver::write::{self, Conclusion, NotWritten};
 use crate::cluster::Notice;
-use crate::conclusion::{self, Conclusion, NotWritten};
 use crate::csr::CertificateSigningRequest;
-use crate::objection::WakeOn;
 use crate::request::authorship;
+use crate::verdict::WakeOn;
 use crate::{Decision, Kind, NodeName, Reason, Verdict};
 
 /// The API server itself keeps an Event no longer.
@@ -154,7 +154,7 @@ impl Running {
             }
         }
 
-        let notice = || Arc::new(conclusion::notice(csr, reason, &decision.message));
+        let notice = || Arc::new(write::notice(csr, reason, &decision.message));
         match decision.verdict {
             _ if self.setup.dry_run => {}
             Verdict::Ignore => {}
@@ -199,7 +199,7 @@ impl Running {
         log_decision!(error, csr, decision, audit = true, "{message}");
         self.setup.metrics.count_violation(decision.reason, self.setup.approver.now());
         if !self.setup.dry_run {
-            self.announce(turn, csr, Topic::Violation, Arc::new(conclusion::notice(csr, AUDIT_VIOLATION, &message)));
+            self.announce(turn, csr, Topic::Violation, Arc::new(write::notice(csr, AUDIT_VIOLATION, &message)));
         }
         Next::Forget
     }

@@ -21,6 +21,8 @@
 //! # }
 //! ```
 
+mod backoff;
+mod limit;
 mod state;
 
 use std::fmt;
@@ -33,9 +35,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+pub use self::backoff::Backoff;
+pub use self::limit::RateLimit;
 use self::state::{Ending, State};
 pub(crate) use self::state::{Lane, Owner};
-use crate::pace::{Backoff, RateLimit};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(100));
 const RETRIES_PER_SECOND: u32 = 10;

@@ -3,7 +3,11 @@
 pub(crate) mod authorship;
 pub(crate) mod csr;
 pub(crate) mod der;
+pub(crate) mod labels;
+pub(crate) mod name;
+pub(crate) mod pattern;
 pub(crate) mod pkcs10;
+pub(crate) mod prefix;
 mod requester;
 
 use std::collections::BTreeMap;

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::identity::recording::Grant;
 use super::{Facts, judge, reserved, shape};
-use crate::objection::WakeOn;
 use crate::request::csr::CertificateSigningRequest;
+use crate::verdict::WakeOn;
 use crate::{Answer, Kind, NodeName, Objection, Reason, Request, Unavailable, Verdict};
 
 /// Shows that a request was proven, and that no rule objected.

@@ -23,7 +23,7 @@ use self::identity::RecordView;
 use self::node::NodeView;
 use self::reserved::ReservedView;
 use self::scope::Scope;
-use crate::record::Listed;
+use crate::records::Listed;
 use crate::request::csr::CertificateSigningRequest;
 use crate::request::pkcs10::{self, Pkcs10};
 use crate::{Answer, Objection, Reason, Request, Unavailable};

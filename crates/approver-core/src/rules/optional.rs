@@ -2,34 +2,106 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::str::FromStr;
 
-use ipnet::IpNet;
+use async_trait::async_trait;
 use regex::Regex;
+use serde::{Deserialize, Serialize, Serializer};
 
+use crate::request::prefix::IpPrefix;
 use crate::text::{list, quote};
-use crate::{Machine, Objection, Reason, Request, San};
+use crate::{Check, Invalid, Machine, Objection, Reason, Request, San, Unavailable};
 
-pub(crate) fn check_node_name(request: &Request, anchored: &Regex, written: &str) -> Option<Objection> {
-    (!anchored.is_match(request.node().as_str())).then(|| {
-        let message = format!("{} does not match nodeNamePattern {}", request.node(), quote(written));
-        Objection::hold(Reason::NODE_NAME_NOT_ALLOWED, message).lasting()
-    })
+/// Holds a request unless a regular expression matches the whole of its node name.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct NodeNamePattern {
+    written: String,
+    anchored: Regex,
 }
 
-pub(crate) fn check_prefixes(request: &Request, prefixes: &[IpNet]) -> Option<Objection> {
-    let outside = request.sans().iter().find(|san| matches!(san, San::Ip(ip) if !is_inside(ip, prefixes)))?;
-    let message = format!("{outside} is outside ipPrefixes ({})", list(prefixes));
-    Some(Objection::hold(Reason::IP_NOT_ALLOWED, message).lasting())
+impl PartialEq for NodeNamePattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.written == other.written
+    }
 }
 
-pub(crate) fn check_primary(request: &Request, machine: &Machine) -> Option<Objection> {
-    let primary = &machine.primary_sans;
-    let other = request.sans().iter().find(|san| !primary.contains(san))?;
-    let message = format!(
-        "{other} is not one of the node's primary addresses and names ({}); give its kubelet --node-ip",
-        list(primary)
-    );
-    Some(Objection::hold(Reason::ADDRESS_NOT_PRIMARY, message))
+impl FromStr for NodeNamePattern {
+    type Err = Invalid;
+
+    fn from_str(pattern: &str) -> Result<Self, Invalid> {
+        // Compiled alone first, or `a)|(b` would break out of the anchors.
+        match Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))) {
+            Ok(anchored) => Ok(Self { written: pattern.to_owned(), anchored }),
+            Err(error) => {
+                let error = error.to_string();
+                let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                Err(Invalid::new(pattern, format!("a regular expression: {cause}")))
+            }
+        }
+    }
+}
+
+impl Serialize for NodeNamePattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.written)
+    }
+}
+
+impl TryFrom<String> for NodeNamePattern {
+    type Error = Invalid;
+
+    fn try_from(pattern: String) -> Result<Self, Invalid> {
+        pattern.parse()
+    }
+}
+
+#[async_trait]
+impl Check for NodeNamePattern {
+    async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
+        let message = || format!("{} does not match nodeNamePattern {}", request.node(), quote(&self.written));
+        let is_refused = !self.anchored.is_match(request.node().as_str());
+        Ok(is_refused.then(|| Objection::hold(Reason::NODE_NAME_NOT_ALLOWED, message()).lasting()))
+    }
+}
+
+/// Holds a request with an IP SAN that is outside all of these prefixes.
+#[derive(Clone, Debug)]
+pub struct IpPrefixes(pub Vec<IpPrefix>);
+
+impl IpPrefixes {
+    fn contain(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|prefix| prefix.contains(address))
+    }
+}
+
+#[async_trait]
+impl Check for IpPrefixes {
+    async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
+        let outside = request.sans().iter().find(|san| san.address().is_some_and(|ip| !self.contain(ip)));
+        let message = outside.map(|san| format!("{san} is outside ipPrefixes ({})", list(&self.0)));
+        Ok(message.map(|it| Objection::hold(Reason::IP_NOT_ALLOWED, it).lasting()))
+    }
+}
+
+/// Holds a request with a SAN that is not among the machine's [primary ones](Machine::primary_sans).
+///
+/// An address that is a pod's today may be another machine's tomorrow, while the certificate lives.
+#[derive(Clone, Copy, Debug)]
+pub struct PrimaryAddressesOnly;
+
+#[async_trait]
+impl Check for PrimaryAddressesOnly {
+    async fn check(&self, request: &Request, machine: &Machine) -> Result<Option<Objection>, Unavailable> {
+        let primary = &machine.primary_sans;
+        Ok(request.sans().iter().find(|san| !primary.contains(san)).map(|other| {
+            let message = format!(
+                "{other} is not one of the node's primary addresses and names ({}); give its kubelet --node-ip",
+                list(primary)
+            );
+            Objection::hold(Reason::ADDRESS_NOT_PRIMARY, message)
+        }))
+    }
 }
 
 /// A name must resolve, and only to the `asked` addresses if there are any, within any `prefixes`.
@@ -37,7 +109,7 @@ pub(crate) fn check_resolved(
     name: &San,
     resolved: &[IpAddr],
     asked: &HashSet<IpAddr>,
-    prefixes: Option<&[IpNet]>,
+    prefixes: Option<&IpPrefixes>,
 ) -> Option<Objection> {
     let mut addresses = resolved.iter().map(IpAddr::to_canonical);
     let message = if resolved.is_empty() {
@@ -46,12 +118,8 @@ pub(crate) fn check_resolved(
         format!("{name} resolves to {address}, which is not among the request's addresses")
     } else {
         let prefixes = prefixes?;
-        let address = addresses.find(|address| !is_inside(address, prefixes))?;
+        let address = addresses.find(|address| !prefixes.contain(*address))?;
         format!("{name} resolves to {address}, which is outside ipPrefixes")
     };
     Some(Objection::hold(Reason::DNS_MISMATCH, message))
-}
-
-fn is_inside(address: &IpAddr, prefixes: &[IpNet]) -> bool {
-    prefixes.iter().any(|prefix| prefix.contains(address))
 }

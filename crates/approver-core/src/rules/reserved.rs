@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::reserved::Reserved;
+use crate::source::reserved::Reserved;
 use crate::{Answer, Machine, Objection, Reason, Request, San, Unavailable};
 
 /// What is known about the SANs that are [in doubt](in_doubt).

@@ -1,6 +1,6 @@
 //! A revoked name gets no certificate, and a revoked machine gets none under another name.
 
-use crate::record::{Listed, Revocation};
+use crate::records::{Listed, Revocation};
 use crate::{Machine, Objection, Reason, Request};
 
 pub(super) fn check(request: &Request, machine: &Machine, listed: &Listed) -> Option<Objection> {

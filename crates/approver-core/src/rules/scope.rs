@@ -1,9 +1,40 @@
 //! Rule 1: whether a CSR is ours to judge.
 
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Invalid;
 use crate::request::csr::{CertificateSigningRequest, State};
 use crate::request::has_node_username;
 use crate::text::quote;
 use crate::{Kind, NodeName, Objection, Pattern, Reason};
+
+/// The kubelet signers whose requests an [`Approver`](crate::Approver) judges.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Signers {
+    /// Client and serving certificates.
+    #[default]
+    Both,
+    /// Client certificates alone.
+    Client,
+    /// Serving certificates alone.
+    Serving,
+}
+
+impl FromStr for Signers {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text {
+            "both" => Ok(Self::Both),
+            "client" => Ok(Self::Client),
+            "serving" => Ok(Self::Serving),
+            _ => Err(Invalid::new(text, "both, client or serving")),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {

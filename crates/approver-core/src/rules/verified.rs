@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Facts;
-use crate::labels::{self, NodeLabels};
+use crate::request::labels::{self, NodeLabels};
 use crate::text::quote;
 use crate::{Machine, Objection, Reason, Request};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::{Csr, no_nodes};
-use crate::identity::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin};
+use crate::records::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin};
 use crate::source::{Fate, Source};
 use crate::{Approver, NodeState, Verdict};
 

@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 
-use approver_core::checks::{
-    IpPrefix, IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, Resolver, SystemResolver,
-};
+use approver_core::IpPrefix;
+use approver_core::checks::{IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, Resolver, SystemResolver};
 use approver_core::testing::{Csr, verifier_fn};
 use approver_core::{Answer, Approver, DnsName, Machine, NoCloud, Pattern, San, Unavailable, async_trait};
 
@@ -13,7 +12,7 @@ use crate::{outcome, trusting};
 const APPROVED: &str = "approve AutoApproved";
 
 fn prefixes() -> IpPrefixes {
-    IpPrefixes::new(["10.0.0.0/16", "2001:db8::/64"].map(|prefix| prefix.parse().unwrap()))
+    IpPrefixes(["10.0.0.0/16", "2001:db8::/64"].map(|prefix| prefix.parse().unwrap()).into())
 }
 
 fn zone(name: &DnsName) -> Result<Vec<IpAddr>, Unavailable> {

@@ -3,7 +3,6 @@
 mod checks;
 mod explaining;
 mod keys;
-mod layers;
 mod queue;
 mod ranking;
 mod records;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use approver_core::checks::IpPrefix;
+use approver_core::IpPrefix;
 use approver_core::source::Reserved;
 use approver_core::text::list;
 use approver_core::{Approver, San};

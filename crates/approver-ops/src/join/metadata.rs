@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use approver_core::NodeName;
-use approver_core::pace::Backoff;
+use approver_core::queue::Backoff;
 use approver_core::text::causes;
 use aws_config::imds;
 use tokio::time::sleep;

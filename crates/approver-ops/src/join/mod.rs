@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::Result;
 use approver_aws::{ClusterId, Region};
 use approver_core::NodeName;
-use approver_core::pace::Backoff;
+use approver_core::queue::Backoff;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::bootstrap::Bootstrap;

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use approver_core::checks::IpPrefix;
+use approver_core::IpPrefix;
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::source::Place;
 use approver_core::{ApiError, Reason, Unavailable, Verifier, async_trait};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use approver_core::pace::Backoff;
+use approver_core::queue::Backoff;
 use kube::ResourceExt;
 use rcgen::KeyPair;
 

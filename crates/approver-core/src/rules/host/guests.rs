@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use crate::host::{Host, SelfReported};
+use crate::source::host::{Host, SelfReported};
 use crate::{Objection, Reason, Request};
 
 /// Whose latest serving certificate on record has an address.

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use self::guests::OnRecord;
 pub(crate) use self::selection::{Selected, select};
 use super::node::NodeView;
-use crate::host::{Activity, Admission, Binding, Completeness, Host, Place};
+use crate::source::host::{Activity, Admission, Binding, Completeness, Host, Place};
 use crate::text::quote;
 use crate::{Answer, Kind, Machine, Objection, Reason, Request, San};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Advice, guests};
-use crate::host::{Addresses, Claim, Completeness, Gap, Host};
 use crate::rules::reserved;
+use crate::source::host::{Addresses, Claim, Completeness, Gap, Host};
 use crate::text::{list, quote};
 use crate::{NodeName, Objection, Reason, Request, San};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Advice, hold_with_advice};
-use crate::host::{Binding, Host, Proof};
+use crate::source::host::{Binding, Host, Proof};
 use crate::{Kind, Objection, Reason, Request};
 
 /// How far ahead of our clock a source's may be.

@@ -2,7 +2,7 @@
 
 use super::names::{self, Ownership};
 use super::{Advice, Outcome, hold_with_advice};
-use crate::host::{Admission, Binding, Found, Gap, Host};
+use crate::source::host::{Admission, Binding, Found, Gap, Host};
 use crate::text::list;
 use crate::{NodeName, Objection, Reason, Request};
 

@@ -5,7 +5,7 @@
 //! earliest that is pending, which is then the original.
 
 use super::RecordView;
-use crate::record::Filed;
+use crate::records::Filed;
 use crate::request::csr::State;
 use crate::text::quote;
 use crate::{Kind, Objection, Reason, Request};

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 
 use super::RecordView;
 use super::recording::is_new_violation;
-use crate::record::{Filed, Fingerprint, Record};
+use crate::records::{Filed, Fingerprint, Record};
 use crate::text::quote;
 use crate::{Invalid, Kind, Machine, Objection, Reason, Request, Unavailable};
 

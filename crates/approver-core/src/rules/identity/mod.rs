@@ -19,7 +19,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use self::key::presented;
-use crate::record::{Filed, Fingerprint, Record, Standing};
+use crate::records::{Filed, Fingerprint, Record, Standing};
 use crate::text::quote;
 use crate::{Answer, Kind, Machine, NodeName, NodeState, Objection, Reason, Request, Unavailable};
 

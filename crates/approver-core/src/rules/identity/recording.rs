@@ -5,11 +5,11 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{RecordView, check_usable, presented};
-use crate::objection::WakeOn;
-use crate::record::{Filed, Fingerprint, Life, Origin, Record};
+use crate::records::{Filed, Fingerprint, Life, Origin, Record};
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::Facts;
 use crate::text::{printable, quote};
+use crate::verdict::WakeOn;
 use crate::{Decision, Kind, Machine, NodeName, Objection, Reason, Request};
 
 /// The reason that `kubectl certificate approve` writes. Only someone who may approve can write one at all.

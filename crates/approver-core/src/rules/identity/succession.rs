@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::RecordView;
-use crate::objection::WakeOn;
-use crate::record::Record;
+use crate::records::Record;
+use crate::verdict::WakeOn;
 use crate::{Answer, Machine, NodeName, Request};
 
 impl RecordView {

@@ -1,0 +1,40 @@
+//! Ties each certificate to the machine that earned it. A node's credential proves only a name, and names are reused.
+//!
+//! ```text
+//! judge, with the records ─► record: awaited ─► approve ─► the signer issues ─► record: the certificate
+//! ```
+//!
+//! The record is written before the approval, so that no crash leaves a machine with a certificate of which the
+//! records know nothing. This works for any [`Verifier`](crate::Verifier) that names its
+//! [`Machine`](crate::Machine)s: see [`Approver::record_identities`](crate::Approver::record_identities).
+//!
+//! The [`RevocationList`] stops a name, with records or without.
+
+mod awaited;
+mod certificate;
+mod definition;
+mod filed;
+mod index;
+mod life;
+mod lister;
+mod record;
+mod resource;
+mod retention;
+mod revocation;
+mod standing;
+mod store;
+mod writes;
+
+pub(crate) use self::awaited::Outcome;
+pub(crate) use self::certificate::sans_of;
+pub use self::certificate::{Certificate, Fingerprint};
+pub(crate) use self::filed::Filed;
+pub(crate) use self::life::Life;
+pub(crate) use self::record::Record;
+pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
+pub(crate) use self::revocation::{Listed, RevocationView};
+pub use self::revocation::{Note, Revocation, RevocationList};
+pub use self::standing::Standing;
+pub use self::store::Records;
+pub(crate) use self::store::{IfUndefined, Occasion};
+pub(crate) use self::writes::NotRecorded;

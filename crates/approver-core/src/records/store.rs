@@ -1,0 +1,359 @@
+//! A view of the records, and the facts that rule 7 needs from it.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use kube::Client;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::definition;
+use super::index::Index;
+use super::lister::{Lister, ProofOf};
+use super::{Certificate, Fingerprint, NodeIdentity, Outcome};
+use crate::cluster::{A_MOMENT, ApiError, Event, Read, Recent, SILENCE_LIMIT, Sight, Watch};
+use crate::records::{Filed, Record};
+use crate::rules::identity::{self, RecordView};
+use crate::{Kind, NodeName, Nodes, Request, Unavailable};
+
+const WHAT: &str = "nodeidentities";
+/// Each write in flight holds a connection to the API server.
+const WRITERS: usize = 32;
+const FOR_GOOD: Duration = Duration::from_hours(100 * 366 * 24);
+
+/// The [`NodeIdentity`] of every machine, as an [`Approver`](crate::Approver) sees them. Clones share the view.
+///
+/// Records that are collected from an iterator serve to judge with, and cannot be written.
+#[derive(Clone)]
+pub struct Records {
+    pub(super) shared: Arc<Shared>,
+    pub(crate) retention: Duration,
+}
+
+pub(super) struct Shared {
+    pub(super) client: Option<Client>,
+    pub(super) index: RwLock<Index>,
+    pub(super) sight: Sight,
+    /// The machines whose records are being written. Each has one writer at a time.
+    pub(super) busy: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    pub(super) writers: Semaphore,
+    /// By name, when a Node was deleted or that it has come, until its record says so.
+    pub(super) node_changes: Mutex<HashMap<String, Option<Timestamp>>>,
+    /// Whether somebody follows or has loaded them. If not, each judgement reads them.
+    is_kept: AtomicBool,
+    last_reading: Recent<Result<(), ApiError>>,
+    lister: Lister,
+    /// By the CSR's uid.
+    doubted: Mutex<HashMap<String, (NodeName, Filed)>>,
+}
+
+/// What to do in a cluster that has no CRD for the records.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfUndefined {
+    Define,
+    TakeAsNone,
+}
+
+/// The time and the Nodes of one judgement.
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion<'a> {
+    pub(crate) now: Timestamp,
+    /// `None` switches the Node rule off, for requests that are judged after the fact.
+    pub(crate) nodes: Option<&'a dyn Nodes>,
+    /// The same Nodes, which say how old they are even with that rule off.
+    pub(crate) all_nodes: Option<&'a dyn Nodes>,
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").field("retention", &self.retention).finish_non_exhaustive()
+    }
+}
+
+impl FromIterator<NodeIdentity> for Records {
+    fn from_iter<I: IntoIterator<Item = NodeIdentity>>(records: I) -> Self {
+        let (view, mut index) = (Self::new(None), Index::default());
+        records.into_iter().for_each(|record| index.take_in(&Ok(record)));
+        view.settle(index);
+        view
+    }
+}
+
+impl Records {
+    /// The default [`retention`](Self::retention).
+    pub const RETENTION: Duration = Duration::from_hours(14 * 24);
+
+    /// A cluster's records. A [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) keeps them current. Any
+    /// other judgement reads them all, unless they were [loaded](Self::load).
+    ///
+    /// The client needs `get`, `list`, `watch`, `create`, `update` and `delete` on `nodeidentities`, and `get` and `list`
+    /// on CSRs. If the cluster lacks the CRD, a controller creates it, and to anything else there are no records.
+    pub fn of(client: &Client) -> Self {
+        Self::new(Some(client.clone()))
+    }
+
+    fn new(client: Option<Client>) -> Self {
+        let (index, sight, busy, node_changes, is_kept, last_reading, lister, doubted) = Default::default();
+        let writers = Semaphore::new(WRITERS);
+        let shared =
+            Shared { client, index, sight, busy, writers, node_changes, is_kept, last_reading, lister, doubted };
+        Self { shared: shared.into(), retention: Self::RETENTION }
+    }
+
+    /// How long a record is kept after its name has lost its Node or passed to another machine.
+    #[must_use]
+    pub fn retention(self, retention: Duration) -> Self {
+        Self { retention, ..self }
+    }
+
+    /// Reads them once, for judgements that write nothing.
+    pub async fn load(&self) -> Result<(), ApiError> {
+        self.load_each(drop).await.map(drop)
+    }
+
+    /// The same, and hands over each one whole, as the view keeps only what the rules read. Returns whether the cluster
+    /// has the CRD.
+    pub async fn load_each(&self, take: impl FnMut(Read<NodeIdentity>)) -> Result<bool, ApiError> {
+        self.shared.is_kept.store(true, Relaxed);
+        self.read_all(take).await
+    }
+
+    /// Reads them for one judgement, unless somebody keeps them.
+    pub(crate) async fn refresh(&self) -> Result<(), ApiError> {
+        if self.shared.is_kept.load(Relaxed) {
+            return Ok(());
+        }
+        self.shared.last_reading.get(A_MOMENT, async || self.read_all(drop).await.map(drop)).await
+    }
+
+    async fn read_all(&self, mut take: impl FnMut(Read<NodeIdentity>)) -> Result<bool, ApiError> {
+        let Some(client) = &self.shared.client else { return Ok(true) };
+        let (mut listed, mut index) = (pin!(NodeIdentity::all(client).list()), Index::default());
+        let is_defined = loop {
+            match listed.try_next().await {
+                Ok(Some(read)) => {
+                    index.take_in(&read);
+                    take(read);
+                }
+                Ok(None) => break true,
+                Err(error) if error.is_not_found() => break false,
+                Err(error) => return Err(error),
+            }
+        };
+        self.settle(index);
+        Ok(is_defined)
+    }
+
+    fn settle(&self, index: Index) {
+        self.shared.index.write().replace(index);
+        self.shared.sight.renew(WHAT, Instant::now() + FOR_GOOD);
+    }
+
+    /// Keeps the view current. If there is no record, recording begins at the time that `begins` gives. It ends
+    /// when `gives_up` makes something of a failure.
+    pub(crate) async fn follow<T>(
+        &self,
+        if_undefined: IfUndefined,
+        begins: impl Fn() -> Option<Timestamp>,
+        gives_up: impl Fn(&ApiError) -> Option<T>,
+    ) -> T {
+        let Shared { client: Some(client), index, sight, .. } = &*self.shared else {
+            return std::future::pending().await;
+        };
+        self.shared.is_kept.store(true, Relaxed);
+        let (mut watch, mut listed) = (Watch::new(NodeIdentity::all(client)), Index::default());
+        loop {
+            match watch.next().await {
+                Ok(Event::Listing) => listed = Index::default(),
+                Ok(Event::Listed(read)) => listed.take_in(noted(&read)),
+                Ok(Event::ListEnded) => index.write().replace(std::mem::take(&mut listed)),
+                Ok(Event::CurrentUntil(until)) => sight.renew(WHAT, until),
+                Ok(Event::Changed(read)) => index.write().take_in(noted(&read)),
+                Ok(Event::Deleted(gone)) => index.write().remove(&gone.name),
+                Err(error) if let Some(end) = gives_up(&error) => return end,
+                Err(error) if error.is_not_found() => {
+                    *index.write() = Index::default();
+                    if if_undefined == IfUndefined::TakeAsNone {
+                        sight.waive(Instant::now() + SILENCE_LIMIT);
+                    } else {
+                        sight.waive(Instant::now());
+                        definition::create(client).await.unwrap_or_else(|error| sight.lose(&error));
+                    }
+                }
+                Err(error) => sight.lose(&error),
+            }
+            let mut index = index.write();
+            index.since = index.since.or_else(|| begins().filter(|_| sight.is_current()));
+        }
+    }
+
+    pub(crate) fn sight(&self) -> &Sight {
+        &self.shared.sight
+    }
+
+    pub(crate) fn unreadable(&self) -> usize {
+        self.shared.index.read().unreadable.len()
+    }
+
+    pub(crate) fn has(&self, fingerprint: Fingerprint) -> bool {
+        let index = self.shared.index.read();
+        let is_whole = |it: &Certificate| it.sha256 == fingerprint && it.kind.is_some();
+        index.holders.get(&fingerprint).is_some_and(|holder| holder.spec.certificates.iter().any(is_whole))
+    }
+
+    /// The record that has a certificate.
+    pub(crate) fn holder(&self, certificate: Fingerprint) -> Option<Arc<Record>> {
+        self.shared.index.read().holders.get(&certificate).cloned()
+    }
+
+    /// The machine that the CSR with this uid was approved for.
+    pub(crate) fn awaiting(&self, uid: &str) -> Option<String> {
+        self.shared.index.read().awaiting.get(uid).map(|record| record.machine.clone())
+    }
+
+    /// The records that have this node name.
+    pub(crate) fn named(&self, name: &NodeName) -> Vec<Arc<Record>> {
+        self.shared.index.read().names.get(name.as_str()).cloned().unwrap_or_default()
+    }
+
+    /// The records whose latest serving certificates have any of these addresses. Few requests ask, so there is no index.
+    pub(crate) fn serving_at(&self, addresses: &[IpAddr]) -> Result<Vec<Arc<Record>>, Unavailable> {
+        self.check_current()?;
+        let has_one = |record: &&Arc<Record>| record.addresses.iter().any(|own| addresses.contains(own));
+        Ok(self.shared.index.read().machines.values().filter(has_one).cloned().collect())
+    }
+
+    fn check_current(&self) -> Result<(), Unavailable> {
+        self.shared
+            .sight
+            .is_current()
+            .then_some(())
+            .ok_or_else(|| Unavailable::new(format!("the watch on {WHAT} is down")))
+    }
+
+    /// The record that has or awaits the certificate that a node asks with. Where that is not given, the only one with
+    /// its name.
+    pub(crate) fn of_requester(&self, request: &Request) -> Option<Arc<Record>> {
+        match (request.kind(), identity::presented(request)) {
+            (Kind::Bootstrap, _) => None,
+            (_, Some(presented)) => {
+                let holder = self.holder(presented.ok()?);
+                // An open machine would take any key, a namesake's in another account too.
+                let awaits = |it: &Arc<Record>| !it.standing.open && it.spec.awaited_clients().next().is_some();
+                holder.or_else(|| self.named(request.node()).into_iter().find(awaits))
+            }
+            (_, None) => {
+                let mut current = self.named(request.node()).into_iter().filter(|it| it.spec.retired.is_none());
+                current.next().filter(|_| current.next().is_none())
+            }
+        }
+    }
+
+    /// The cluster's client requests for a name, as they are now.
+    pub(crate) async fn filed(&self, name: &NodeName, proof_of: &ProofOf<'_>) -> Result<Arc<Vec<Filed>>, ApiError> {
+        let Some(client) = &self.shared.client else { return Ok(Arc::default()) };
+        self.shared.lister.find(client, name, proof_of).await
+    }
+
+    /// Remembers a client certificate that is about to be judged, in case its CSR is deleted before that is done.
+    pub(crate) fn doubt(&self, name: NodeName, issued: Filed) {
+        self.shared.doubted.lock().insert(issued.uid.clone(), (name, issued));
+    }
+
+    // #[gamma::skip(fn_value, reason = "it only frees memory")]
+    pub(crate) fn end_doubt(&self, uid: &str) {
+        self.shared.doubted.lock().remove(uid);
+    }
+
+    /// It leaves the request's proof and age to the caller.
+    pub(crate) async fn view(
+        &self,
+        request: &Request,
+        machine: &str,
+        occasion: Occasion<'_>,
+        filed: Option<Arc<Vec<Filed>>>,
+    ) -> Result<RecordView, Unavailable> {
+        let mut view = self.peek(request, machine, occasion.now, filed)?;
+        let is_unknown = view.holder.is_none() && identity::presented(request).is_some();
+        if let Some(nodes) = occasion.all_nodes.filter(|_| is_unknown) {
+            view.node = Some(nodes.get(request.node()).await?);
+        }
+        let Some(own) = view.own.clone() else { return Ok(view) };
+        if request.kind() == Kind::Bootstrap
+            && let (Some(nodes), Ok(name)) = (occasion.nodes, own.spec.node.parse())
+        {
+            view.former_node = nodes.get(&name).await?;
+        }
+        let may_have_ended = view.holder.is_some() && own.spec.awaited.iter().any(|it| it.kind == Kind::Bootstrap);
+        if let Some(client) = self.shared.client.as_ref().filter(|_| is_unknown || may_have_ended) {
+            // A kubelet uses the certificate of one of its latest requests, perhaps before any watch has shown it.
+            for awaited in Vec::from_iter(own.spec.awaited_clients()).into_iter().rev().take(8).rev() {
+                if let Outcome::Issued(csr, certificate) = awaited.outcome(client).await? {
+                    view.standing.take_issued(&csr);
+                    view.issued.push(certificate);
+                }
+            }
+        }
+        Ok(view)
+    }
+
+    fn peek(
+        &self,
+        request: &Request,
+        machine: &str,
+        now: Timestamp,
+        filed: Option<Arc<Vec<Filed>>>,
+    ) -> Result<RecordView, Unavailable> {
+        self.check_current()?;
+        // Before the index, in which whatever ends a doubt is by then.
+        let mut strays = filed.as_deref().map(|filed| self.with_doubted(request.node(), filed)).unwrap_or_default();
+        let node_change = self.shared.node_changes.lock().get(request.node().as_str()).copied();
+        let index = self.shared.index.read();
+        if let Some(unreadable) = index.unreadable.get(machine) {
+            return Err(Unavailable::new(format!("the NodeIdentity {unreadable}; mend or delete it")));
+        }
+        strays.retain(|it| !index.awaiting.contains_key(&it.uid));
+        strays.retain(|it| it.issued.is_some_and(|issued| !index.holders.contains_key(&issued.sha256)));
+        let (own, presented) = (index.machines.get(machine), identity::presented(request).and_then(Result::ok));
+        let namesakes = index.names.get(request.node().as_str()).into_iter().flatten();
+        Ok(RecordView {
+            own: own.cloned(),
+            holder: presented.and_then(|key| own.filter(|own| own.spec.has(key)).or(index.holders.get(&key))).cloned(),
+            rivals: namesakes.filter(|it| it.machine != machine).cloned().collect(),
+            issued: Vec::new(),
+            standing: own.map(|own| own.standing.clone()).unwrap_or_default(),
+            without_node: node_change.unwrap_or_else(|| own?.spec.retired),
+            former_node: None,
+            node: None,
+            filed,
+            strays,
+            proof: None,
+            since: index.since,
+            now,
+            age: None,
+        })
+    }
+
+    fn with_doubted(&self, name: &NodeName, filed: &[Filed]) -> Vec<Filed> {
+        let doubted = self.shared.doubted.lock();
+        let doubted = doubted.values().filter(|(own, _)| own == name).map(|(_, it)| it);
+        doubted.chain(filed).filter(|it| it.issued.is_some()).cloned().collect()
+    }
+}
+
+fn noted(read: &Read<NodeIdentity>) -> &Read<NodeIdentity> {
+    if let Err(unreadable) = read {
+        warn!("the NodeIdentity {unreadable}, so that machine's requests are held");
+    }
+    read
+}
