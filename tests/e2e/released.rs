@@ -31,7 +31,15 @@ async fn its_config_and_samples_give_the_same_json() {
     let then: Vec<Value> = serde_json::from_slice(&fs::read(repository(DATA).join("check.json")).unwrap()).unwrap();
     assert_eq!((now.len(), then.len()), (4, 4));
     for (now, then) in now.iter().zip(&then) {
-        then.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(now[key], *value, "{key}"));
+        // An approval's message is for people, and only its opening id is the same.
+        let is_prose = |key: &str| key == "message" && then["verdict"] == "approve";
+        for (key, value) in then.as_object().unwrap().iter().filter(|(key, _)| !is_prose(key)) {
+            assert_eq!(now[key], *value, "{key}");
+        }
+        assert!(
+            then["verdict"] != "approve"
+                || now["message"].as_str().unwrap().starts_with(then["instance"].as_str().unwrap())
+        );
     }
 }
 

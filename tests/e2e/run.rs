@@ -19,7 +19,7 @@ async fn verdicts_are_written_logged_and_explained_once() {
     let approver = Replica::start(&cluster, &aws.url, &["--ignore-nodes=fargate-*"]).await;
     assert_eq!(approver.probe("/healthz").await, Some(200));
 
-    let message = format!("kube-approver: {} in \"workers\", on its per-instance token", node.id);
+    let message = format!("kube-approver: {}, of the group \"workers\", asked with its per-instance token", node.id);
     assert_eq!(cluster.fate(&waiting).await, (ISSUED.into(), message));
     assert_eq!(cluster.issued(&waiting).await.metadata.annotations.unwrap()["theirs"], "kept");
     let line = approver.logged(&waiting, "AutoApproved").await;

@@ -50,8 +50,8 @@ impl Callers {
 impl Source for AwsVerifier {
     async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable> {
         let (claims, policy, node) = (self.claims(request, context).await?, &self.policy, request.node());
-        let freshness = if context.wants_fresh_facts() { Freshness::Now } else { Freshness::Recent };
-        let search = self.search(freshness, context.look());
+        let freshness = if context.wants_fresh_facts { Freshness::Now } else { Freshness::Recent };
+        let search = self.search(freshness, context.look);
         let hosts = |instances: Vec<Arc<Instance>>| {
             let existing = instances.into_iter().filter(|instance| state::exists(instance, policy));
             Vec::from_iter(existing.map(|instance| host::describe(instance, request, &claims, policy)))
@@ -124,13 +124,13 @@ impl AwsVerifier {
 
     /// STS is asked last. With several accounts it is asked first, as it says which one to look in.
     async fn claims(&self, request: &Request, context: &Context<'_>) -> Result<Claims, Unavailable> {
-        let (policy, claims) = (&self.policy, Claims::of(request, &self.policy, context.now()));
+        let (policy, claims) = (&self.policy, Claims::of(request, &self.policy, context.now));
         let has_several = !policy.accounts.is_empty();
-        let Some(attestation) = claims.unconfirmed().filter(|_| has_several || context.wants_confirmation()) else {
+        let Some(attestation) = claims.unconfirmed().filter(|_| has_several || context.wants_confirmation) else {
             return Ok(claims);
         };
         let (key, is_for_a_verdict) =
-            (self.callers.key(attestation), context.wants_confirmation() || context.wants_fresh_facts());
+            (self.callers.key(attestation), context.wants_confirmation || context.wants_fresh_facts);
         if let Some(caller) = self.callers.known.get(&key).filter(|_| !is_for_a_verdict) {
             return Ok(claims.with_remembered(caller, policy));
         }

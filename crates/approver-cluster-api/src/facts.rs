@@ -124,9 +124,9 @@ impl Facts<'_> {
     fn guests_word(&self, machine: &Listing) -> impl Iterator<Item = SelfReported> {
         machine.addresses.iter().filter_map(|san| {
             let claimants = self.fleet.with(san);
-            let address = san.address().filter(|_| !claimants.iter().any(|it| it.is_trusted))?;
+            san.address().filter(|_| !claimants.iter().any(|it| it.is_trusted))?;
             let rival = claimants.iter().find(|other| other.name != machine.name && !machine.is_control_plane());
-            Some(SelfReported { address, rival: rival.map(|other| self.policy.id_of(&other.name)) })
+            Some(SelfReported { san: san.clone(), rival: rival.map(|other| self.policy.id_of(&other.name)) })
         })
     }
 
@@ -138,14 +138,14 @@ impl Facts<'_> {
 /// No provider lists all that a machine has, so only what is `foreign` is known not to be its own.
 fn partial(id: String, foreign: Arc<HashSet<San>>) -> Completeness {
     Completeness::Partial(Arc::new(move |claim| {
-        let (san, reason, advice) = match claim {
-            Claim::Node(name) => (San::Dns(name.to_string()), Reason::INSTANCE_NOT_FOUND, "see clusterApi.nodeNames"),
-            Claim::Name(name) => (San::Dns(name.to_owned()), Reason::SAN_NOT_LISTED, "see clusterApi.nodeNames"),
-            Claim::Address(address) => {
-                (San::Ip(address), Reason::SAN_NOT_LISTED, "wait for its provider, or give its kubelet --node-ip")
-            }
+        let (san, advice) = match claim {
+            Claim::Node(name) => (San::Dns(name.to_string()), "see clusterApi.nodeNames"),
+            Claim::Name(name) => (San::Dns(name.to_owned()), "see clusterApi.nodeNames"),
+            Claim::Address(address) => (San::Ip(address), "wait for its provider, or give its kubelet --node-ip"),
         };
         let why = format!("{san} is not listed for {id} on a word that counts; {advice}");
-        (!foreign.contains(&san)).then(|| Gap::new(reason, why))
+        let is_the_nodes = matches!(claim, Claim::Node(_));
+        let gap = if is_the_nodes { Gap::new(Reason::INSTANCE_NOT_FOUND, why) } else { Gap::unlisted(why) };
+        (!foreign.contains(&san)).then_some(gap)
     }))
 }

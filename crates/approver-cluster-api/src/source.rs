@@ -179,7 +179,7 @@ impl Shared {
 #[async_trait]
 impl Source for ClusterApi {
     async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable> {
-        let to_confirm = |facts: &Facts<'_>| context.wants_fresh_facts().then(|| facts.cluster.clone());
+        let to_confirm = |facts: &Facts<'_>| context.wants_fresh_facts.then(|| facts.cluster.clone());
         let ((found, machines), cluster) =
             self.with_facts(|facts| Ok((facts.find(request)?, to_confirm(facts)))).await?;
         if let Some(cluster) = cluster {

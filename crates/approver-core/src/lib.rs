@@ -44,8 +44,8 @@ pub mod testing;
 pub mod text;
 mod verdict;
 
-pub use approver::Approver;
 pub use approver::nodes::Nodes;
+pub use approver::{Approver, Purpose};
 pub use async_trait::async_trait;
 pub use cluster::{ApiError, Election, Leadership, NodeState, Readiness};
 pub use controller::one_node::{NotJoined, OneNode};
@@ -56,12 +56,11 @@ pub use request::pattern::Pattern;
 pub use request::prefix::IpPrefix;
 pub use request::{Kind, Request, Requester, San};
 pub use rules::decision::Decision;
-pub use rules::node::NodeView;
 pub use rules::scope::Signers;
-pub use source::answer::{Answer, Machine};
+pub use source::context::{Context, Look};
 pub use source::nodes::NoCloud;
 pub use source::static_list::StaticList;
-pub use source::verifier::{Check, Context, Look, Verifier};
+pub use source::verifier::{Answer, Check, Verifier};
 pub use text::Invalid;
 pub use verdict::{Objection, Reason, Unavailable, UnavailableKind, Verdict};
 
@@ -73,10 +72,8 @@ pub mod checks {
 
 /// The CertificateSigningRequest object and its state.
 pub mod csr {
-    pub use crate::approver::write::approve;
     pub use crate::request::authorship::claims_to_be_ours;
     pub use crate::request::csr::*;
-    pub use crate::rules::shape::node_name;
 }
 
 /// What is stored about machines: the record of each one's certificates, and the list of revoked names.

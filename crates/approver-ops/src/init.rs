@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use anyhow::Result;
+use approver_core::Purpose;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::{Approver, Verdict};
 use futures::{StreamExt, stream};
@@ -63,7 +64,7 @@ async fn objection(node: &Node, approver: &Approver, key: &KeyPair) -> Option<St
         let Ok(csr) = kubelet::request_by(name, signer, sans, key) else {
             return Some("one of its addresses is not ASCII".to_owned());
         };
-        let decision = approver.review(&csr, None).await;
+        let decision = approver.judge(&csr, Purpose::Forecast).await;
         if matches!(decision.verdict, Verdict::Hold | Verdict::Deny) {
             return Some(format!("{}: {}", decision.reason, decision.message));
         }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use approver_core::Approver;
 use approver_core::checks::{IpPrefixes, PrimaryAddressesOnly, ResolveDns, SystemResolver};
 use approver_core::identity::Records;
 use approver_core::source::Place;
-use approver_core::{ApiError, Approver};
 use kube::Client;
 use prometheus_client::registry::Registry;
 
@@ -65,23 +65,8 @@ impl Policy {
         Ok(self.with_checks(Approver::new(self.source.verifier(judged, registry).await?)))
     }
 
-    /// The cluster's records, if this policy keeps any.
-    pub fn records(&self, client: &Client) -> Option<Records> {
-        Some(Records::of(client).retention(self.retention()?))
-    }
-
     fn retention(&self) -> Option<Duration> {
         self.config.records_identities().then(|| self.config.identity_retention.unwrap_or(Records::RETENTION))
-    }
-
-    /// Puts `approver` in a cluster, with the records and the revoked names as they are now. Also returns whether it has
-    /// any place for records.
-    #[doc(hidden)]
-    pub async fn with_records(&self, approver: Approver, client: &Client) -> Result<(Approver, bool), ApiError> {
-        let approver = approver.in_cluster(client).with_revocations(client).await?;
-        let Some(records) = self.records(client) else { return Ok((approver, false)) };
-        let is_defined = records.load_each(drop).await?;
-        Ok((approver.record_identities(records), is_defined))
     }
 
     /// An approver that has its facts from files, and any notes on those.

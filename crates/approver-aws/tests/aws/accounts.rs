@@ -5,8 +5,9 @@ use std::time::Duration;
 use approver_aws::Instances;
 use approver_aws::{Account, Freshness, Inventory, PolicyError, Query};
 use approver_core::identity::{Fingerprint, NodeIdentity, Origin};
+use approver_core::source::{Fate, Source};
 use approver_core::testing::no_nodes;
-use approver_core::{Look, Unavailable, Verifier, async_trait};
+use approver_core::{Look, Unavailable, async_trait};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -80,12 +81,12 @@ async fn a_failing_account_holds_only_what_could_be_its_own() {
     assert_eq!(format!("{}: {}", held.reason, held.message), format!("Unavailable: account {THEIRS}: refused"));
 
     let verifier = AwsVerifier::new(world.policy.clone(), world.cloud.clone()).unwrap();
-    assert!(verifier.is_gone("i-0ccccccccccccccc0").await.is_err());
-    assert_eq!(verifier.is_gone(ID).await, Ok(false));
+    assert!(verifier.fate("i-0ccccccccccccccc0", &Origin::default()).await.is_err());
+    assert_eq!(verifier.fate(ID, &Origin::default()).await, Ok(Fate::Alive));
     world.cloud.recover();
-    assert_eq!(verifier.is_gone("i-0ccccccccccccccc0").await, Ok(true));
+    assert_eq!(verifier.fate("i-0ccccccccccccccc0", &Origin::default()).await, Ok(Fate::Gone));
     world.cloud.insert(worker().with(|it| it.state = "terminated".into()));
-    assert_eq!(verifier.is_gone(ID).await, Ok(true));
+    assert_eq!(verifier.fate(ID, &Origin::default()).await, Ok(Fate::Gone));
     assert_eq!(world.judge(bootstrap_by(THEIR_ID, THEIR_NAME)).await, APPROVED);
 }
 
@@ -152,10 +153,10 @@ async fn a_machines_fate_is_asked_of_its_own_account_or_of_all_if_that_is_read_n
     let world = two_accounts();
     world.cloud.fail_in(&Account::default(), "refused");
     let verifier = AwsVerifier::new(world.policy, world.cloud).unwrap();
-    for (id, region, is_gone) in [("i-0ccccccccccccccc0", "us-east-1", true), (THEIR_ID, "eu-west-1", false)] {
+    for (id, region, fate) in [("i-0ccccccccccccccc0", "us-east-1", Fate::Gone), (THEIR_ID, "eu-west-1", Fate::Alive)] {
         let mut origin = Origin::default();
         (origin.account, origin.region) = (Some(THEIRS.to_owned()), Some(region.to_owned()));
-        assert_eq!(verifier.is_gone_from(id, &origin).await, Ok(is_gone));
+        assert_eq!(verifier.fate(id, &origin).await, Ok(fate));
     }
 }
 

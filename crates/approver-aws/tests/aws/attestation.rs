@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use approver_aws::Instances;
 use approver_aws::{Account, Attestation, Caller, Freshness, Inventory, Query};
 use approver_core::Look;
+use approver_core::Purpose;
+use approver_core::source::Source;
 use approver_core::testing::verifier_fn;
-use approver_core::{Answer, Unavailable, Verifier, async_trait};
+use approver_core::{Answer, Unavailable, async_trait};
 
 use crate::*;
 
@@ -33,7 +35,10 @@ async fn a_shared_token_with_a_proof_passes_outside_any_window() {
     let mut world = world();
     world.policy.allow[0].allow_shared_token = false;
     world.cloud.insert(worker().with(|it| it.launch_time = None));
-    assert_eq!(world.decide(attested(&world)).await.message, format!("{ID} in \"workers\", on its attestation"));
+    assert_eq!(
+        world.decide(attested(&world)).await.message,
+        format!("{ID}, of the group \"workers\", asked with its attestation")
+    );
 }
 
 #[tokio::test]
@@ -189,8 +194,8 @@ async fn every_spelling_of_a_proof_is_the_same_copyable_proof() {
     let world = world();
     let verifier = AwsVerifier::new(world.policy.clone(), world.cloud.clone()).unwrap();
     let teller =
-        Approver::new(verifier_fn(move |it| Ok(Answer::proven(verifier.copyable_proof(it).unwrap_or_default()))));
-    let copyable = async |csr: Csr| teller.review(&csr.build(), None).await.message;
+        Approver::new(verifier_fn(move |it| Ok(Answer::proven(verifier.replayable_proof(it).unwrap_or_default()))));
+    let copyable = async |csr: Csr| teller.judge(&csr.build(), Purpose::Forecast).await.message;
     let spelled = async |proof: &str| copyable(Csr::bootstrap(NAME).annotation(Attestation::ANNOTATION, proof)).await;
     let proof = proof_of(&attested(&world));
     let original = spelled(&proof).await;

@@ -29,7 +29,7 @@ async fn an_approval_names_the_instance_its_group_and_the_proof() {
     for (csr, proof) in every_bootstrap_proof(ID, NAME) {
         let decision = trusting_the_role().decide(csr).await;
         assert_eq!(decision.reason.code(), "AutoApproved");
-        assert_eq!(decision.message, format!("{ID} in \"workers\", on {proof}"));
+        assert_eq!(decision.message, format!("{ID}, of the group \"workers\", asked with {proof}"));
         assert_eq!((decision.instance.as_deref(), decision.group.as_deref()), (Some(ID), Some("workers")));
     }
 }

@@ -64,9 +64,10 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     }
     let (approver, client) =
         (args.policy.approver(&policy, &mut Default::default()).await?, args.policy.cluster.client().await?);
-    let (approver, true) = policy.with_records(approver, &client).await? else {
+    let approver = approver.in_cluster(&client);
+    if !approver.load_records().await? {
         bail!("this cluster has no CRD for records, so no node needs adopting: each is open when recording begins");
-    };
+    }
     let by = cluster::own_username(&client).await?.unwrap_or_default();
 
     let names =

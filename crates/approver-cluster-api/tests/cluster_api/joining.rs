@@ -1,6 +1,7 @@
 //! Which Machine a token is, which names it may take, and whether it is admitted.
 
 use approver_core::Answer;
+use approver_core::Purpose;
 use approver_core::identity::Origin;
 use approver_core::source::{Fate, Source};
 use approver_core::testing::verifier_fn;
@@ -145,7 +146,7 @@ async fn it_owns_the_label_keys_of_every_entry_and_has_no_proof_that_a_reader_co
     let source = source(&[], policy_with(json!({"allow": [{"controlPlane": true, "nodeLabels": {key: "a"}}]})));
     assert_eq!(source.node_label_keys(), [key.to_owned()].into());
     let asks = verifier_fn(move |request| Ok(Answer::proven(format!("{:?}", source.replayable_proof(request)))));
-    assert_eq!(Approver::new(asks).review(&bootstrap("a", "a").build(), None).await.message, "None");
+    assert_eq!(Approver::new(asks).judge(&bootstrap("a", "a").build(), Purpose::Forecast).await.message, "None");
 }
 
 #[tokio::test]

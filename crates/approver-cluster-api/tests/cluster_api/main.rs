@@ -6,6 +6,7 @@ mod settings;
 mod watching;
 
 use approver_cluster_api::{ClusterApi, Policy, Snapshot};
+use approver_core::Purpose;
 use approver_core::testing::Csr;
 use approver_core::{Approver, Decision};
 use serde_json::{Value, from_value, json};
@@ -82,7 +83,7 @@ fn source(objects: &[Value], policy: Policy) -> ClusterApi {
 }
 
 async fn decide(objects: &[Value], policy: Policy, csr: Csr) -> Decision {
-    Approver::new(source(objects, policy)).review(&csr.build(), None).await
+    Approver::new(source(objects, policy)).judge(&csr.build(), Purpose::Forecast).await
 }
 
 async fn reason(objects: &[Value], csr: Csr) -> &'static str {

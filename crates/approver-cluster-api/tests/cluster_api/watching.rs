@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use approver_core::Purpose;
 use approver_core::identity::Origin;
 use approver_core::source::{Fate, Source};
 use axum::Router;
@@ -88,7 +89,7 @@ impl Management {
 }
 
 async fn ask(source: &Arc<ClusterApi>, csr: Csr) -> &'static str {
-    Approver::new(source.clone()).review(&csr.build(), None).await.reason.code()
+    Approver::new(source.clone()).judge(&csr.build(), Purpose::Forecast).await.reason.code()
 }
 
 fn paused() -> Value {
@@ -210,7 +211,7 @@ async fn a_machine_is_gone_only_if_it_is_missing_between_two_sights_of_a_cluster
 #[tokio::test(start_paused = true)]
 async fn it_tells_whose_facts_have_changed_and_after_a_list_that_all_may_have() {
     let (management, source) = Management::start(None);
-    let mut news = approver_core::Verifier::changes(&*source).unwrap().subscribe();
+    let mut news = approver_core::source::Source::changes(&*source).unwrap().subscribe();
     let mut heard = || {
         let names = std::iter::from_fn(|| news.try_recv().ok());
         Vec::from_iter(names.map(|name| name.map_or("all".to_owned(), |it| it.to_string()))).join(" ")

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::inquiry::{Checks, Inquiry};
+use super::inquiry::Inquiry;
 use crate::queue::Backoff;
 use crate::records::NotRecorded;
 use crate::records::{Record, Standing};
 use crate::rules::identity::recording::Grant;
 use crate::text::printable;
-use crate::{Approver, Context, Look, NodeName, Objection, Unavailable, rules};
+use crate::{Approver, Look, NodeName, Objection, Request, Unavailable, rules};
 
 const AFTER_A_CHANGE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
@@ -57,21 +57,15 @@ impl Approver {
     /// Also returns the time of any approval that `force` passes over.
     async fn adoptee(&self, node: &NodeName, force: bool) -> Result<(Grant, Option<Timestamp>), Objection> {
         self.scope.check_node(node)?;
-        let (request, facts) = self.look_up(node, Look::First).await;
-        let inquiry = Inquiry::new(
-            self,
-            &request,
-            Context { wants_fresh_facts: true, ..self.context(None, Look::First) },
-            Checks::UntilDenied,
-        );
-        let facts = inquiry.read_requests(facts, self.records().ok_or_else(keeps_none)?).await;
-        let answer = rules::judge(&request, &facts);
-        let objection =
-            answer.objection().cloned().or_else(|| facts.view()?.check_adoption(node, &answer.machine, force));
-        objection.map_or(Ok(()), Err)?;
-        let view = facts.view().filter(|_| answer.is_proven()).ok_or_else(keeps_none)?;
-        let holder = Grant::new(&request, &answer.machine, Some(view)).ok_or_else(keeps_none)?;
-        Ok((holder, view.suspect_approval(&answer.machine)))
+        let request = Request::by_node(node);
+        let mut inquiry = Inquiry::new(self, &request, Look::First);
+        inquiry.context.wants_fresh_facts = true;
+        inquiry.read_requests(self.records().ok_or_else(keeps_none)?).await?;
+        let facts = inquiry.finish().await;
+        rules::judge(&request, &facts).into_iter().next().map_or(Ok(()), Err)?;
+        let (view, host) = facts.view().filter(|_| facts.who.proof.is_ok()).ok_or_else(keeps_none)?;
+        view.check_adoption(node, host, force).map_or(Ok(()), Err)?;
+        Ok((Grant::new(&request, &facts).ok_or_else(keeps_none)?, view.suspect_approval(host)))
     }
 }
 

@@ -10,7 +10,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::rules::optional::{self, IpPrefixes};
-use crate::{Check, DnsName, Machine, Objection, Request, San, Unavailable};
+use crate::source::Host;
+use crate::{Check, DnsName, Objection, Request, San, Unavailable};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -86,7 +87,7 @@ impl ResolveDns {
 
 #[async_trait]
 impl Check for ResolveDns {
-    async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
+    async fn check(&self, request: &Request, _: Option<&Host>) -> Result<Option<Objection>, Unavailable> {
         let late = |_| Unavailable::new(format!("DNS gave no answer in {} s", DEADLINE.as_secs()));
         timeout(DEADLINE, self.find_mismatch(request.sans())).await.map_err(late)?
     }

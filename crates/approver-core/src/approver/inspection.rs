@@ -1,8 +1,6 @@
 //! Gathers what the [rules](crate::rules::verified) need to know about one Node.
 
-use std::collections::BTreeSet;
-
-use super::inquiry::{Checks, Inquiry, in_time};
+use super::inquiry::Inquiry;
 use crate::cluster::NodeReport;
 use crate::records::Origin;
 use crate::rules::verified::{self, Claims, Sighting};
@@ -19,15 +17,15 @@ impl Approver {
     pub(crate) async fn sight(&self, node: &NodeReport, look: Look) -> Option<Sighting> {
         let name = node.slim.name.parse().ok().filter(|name| self.scope.check_node(name).is_ok())?;
         let request = Request::serving_by_node(&name, node.slim.addresses.iter().map(|it| San::parse(it)).collect());
-        let facts = Inquiry::new(self, &request, self.context(None, look), Checks::All).finish().await;
+        let mut inquiry = Inquiry::new(self, &request, look);
+        inquiry.asks_every_check = true;
+        let facts = inquiry.finish().await;
 
         // Only a Node that is in doubt costs these calls.
-        let found = facts.answer.machine.instance.as_ref();
-        let is_gone = async |machine: &str| {
-            in_time("the verifier", self.verifier.is_gone_from(machine, &Origin::default())).await
-        };
+        let found = facts.who.host().map(|host| &host.id);
+        let is_gone = async |machine: &str| self.is_gone(machine, &Origin::default()).await;
         let claims = async {
-            let named = node.provider_id.as_deref().and_then(|id| self.verifier.machine_with_provider_id(id));
+            let named = node.provider_id.as_deref().and_then(|id| self.source()?.machine_with_provider_id(id));
             Ok::<_, Unavailable>(Claims {
                 is_ready: node.is_ready(),
                 provider: match named.filter(|named| found.is_some_and(|own| own != named)) {
@@ -45,10 +43,5 @@ impl Approver {
             Ok(claims) => verified::sight(&request, &facts, &claims, self.now()),
             Err(unavailable) => Sighting::Failed(unavailable.to_string()),
         })
-    }
-
-    /// The keys that it owns, beside those of its own prefix.
-    pub(crate) fn node_label_keys(&self) -> BTreeSet<String> {
-        self.verifier.node_label_keys()
     }
 }

@@ -1,10 +1,12 @@
-//! Has the [`rules`] judge one CSR.
+//! Gathers the facts about one CSR, asks the [rules](crate::rules), and returns one [`Decision`](crate::Decision).
 
 mod adoption;
 pub(crate) mod dns;
 mod inquiry;
 mod inspection;
+mod judgement;
 pub(crate) mod nodes;
+mod recording;
 mod reservations;
 pub(crate) mod write;
 
@@ -13,22 +15,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use kube::Client;
 
-use self::inquiry::{Checks, Inquiry, in_time};
+use self::inquiry::in_time;
+pub use self::judgement::Purpose;
 use self::reservations::Reservations;
-use crate::records::Record;
-use crate::records::{Occasion, Records, RevocationView};
+use crate::records::{Origin, Records, RevocationView};
 use crate::request::csr::{self, CertificateSigningRequest};
-use crate::request::prefix::IpPrefix;
-use crate::rules::scope::{self, Scope};
-use crate::rules::{self, Facts, shape};
-use crate::source::changes::Changes;
-use crate::source::reserved::Reserved;
-use crate::{
-    ApiError, Check, Context, Decision, Kind, Look, NodeName, Nodes, Pattern, Request, Signers, Unavailable, Verdict,
-    Verifier,
-};
+use crate::rules::scope::Scope;
+use crate::source::{Changes, Fate, Reserved, Source};
+use crate::{ApiError, Check, IpPrefix, Pattern, Signers, Unavailable, Verifier};
 
 /// One [`Verifier`], any number of [`Check`]s, and the rules that hold for every kubelet.
 #[derive(Clone)]
@@ -59,7 +55,11 @@ impl Approver {
     /// An approver that trusts `verifier` to say who is asking.
     pub fn new(verifier: impl Verifier + 'static) -> Self {
         Self {
-            scope: Scope { clients: verifier.judges_clients(), serving: true, ignore_nodes: Vec::new() },
+            scope: Scope {
+                clients: verifier.source().is_none_or(Source::proves_clients),
+                serving: true,
+                ignore_nodes: Vec::new(),
+            },
             verifier: Arc::new(verifier),
             checks: Vec::new(),
             max_expiration: Duration::from_hours(367 * 24),
@@ -84,7 +84,7 @@ impl Approver {
     /// does not watch them, and needs no right to approve them.
     #[must_use]
     pub fn signers(mut self, signers: Signers) -> Self {
-        self.scope.clients = signers != Signers::Serving && self.verifier.judges_clients();
+        self.scope.clients = signers != Signers::Serving && self.source().is_none_or(Source::proves_clients);
         self.scope.serving = signers != Signers::Client;
         self
     }
@@ -112,8 +112,8 @@ impl Approver {
         self
     }
 
-    /// Ties each certificate to the machine that earned it: see [`identity`](crate::identity). The verifier must name
-    /// the [`Machine`](crate::Machine) of each request that it proves.
+    /// Ties each certificate to the machine that earned it: see [`identity`](crate::identity). The verifier must be
+    /// a [`Source`].
     ///
     /// This has no effect where client requests are out of scope, as their certificates would go unseen.
     #[must_use]
@@ -164,12 +164,10 @@ impl Approver {
         })
     }
 
-    /// Holds the requests of what is [revoked](crate::identity::RevocationList) in this cluster now. If the client may
-    /// not read the list, that is no error, and only the marks on records count.
-    ///
-    /// A [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) follows the list without this.
-    pub async fn with_revocations(self, client: &Client) -> Result<Self, ApiError> {
-        Ok(Self { revocations: RevocationView::read(client).await?, ..self })
+    /// Reads its records once, for any number of judgements. Returns whether it keeps any, and the cluster has their CRD.
+    pub async fn load_records(&self) -> Result<bool, ApiError> {
+        let Some(records) = self.records() else { return Ok(false) };
+        records.load(drop).await
     }
 
     /// Replaces the system clock.
@@ -177,76 +175,6 @@ impl Approver {
     pub fn clock(mut self, now: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
         self.clock = Arc::new(now);
         self
-    }
-
-    /// Says what should happen to a CSR, and writes nothing. A decided CSR is ignored.
-    pub async fn evaluate(&self, csr: &CertificateSigningRequest, nodes: &dyn Nodes) -> Decision {
-        match scope::check_pending(csr) {
-            None => self.review(csr, Some(nodes)).await,
-            Some(decided) => Decision::too_late(csr, decided),
-        }
-    }
-
-    /// Judges a CSR as if it were pending, for audits and explanations.
-    ///
-    /// With no `nodes` the Node rule is left out, so never act on such an approval.
-    pub async fn review(&self, csr: &CertificateSigningRequest, nodes: Option<&dyn Nodes>) -> Decision {
-        self.soften(self.look_at(csr, nodes, Look::First).await)
-    }
-
-    /// Says why a CSR stands as it does, for a person. Never act on this.
-    ///
-    /// It asks every check, even after a denial. An approved CSR is judged at the time of its filing,
-    /// and without the Node that it may have led to. The message says where the Node rule was left out.
-    pub async fn explain(&self, csr: &CertificateSigningRequest, nodes: Option<&dyn Nodes>) -> Decision {
-        let (context, left_out) = match csr::condition(csr, "Approved") {
-            Some(_) => (self.context_of_filing(csr, nodes), Some("it is approved already")),
-            None => (self.context(nodes, Look::First), nodes.is_none().then_some("the input has no Nodes")),
-        };
-        let mut decision = self.soften(self.decide(csr, context, Checks::All).await);
-        if let Some(why) = left_out
-            && decision.verdict == Verdict::Approve
-            && decision.kind != Some(Kind::Serving)
-        {
-            decision.message = format!("{} (the Node rule was not applied: {why})", decision.message);
-        }
-        if decision.verdict == Verdict::Approve && decision.has_unlisted_sans && self.reservations.is_none() {
-            decision.message += " (unless the cluster reserves one of its SANs, which the input does not tell)";
-        }
-        decision
-    }
-
-    /// Judges a CSR at the time of its filing, and without the Node that it may have led to.
-    pub(crate) async fn review_as_filed(
-        &self,
-        csr: &CertificateSigningRequest,
-        nodes: &dyn Nodes,
-        look: Look,
-    ) -> Decision {
-        self.decide(csr, Context { look, ..self.context_of_filing(csr, Some(nodes)) }, Checks::UntilDenied).await
-    }
-
-    /// Judges someone else's approval now, without the Node rule: the node may have registered on that very certificate.
-    pub(crate) async fn audit(&self, csr: &CertificateSigningRequest, nodes: &dyn Nodes, look: Look) -> Decision {
-        self.decide(csr, self.context(Some(nodes), look).with_nodes(None), Checks::UntilDenied).await
-    }
-
-    /// The decision before [`soften`](Self::soften).
-    pub(crate) async fn look_at(
-        &self,
-        csr: &CertificateSigningRequest,
-        nodes: Option<&dyn Nodes>,
-        look: Look,
-    ) -> Decision {
-        self.decide(csr, self.context(nodes, look), Checks::UntilDenied).await
-    }
-
-    /// Applies [`no_deny`](Self::no_deny).
-    pub(crate) fn soften(&self, mut decision: Decision) -> Decision {
-        if self.no_deny && decision.verdict == Verdict::Deny {
-            decision.verdict = Verdict::Hold;
-        }
-        decision
     }
 
     /// Whether client requests are in scope.
@@ -259,8 +187,12 @@ impl Approver {
         self.scope.serving
     }
 
+    pub(crate) fn source(&self) -> Option<&dyn Source> {
+        self.verifier.source()
+    }
+
     pub(crate) fn changes(&self) -> Option<&Changes> {
-        self.verifier.changes()
+        self.source()?.changes()
     }
 
     pub(crate) fn now(&self) -> Timestamp {
@@ -275,37 +207,14 @@ impl Approver {
         Self { records: None, ..self }
     }
 
-    pub(crate) async fn is_gone(&self, record: &Record) -> Result<bool, Unavailable> {
-        in_time("the verifier", self.verifier.is_gone_from(&record.machine, &record.spec.origin)).await
+    /// What no source can tell is not gone.
+    pub(crate) async fn is_gone(&self, machine: &str, origin: &Origin) -> Result<bool, Unavailable> {
+        let Some(source) = self.source() else { return Ok(false) };
+        Ok(in_time("the verifier", source.fate(machine, origin)).await? == Fate::Gone)
     }
 
     pub(crate) fn excludes(&self, csr: &CertificateSigningRequest) -> bool {
-        shape::node_name(csr).is_some_and(|node| self.scope.check_node(&node).is_err())
-    }
-
-    fn context<'a>(&'a self, nodes: Option<&'a dyn Nodes>, look: Look) -> Context<'a> {
-        let occasion = Occasion { now: self.now(), nodes, all_nodes: nodes };
-        Context { occasion, look, records: self.records(), wants_fresh_facts: false, wants_confirmation: false }
-    }
-
-    fn context_of_filing<'a>(&'a self, csr: &CertificateSigningRequest, nodes: Option<&'a dyn Nodes>) -> Context<'a> {
-        let now = csr.creation_timestamp().map_or_else(|| self.now(), |time| time.0);
-        Context { occasion: Occasion { now, nodes: None, all_nodes: nodes }, ..self.context(None, Look::First) }
-    }
-
-    async fn decide(&self, csr: &CertificateSigningRequest, context: Context<'_>, checks: Checks) -> Decision {
-        match rules::admit(csr, &self.scope, self.max_expiration) {
-            Ok(request) => Decision::on(&request, &Inquiry::new(self, &request, context, checks).finish().await),
-            Err(objections) => Decision::not_admitted(csr, objections),
-        }
-    }
-
-    /// Fresh facts about whichever machine has a name, as if that node were renewing.
-    pub(crate) async fn look_up(&self, node: &NodeName, look: Look) -> (Request, Facts) {
-        let (request, context) =
-            (Request::by_node(node), Context { wants_fresh_facts: true, ..self.context(None, look) });
-        let facts = Inquiry::new(self, &request, context, Checks::UntilDenied).finish().await;
-        (request, facts)
+        csr::node_name(csr).is_some_and(|node| self.scope.check_node(&node).is_err())
     }
 }
 

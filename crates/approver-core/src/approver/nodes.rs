@@ -28,13 +28,3 @@ impl Nodes for kube::Client {
         Ok(node.map(|read| SlimNode::from_read(read).into_entry().1))
     }
 }
-
-/// The same Nodes, less some.
-pub(crate) struct Without<'a>(pub(crate) &'a dyn Nodes, pub(crate) Vec<NodeName>);
-
-#[async_trait]
-impl Nodes for Without<'_> {
-    async fn get(&self, name: &NodeName) -> Result<Option<NodeState>, Unavailable> {
-        Ok(self.0.get(name).await?.filter(|_| !self.1.contains(name)))
-    }
-}

@@ -18,7 +18,7 @@ use x509_parser::parse_x509_certificate;
 use crate::cluster::{ApiError, NodeReport, Objects, Recent, Server};
 use crate::records::sans_of;
 use crate::rules::reserved::ControlPlaneNode;
-use crate::source::reserved::Reserved;
+use crate::source::Reserved;
 use crate::{NodeName, San, Unavailable};
 
 /// An API server that restarts leaves its EndpointSlice for a while, and a load balancer shows us one of several.

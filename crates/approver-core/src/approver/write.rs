@@ -1,4 +1,4 @@
-//! The one place where a verdict is written to a CSR.
+//! The one way out: the only place where a verdict is written to a CSR.
 
 use std::time::Duration;
 
@@ -11,31 +11,15 @@ use kube::{Client, Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
+use super::judgement::VERDICT_LIFETIME;
 use crate::cluster::{self, ApiError, Notice, too_slow};
 use crate::records::NotRecorded;
 use crate::request::authorship::signed;
-use crate::rules::decision::Approval;
 use crate::{Approver, Decision, Reason, Verdict};
 
-/// A verdict that cannot be sent within this time is thrown away, as its facts are getting old.
-const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
 /// Short, because a client with `default_retry` sends a throttled write again until then, while the
 /// facts behind it get older.
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
-
-/// An approval or a denial that was reached a moment ago.
-pub(crate) struct Conclusion<'a> {
-    pub(crate) decision: &'a Decision,
-    pub(crate) ruling: Ruling,
-    pub(crate) expires: Instant,
-}
-
-/// What a conclusion writes.
-#[derive(Clone, Copy)]
-pub(crate) enum Ruling {
-    Approved(Approval),
-    Denied,
-}
 
 /// Why a verdict is not in its CSR. It is never sent again: the request is judged afresh.
 pub(crate) enum NotWritten {
@@ -45,58 +29,38 @@ pub(crate) enum NotWritten {
     Failed(ApiError),
 }
 
-impl NotWritten {
-    /// For a verdict that aged while the writes before it went unanswered.
-    pub(crate) fn crowded_out() -> Self {
-        Self::Failed(too_slow("write the verdicts before this one", VERDICT_LIFETIME))
-    }
-}
-
-impl<'a> Conclusion<'a> {
-    /// Call this as soon as the decision is made. A hold or an ignore has nothing to write.
-    pub(crate) fn of(decision: &'a Decision) -> Option<Self> {
-        let ruling = match decision.verdict {
-            Verdict::Approve => Ruling::Approved(decision.approval?),
-            Verdict::Deny => Ruling::Denied,
-            Verdict::Hold | Verdict::Ignore => return None,
-        };
-        Some(Self { decision, ruling, expires: Instant::now() + VERDICT_LIFETIME })
-    }
-
-    /// Puts an approval on its machine's record, where there are records. That comes before its write.
-    pub(crate) async fn record(
-        self,
-        approver: &Approver,
+impl Approver {
+    /// Writes an approval or a denial to exactly the version of the CSR that was judged. Any other decision has nothing
+    /// to write.
+    ///
+    /// An approval goes on its machine's record first. Then `turn` is awaited, and what it gives is kept until the end.
+    pub(crate) async fn write<T>(
+        &self,
+        client: &Client,
         judged: &CertificateSigningRequest,
-    ) -> Result<Recorded<'a>, NotWritten> {
-        if let (Verdict::Approve, Some(records), Some(grant)) =
-            (self.decision.verdict, approver.records(), &self.decision.grant)
-        {
-            match timeout_at(self.expires, Box::pin(records.expect(grant, judged, approver.now()))).await {
+        decision: &Decision,
+        turn: impl Future<Output = Result<T, NotWritten>>,
+    ) -> Result<(), NotWritten> {
+        let type_ = match (decision.verdict, decision.approval) {
+            (Verdict::Approve, Some(_)) => "Approved",
+            (Verdict::Deny, _) => "Denied",
+            _ => return Ok(()),
+        };
+        let expires = decision.write_by.ok_or(NotWritten::Expired)?;
+        if let (Verdict::Approve, Some(records), Some(grant)) = (decision.verdict, self.records(), &decision.grant) {
+            match timeout_at(expires, Box::pin(records.expect(grant, judged, self.now()))).await {
                 Ok(Ok(())) => {}
                 Ok(Err(NotRecorded::Failed(error))) => return Err(NotWritten::Unrecorded(error)),
                 Ok(Err(NotRecorded::Changed)) => return Err(NotWritten::Expired),
                 Err(_) => return Err(NotWritten::Unrecorded(too_slow("write a NodeIdentity", VERDICT_LIFETIME))),
             }
         }
-        Ok(Recorded(self))
-    }
-}
-
-/// A conclusion that is ready to be written.
-pub(crate) struct Recorded<'a>(Conclusion<'a>);
-
-impl Recorded<'_> {
-    pub(crate) async fn write(self, client: &Client, judged: &CertificateSigningRequest) -> Result<(), NotWritten> {
-        let Conclusion { decision: Decision { reason, message, .. }, ruling, expires } = self.0;
+        let crowded_out = |_| NotWritten::Failed(too_slow("write the verdicts before this one", VERDICT_LIFETIME));
+        let _turn = timeout_at(expires, turn).await.map_err(crowded_out)??;
         if Instant::now() > expires {
             return Err(NotWritten::Expired);
         }
-        let type_ = match ruling {
-            Ruling::Approved(_) => "Approved",
-            Ruling::Denied => "Denied",
-        };
-        write(client, judged, type_, *reason, message).await.map_err(NotWritten::Failed)
+        patch(client, judged, type_, decision.reason, &decision.message).await.map_err(NotWritten::Failed)
     }
 }
 
@@ -105,16 +69,7 @@ pub(crate) fn notice(csr: &CertificateSigningRequest, reason: Reason, message: &
     Notice::new("kube-approver", csr, reason.code(), message).warning(reason != Reason::AUTO_APPROVED).once()
 }
 
-/// Approves exactly the version of the CSR that was judged, on your own word. It applies no rule, and no
-/// [`Controller`](crate::Controller) or [`OneNode`](crate::OneNode) calls it.
-///
-/// If it has changed or been replaced since, the error [is a conflict](ApiError::is_conflict):
-/// read it again and judge it again.
-pub async fn approve(client: &Client, judged: &CertificateSigningRequest, message: &str) -> Result<(), ApiError> {
-    write(client, judged, "Approved", Reason::AUTO_APPROVED, message).await
-}
-
-async fn write(
+async fn patch(
     client: &Client,
     judged: &CertificateSigningRequest,
     type_: &str,
@@ -148,14 +103,68 @@ async fn write(
     cluster::send(client, WRITE_DEADLINE, ACTION, request).await
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_verdict_that_has_aged_is_not_sent() {
-    let (client, csr) = (Client::new(axum::Router::new(), "default"), CertificateSigningRequest::default());
-    let approver = Approver::new(crate::testing::verifier_fn(|_| Ok(crate::Answer::proven(""))));
-    let decision = approver.review(&crate::testing::Csr::bootstrap("a").build(), None).await;
-    for (age, has_aged) in [(VERDICT_LIFETIME, false), (VERDICT_LIFETIME + Duration::from_millis(1), true)] {
-        let recorded = Recorded(Conclusion::of(&decision).unwrap());
-        tokio::time::advance(age).await;
-        assert_eq!(matches!(recorded.write(&client, &csr).await, Err(NotWritten::Expired)), has_aged);
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use parking_lot::Mutex;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::testing::{Csr, no_nodes, verifier_fn};
+    use crate::{Answer, Look, Purpose};
+
+    /// Judges a CSR with this metadata, waits, and returns what is then sent to the API server.
+    async fn sent(metadata: Value, purpose: Purpose<'_>, wait: Duration) -> Option<Value> {
+        let seen = Arc::new(Mutex::new(None));
+        let keep = seen.clone();
+        let server = axum::Router::new().fallback(async move |body: String| *keep.lock() = body.parse().ok());
+        let approver = Approver::new(verifier_fn(|_| Ok(Answer::proven(""))));
+        let mut csr = Csr::bootstrap("a").build();
+        csr.metadata = serde_json::from_value(metadata).unwrap();
+        let decision = approver.judge(&csr, purpose).await;
+        assert_eq!(decision.verdict, Verdict::Approve);
+        tokio::time::advance(wait).await;
+        let written = approver.write(&Client::new(server, "default"), &csr, &decision, async { Ok(()) }).await;
+        assert_eq!(written.is_ok(), seen.lock().is_some());
+        seen.lock().take()
+    }
+
+    fn stored() -> Value {
+        json!({"name": "a", "uid": "u", "resourceVersion": "7"})
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_verdict_names_the_version_that_was_judged_and_is_not_sent_without_one() {
+        let (nodes, at_once) = (no_nodes(), Duration::ZERO);
+        let verdict = Purpose::Verdict(&nodes, Look::First);
+        let patch = sent(stored(), verdict, at_once).await.unwrap();
+        assert_eq!(patch["metadata"], json!({"uid": "u", "resourceVersion": "7"}));
+        for (field, value) in [("uid", Value::Null), ("uid", json!("")), ("resourceVersion", json!(""))] {
+            let mut partial = stored();
+            partial[field] = value;
+            assert_eq!(sent(partial, verdict, at_once).await, None, "{field}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_verdict_that_has_aged_is_not_sent() {
+        let nodes = no_nodes();
+        for (age, is_sent) in [(VERDICT_LIFETIME, true), (VERDICT_LIFETIME + Duration::from_millis(1), false)] {
+            assert_eq!(sent(stored(), Purpose::Verdict(&nodes, Look::First), age).await.is_some(), is_sent);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_was_judged_for_any_other_purpose_is_never_sent() {
+        let nodes = no_nodes();
+        for purpose in [
+            Purpose::Forecast,
+            Purpose::Audit(&nodes, Look::First),
+            Purpose::Attribution(&nodes, Look::First),
+            Purpose::Explanation(Some(&nodes)),
+        ] {
+            assert_eq!(sent(stored(), purpose, Duration::ZERO).await, None);
+        }
     }
 }

@@ -20,7 +20,7 @@ use crate::records::{Certificate, Filed, Origin, Record};
 use crate::records::{IfUndefined, NotRecorded, Records};
 use crate::rules::identity::recording::{self, Attribution, Grant};
 use crate::text::{list, printable};
-use crate::{Kind, NodeName};
+use crate::{Kind, NodeName, Purpose};
 
 /// The signer is seldom further behind.
 const RECENT_GRANTS: usize = 1024;
@@ -125,9 +125,10 @@ impl Running {
             }
             Some(machine) => records.change(&machine, approver.now(), add).await?,
             None => {
-                let (decision, age) = (approver.review_as_filed(csr, &self.nodes, turn.look).await, self.age(turn));
+                let decision = approver.judge(csr, Purpose::Attribution(&self.nodes, turn.look)).await;
+                let age = self.age(turn);
                 // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
-                match recording::attribute(csr, &decision, age < YOUNG) {
+                match recording::attribute(csr, &decision.objections, decision.grant.as_deref(), age < YOUNG) {
                     Attribution::Own(grant) => records.grant(grant, approver.now(), add).await?,
                     Attribution::Unavailable(cause) => return Ok(Next::At(self.record_later(turn, csr, cause))),
                     Attribution::NotYet => return Ok(Next::At(self.rounds.for_age(age))),
@@ -200,7 +201,8 @@ impl Running {
             }
             let has_node = |name: &str| may_act().then(|| self.nodes.peek(name).is_some());
             let approver = &self.setup.approver;
-            let is_gone = |record: Arc<Record>| async move { approver.is_gone(&record).await };
+            let is_gone =
+                |record: Arc<Record>| async move { approver.is_gone(&record.machine, &record.spec.origin).await };
             if let [first, more @ ..] = &records.sweep(|| approver.now(), has_node, is_gone).await[..] {
                 warn!("{} old records were not tidied: {first}", 1 + more.len());
             }

@@ -47,7 +47,7 @@ use crate::cluster::{Readiness, Sight, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use crate::queue::{Lane, Queue};
 use crate::records::RevocationView;
-use crate::source::changes::Changes;
+use crate::source::Changes;
 use crate::{Approver, Leadership};
 
 /// Enough to fill a verifier's batches, and few enough that a new request soon gets a turn.

@@ -17,7 +17,7 @@ use super::entry::{self, Entry, Key, Task};
 use super::node_cache::States;
 use crate::cluster::{Event, NodeReport, Objects, Read, Sight, SlimCsr, Unreadable, Watch};
 use crate::csr::{self, CertificateSigningRequest, State};
-use crate::source::changes::Changes;
+use crate::source::Changes;
 use crate::text::{printable, quote};
 use crate::{NodeName, NodeState};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::{debug, error, info, warn};
 
 use super::Running;
@@ -12,12 +12,12 @@ use super::backlog::{Next, Turn};
 use super::entry::{Entry, Notes, Task};
 use super::events::Topic;
 use super::rounds::YOUNG;
-use crate::approver::write::{self, Conclusion, NotWritten};
+use crate::approver::write::{self, NotWritten};
 use crate::cluster::Notice;
 use crate::csr::CertificateSigningRequest;
 use crate::request::authorship;
 use crate::verdict::WakeOn;
-use crate::{Decision, Kind, NodeName, Reason, Verdict};
+use crate::{Decision, Kind, NodeName, Objection, Purpose, Reason, Verdict};
 
 /// The API server itself keeps an Event no longer.
 const EVENT_LIFETIME: Duration = Duration::from_hours(1);
@@ -61,8 +61,7 @@ impl Running {
 
     async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, WakeOn) {
         let started = Instant::now();
-        let approver = &self.setup.approver;
-        let decision = approver.soften(approver.look_at(csr, Some(&self.nodes), turn.look).await);
+        let decision = self.setup.approver.judge(csr, Purpose::Verdict(&self.nodes, turn.look)).await;
         if !self.setup.dry_run
             && let Err(again_at) = self.write(turn, csr, &decision).await
         {
@@ -76,7 +75,7 @@ impl Running {
             Verdict::Ignore => Next::Rest(Task::Ignored),
             Verdict::Hold => self.hold(turn, &decision),
         };
-        (next, decision.wake_on)
+        (next, decision.wake_on().clone())
     }
 
     fn hold(&self, turn: &Turn, decision: &Decision) -> Next {
@@ -89,7 +88,7 @@ impl Running {
             return or_on_news(self.after_failure(turn));
         }
         self.note(turn, |notes| notes.failing_since = None);
-        match &decision.wake_on {
+        match decision.wake_on() {
             WakeOn::NewFacts => or_on_news(self.rounds.for_age(self.age(turn))),
             WakeOn::Node(name, _) => Next::AtOrOnChange(self.rounds.resync(), name.clone()),
             WakeOn::Nothing => Next::At(self.rounds.resync()),
@@ -98,22 +97,23 @@ impl Running {
 
     /// Writes an approval or a denial. The error says when to judge afresh.
     async fn write(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) -> Result<(), Instant> {
-        let Some(conclusion) = Conclusion::of(decision) else { return Ok(()) };
-        let write = async {
-            let expires = conclusion.expires;
-            let still_leading = || self.may_conclude().then_some(()).ok_or(NotWritten::Expired);
-            still_leading()?;
-            // Another replica may have been quicker, and nothing of this verdict must then go on record.
-            self.backlog.lock().is_unchanged(turn).then_some(()).ok_or(NotWritten::Expired)?;
-            let recorded = conclusion.record(&self.setup.approver, csr).await?;
-            let _permit = timeout_at(expires, self.writers.acquire()).await.map_err(|_| NotWritten::crowded_out())?;
-            still_leading()?;
+        if !matches!(decision.verdict, Verdict::Approve | Verdict::Deny) {
+            return Ok(());
+        }
+        // Another replica may have been quicker, and nothing of this verdict must then go on record.
+        if !self.may_conclude() || !self.backlog.lock().is_unchanged(turn) {
+            return Err(Instant::now());
+        }
+        let its_turn = async {
+            let permit = self.writers.acquire().await;
+            self.may_conclude().then_some(()).ok_or(NotWritten::Expired)?;
             if decision.verdict == Verdict::Approve {
                 self.note(turn, |notes| notes.sent = Some(authorship::signed(&decision.message)));
                 decision.grant.iter().for_each(|grant| self.recent_grants.add(&turn.key, grant));
             }
-            recorded.write(&self.setup.client, csr).await
+            Ok(permit)
         };
+        let write = self.setup.approver.write(&self.setup.client, csr, decision, its_turn);
         write.await.map_err(|not_written| match not_written {
             NotWritten::Expired => Instant::now(),
             NotWritten::Failed(cause) if cause.is_conflict() || cause.is_not_found() => {
@@ -181,15 +181,14 @@ impl Running {
     }
 
     async fn audit(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
-        let decision = self.setup.approver.audit(csr, &self.nodes, turn.look).await;
+        let decision = self.setup.approver.judge(csr, Purpose::Audit(&self.nodes, turn.look)).await;
         let age = self.age(turn);
         // Another approver may be quicker than the source of identity, so facts get time to arrive.
         // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
-        if decision.verdict == Verdict::Hold && decision.wake_on == WakeOn::NewFacts && age < YOUNG {
+        if decision.objections.first().is_some_and(Objection::awaits_facts) && age < YOUNG {
             self.setup.metrics.retries.inc();
             return Next::At(self.rounds.for_age(age));
         }
-        let decision = self.setup.approver.soften(decision);
         if decision.verdict == Verdict::Approve {
             log_decision!(info, csr, decision, audit = true, "approved by someone else, and sound");
             return Next::Forget;

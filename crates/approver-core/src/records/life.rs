@@ -57,7 +57,7 @@ impl Standing {
         let Some(pem) = csr::certificate(csr).and_then(|text| pem::parse(text).ok()) else { return };
         let Ok((_, parsed)) = parse_x509_certificate(pem.contents()) else { return };
         let (began, key) = (csr.creation_timestamp().map(|it| it.0), Fingerprint::of(parsed.public_key().raw));
-        let mut life = match (Kind::of(csr), Fingerprint::presented_by(&Requester::of(csr))) {
+        let mut life = match (Kind::of(csr), Requester::of(csr).certificate()) {
             (Some(Kind::Bootstrap), _) => began.map(|began| Life { began, key: Some(key), certificates: Vec::new() }),
             (Some(Kind::Renewal), Some(parent)) => parent.ok().and_then(|it| self.life_of(it)).cloned(),
             // Before Kubernetes 1.32 nothing says which certificate asked.

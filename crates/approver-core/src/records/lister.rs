@@ -15,10 +15,9 @@ use parking_lot::Mutex;
 use crate::NodeName;
 use crate::cluster::{ApiError, SlimCsr};
 use crate::records::Filed;
-use crate::request::csr::{CLIENT_SIGNER, CertificateSigningRequest};
-use crate::rules::shape;
+use crate::request::csr::{self, CLIENT_SIGNER, CertificateSigningRequest};
 
-/// Gives a request's [copyable proof](crate::Verifier::copyable_proof).
+/// Gives a request's [replayable proof](crate::source::Source::replayable_proof).
 pub(crate) type ProofOf<'a> = dyn Fn(&CertificateSigningRequest) -> Option<String> + Sync + 'a;
 
 #[derive(Default)]
@@ -62,7 +61,7 @@ async fn list(client: &Client, wanted: Vec<NodeName>, proof_of: &ProofOf<'_>) ->
     let mut listed = pin!(SlimCsr::of_signer(client, CLIENT_SIGNER).list());
     while let Some(read) = listed.try_next().await? {
         if let Ok(SlimCsr(csr)) = read
-            && let Some(own) = shape::node_name(&csr).and_then(|name| found.get_mut(&name))
+            && let Some(own) = csr::node_name(&csr).and_then(|name| found.get_mut(&name))
         {
             Arc::make_mut(own).push(Filed::new(&csr, proof_of(&csr)));
         }

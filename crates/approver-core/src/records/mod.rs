@@ -5,8 +5,8 @@
 //! ```
 //!
 //! The record is written before the approval, so that no crash leaves a machine with a certificate of which the
-//! records know nothing. This works for any [`Verifier`](crate::Verifier) that names its
-//! [`Machine`](crate::Machine)s: see [`Approver::record_identities`](crate::Approver::record_identities).
+//! records know nothing. This works for any [`Source`](crate::source::Source): see
+//! [`Approver::record_identities`](crate::Approver::record_identities).
 //!
 //! The [`RevocationList`] stops a name, with records or without.
 
@@ -23,18 +23,23 @@ mod retention;
 mod revocation;
 mod standing;
 mod store;
+mod view;
 mod writes;
 
 pub(crate) use self::awaited::Outcome;
+pub use self::certificate::Certificate;
 pub(crate) use self::certificate::sans_of;
-pub use self::certificate::{Certificate, Fingerprint};
 pub(crate) use self::filed::Filed;
 pub(crate) use self::life::Life;
 pub(crate) use self::record::Record;
 pub use self::resource::{Awaited, NodeIdentity, NodeIdentitySpec, Origin};
+pub(crate) use self::retention::TO_REINSTALL;
 pub(crate) use self::revocation::{Listed, RevocationView};
 pub use self::revocation::{Note, Revocation, RevocationList};
 pub use self::standing::Standing;
+pub(crate) use self::store::IfUndefined;
 pub use self::store::Records;
-pub(crate) use self::store::{IfUndefined, Occasion};
+pub(crate) use self::view::RecordView;
 pub(crate) use self::writes::NotRecorded;
+
+pub use crate::request::fingerprint::Fingerprint;

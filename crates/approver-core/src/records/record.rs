@@ -7,6 +7,7 @@ use kube::ResourceExt;
 
 use super::{Certificate, NodeIdentity, NodeIdentitySpec, Origin, Standing};
 use crate::request::TOKEN_USER_PREFIX;
+use crate::request::csr::CertificateSigningRequest;
 
 /// A [`NodeIdentity`] as the rules read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,6 +33,12 @@ impl Record {
         let joined_on = joined_on.filter(|_| origin.proof.as_deref() == Some("MachineToken"));
         standing.token = standing.token.or(joined_on.map(str::to_owned));
         Self { machine: stored.name_any(), version, spec, standing, addresses }
+    }
+
+    /// Puts the certificate of an issued CSR on it.
+    pub(crate) fn take_issued(&mut self, csr: &CertificateSigningRequest, certificate: &Certificate) {
+        self.spec.add(certificate.clone(), csr.uid().as_deref());
+        self.standing.take_issued(csr);
     }
 
     /// Whether someone may be able to authenticate as it.

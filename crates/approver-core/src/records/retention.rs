@@ -5,19 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
 use tracing::info;
 
 use super::{NodeIdentity, NotRecorded, Records};
-use crate::Unavailable;
 use crate::cluster::{self, ApiError};
 use crate::records::Record;
-use crate::rules::identity::TO_REINSTALL;
+use crate::{NodeName, Unavailable};
 
 /// The time between sweeps, and that which a new machine has to register its Node.
 const PERIOD: Duration = Duration::from_mins(5);
+/// How long the deletion of its Node lets a machine join again on a shared token.
+pub(crate) const TO_REINSTALL: SignedDuration = SignedDuration::from_hours(1);
 /// So many look-ups share a verifier's calls.
 const ASKED_AT_ONCE: usize = 128;
 
@@ -50,6 +51,11 @@ impl Records {
             changes.lock().retain(|own, at| (own, *at) != (&name, deleted));
         }
         Ok(())
+    }
+
+    /// For a name that has joined since.
+    pub(crate) fn forget_node_change(&self, name: &NodeName) {
+        self.shared.node_changes.lock().remove(name.as_str());
     }
 
     /// For a replica that does not write them.

@@ -1,4 +1,4 @@
-//! A view of the records, and the facts that rule 7 needs from it.
+//! The records of one cluster, and how they are kept current.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -20,11 +20,10 @@ use tracing::warn;
 use super::definition;
 use super::index::Index;
 use super::lister::{Lister, ProofOf};
-use super::{Certificate, Fingerprint, NodeIdentity, Outcome};
+use super::{Certificate, Fingerprint, NodeIdentity};
 use crate::cluster::{A_MOMENT, ApiError, Event, Read, Recent, SILENCE_LIMIT, Sight, Watch};
 use crate::records::{Filed, Record};
-use crate::rules::identity::{self, RecordView};
-use crate::{Kind, NodeName, Nodes, Request, Unavailable};
+use crate::{Kind, NodeName, Request, Unavailable};
 
 const WHAT: &str = "nodeidentities";
 /// Each write in flight holds a connection to the API server.
@@ -54,7 +53,7 @@ pub(super) struct Shared {
     last_reading: Recent<Result<(), ApiError>>,
     lister: Lister,
     /// By the CSR's uid.
-    doubted: Mutex<HashMap<String, (NodeName, Filed)>>,
+    pub(super) doubted: Mutex<HashMap<String, (NodeName, Filed)>>,
 }
 
 /// What to do in a cluster that has no CRD for the records.
@@ -62,16 +61,6 @@ pub(super) struct Shared {
 pub(crate) enum IfUndefined {
     Define,
     TakeAsNone,
-}
-
-/// The time and the Nodes of one judgement.
-#[derive(Clone, Copy)]
-pub(crate) struct Occasion<'a> {
-    pub(crate) now: Timestamp,
-    /// `None` switches the Node rule off, for requests that are judged after the fact.
-    pub(crate) nodes: Option<&'a dyn Nodes>,
-    /// The same Nodes, which say how old they are even with that rule off.
-    pub(crate) all_nodes: Option<&'a dyn Nodes>,
 }
 
 impl fmt::Debug for Records {
@@ -116,14 +105,9 @@ impl Records {
         Self { retention, ..self }
     }
 
-    /// Reads them once, for judgements that write nothing.
-    pub async fn load(&self) -> Result<(), ApiError> {
-        self.load_each(drop).await.map(drop)
-    }
-
-    /// The same, and hands over each one whole, as the view keeps only what the rules read. Returns whether the cluster
-    /// has the CRD.
-    pub async fn load_each(&self, take: impl FnMut(Read<NodeIdentity>)) -> Result<bool, ApiError> {
+    /// Reads them once, for judgements that write nothing. It hands over each one whole, as the view keeps only what the
+    /// rules read. Returns whether the cluster has the CRD.
+    pub async fn load(&self, take: impl FnMut(Read<NodeIdentity>)) -> Result<bool, ApiError> {
         self.shared.is_kept.store(true, Relaxed);
         self.read_all(take).await
     }
@@ -233,7 +217,7 @@ impl Records {
         Ok(self.shared.index.read().machines.values().filter(has_one).cloned().collect())
     }
 
-    fn check_current(&self) -> Result<(), Unavailable> {
+    pub(super) fn check_current(&self) -> Result<(), Unavailable> {
         self.shared
             .sight
             .is_current()
@@ -244,7 +228,7 @@ impl Records {
     /// The record that has or awaits the certificate that a node asks with. Where that is not given, the only one with
     /// its name.
     pub(crate) fn of_requester(&self, request: &Request) -> Option<Arc<Record>> {
-        match (request.kind(), identity::presented(request)) {
+        match (request.kind(), request.presented()) {
             (Kind::Bootstrap, _) => None,
             (_, Some(presented)) => {
                 let holder = self.holder(presented.ok()?);
@@ -275,79 +259,9 @@ impl Records {
         self.shared.doubted.lock().remove(uid);
     }
 
-    /// It leaves the request's proof and age to the caller.
-    pub(crate) async fn view(
-        &self,
-        request: &Request,
-        machine: &str,
-        occasion: Occasion<'_>,
-        filed: Option<Arc<Vec<Filed>>>,
-    ) -> Result<RecordView, Unavailable> {
-        let mut view = self.peek(request, machine, occasion.now, filed)?;
-        let is_unknown = view.holder.is_none() && identity::presented(request).is_some();
-        if let Some(nodes) = occasion.all_nodes.filter(|_| is_unknown) {
-            view.node = Some(nodes.get(request.node()).await?);
-        }
-        let Some(own) = view.own.clone() else { return Ok(view) };
-        if request.kind() == Kind::Bootstrap
-            && let (Some(nodes), Ok(name)) = (occasion.nodes, own.spec.node.parse())
-        {
-            view.former_node = nodes.get(&name).await?;
-        }
-        let may_have_ended = view.holder.is_some() && own.spec.awaited.iter().any(|it| it.kind == Kind::Bootstrap);
-        if let Some(client) = self.shared.client.as_ref().filter(|_| is_unknown || may_have_ended) {
-            // A kubelet uses the certificate of one of its latest requests, perhaps before any watch has shown it.
-            for awaited in Vec::from_iter(own.spec.awaited_clients()).into_iter().rev().take(8).rev() {
-                if let Outcome::Issued(csr, certificate) = awaited.outcome(client).await? {
-                    view.standing.take_issued(&csr);
-                    view.issued.push(certificate);
-                }
-            }
-        }
-        Ok(view)
-    }
-
-    fn peek(
-        &self,
-        request: &Request,
-        machine: &str,
-        now: Timestamp,
-        filed: Option<Arc<Vec<Filed>>>,
-    ) -> Result<RecordView, Unavailable> {
-        self.check_current()?;
-        // Before the index, in which whatever ends a doubt is by then.
-        let mut strays = filed.as_deref().map(|filed| self.with_doubted(request.node(), filed)).unwrap_or_default();
-        let node_change = self.shared.node_changes.lock().get(request.node().as_str()).copied();
-        let index = self.shared.index.read();
-        if let Some(unreadable) = index.unreadable.get(machine) {
-            return Err(Unavailable::new(format!("the NodeIdentity {unreadable}; mend or delete it")));
-        }
-        strays.retain(|it| !index.awaiting.contains_key(&it.uid));
-        strays.retain(|it| it.issued.is_some_and(|issued| !index.holders.contains_key(&issued.sha256)));
-        let (own, presented) = (index.machines.get(machine), identity::presented(request).and_then(Result::ok));
-        let namesakes = index.names.get(request.node().as_str()).into_iter().flatten();
-        Ok(RecordView {
-            own: own.cloned(),
-            holder: presented.and_then(|key| own.filter(|own| own.spec.has(key)).or(index.holders.get(&key))).cloned(),
-            rivals: namesakes.filter(|it| it.machine != machine).cloned().collect(),
-            issued: Vec::new(),
-            standing: own.map(|own| own.standing.clone()).unwrap_or_default(),
-            without_node: node_change.unwrap_or_else(|| own?.spec.retired),
-            former_node: None,
-            node: None,
-            filed,
-            strays,
-            proof: None,
-            since: index.since,
-            now,
-            age: None,
-        })
-    }
-
-    fn with_doubted(&self, name: &NodeName, filed: &[Filed]) -> Vec<Filed> {
-        let doubted = self.shared.doubted.lock();
-        let doubted = doubted.values().filter(|(own, _)| own == name).map(|(_, it)| it);
-        doubted.chain(filed).filter(|it| it.issued.is_some()).cloned().collect()
+    /// When recording began, if it has.
+    pub(crate) fn since(&self) -> Option<Timestamp> {
+        self.shared.index.read().since
     }
 }
 

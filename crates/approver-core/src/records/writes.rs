@@ -7,60 +7,12 @@ use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Awaited, Certificate, NodeIdentity, Origin, Records};
-use crate::Kind;
+use super::{NodeIdentity, Record, Records};
 use crate::cluster::{self, ApiError};
-use crate::records::Record;
-use crate::request::csr::{self, CertificateSigningRequest};
-use crate::rules::identity::recording::{Grant, is_new_violation};
-use crate::text::printable;
 
 const ACTION: &str = "write a NodeIdentity";
 /// Only another process can get in between a read and its write.
 const ATTEMPTS: usize = 4;
-
-impl Record {
-    fn take_in(&mut self, grant: &Grant, now: Timestamp) {
-        if self.spec.is_blank() || grant.kind == Kind::Bootstrap {
-            (self.spec.origin, self.spec.retired) = (grant.origin.clone(), None);
-            if self.spec.node != grant.node.as_str() {
-                (self.spec.node, self.spec.joined) = (grant.node.to_string(), now);
-            }
-        }
-        self.take_name_back(grant, now);
-        // A request that names no certificate may be the earlier machine's.
-        let is_its_own = grant.kind == Kind::Bootstrap || grant.unrecorded.is_some() || self.standing.token.is_none();
-        grant.token.iter().filter(|_| is_its_own).for_each(|token| self.standing.take_token(token, now));
-        grant.life.iter().for_each(|life| self.standing.take_life(life.clone()));
-        if let Some(fingerprint) = grant.unrecorded {
-            self.spec.add(Certificate::seen_in_use(fingerprint), None);
-        }
-        if grant.shows_its_key {
-            (self.standing.open, self.standing.unseen) = (false, None);
-        }
-    }
-
-    /// Puts the certificate of an issued CSR on it.
-    pub(crate) fn take_issued(&mut self, csr: &CertificateSigningRequest, certificate: &Certificate) {
-        self.spec.add(certificate.clone(), csr.uid().as_deref());
-        self.standing.take_issued(csr);
-    }
-
-    /// Makes it the record of whichever machine has a name, for which nobody has asked or proven anything.
-    pub(crate) fn take_name(&mut self, holder: &Grant, now: Timestamp) {
-        if self.spec.node.is_empty() {
-            self.spec.origin = Origin { proof: None, requester: None, ..holder.origin.clone() };
-            (self.spec.node, self.spec.joined) = (holder.node.to_string(), now);
-        }
-        self.take_name_back(holder, now);
-    }
-
-    fn take_name_back(&mut self, grant: &Grant, now: Timestamp) {
-        if grant.returns {
-            (self.spec.joined, self.spec.retired) = (now, None);
-        }
-    }
-}
 
 pub(crate) enum NotRecorded {
     /// The record is not as it was judged by, or is gone.
@@ -75,67 +27,6 @@ impl From<ApiError> for NotRecorded {
 }
 
 impl Records {
-    /// Notes that `csr` is about to be approved.
-    pub(crate) async fn expect(
-        &self,
-        grant: &Grant,
-        csr: &CertificateSigningRequest,
-        now: Timestamp,
-    ) -> Result<(), NotRecorded> {
-        let (name, uid) = (printable(&csr.name_any(), 253), csr.uid().unwrap_or_default());
-        let awaited = Awaited { kind: grant.kind, csr: name, uid, approved: now };
-        let add = |record: &mut Record| {
-            if !record.spec.awaited.iter().any(|it| it.uid == awaited.uid) {
-                record.spec.awaited.push(awaited.clone());
-            }
-        };
-        self.grant(grant, now, add).await.map(drop)
-    }
-
-    /// Changes the record of a grant's machine, and makes one if there is none.
-    pub(crate) async fn grant(
-        &self,
-        grant: &Grant,
-        now: Timestamp,
-        change: impl Fn(&mut Record),
-    ) -> Result<Record, NotRecorded> {
-        let granted = |record: &mut Record| {
-            grant.still_holds(record, now).then_some(())?;
-            record.take_in(grant, now);
-            change(record);
-            Some(())
-        };
-        let record = self.write(&grant.machine, now, granted).await?;
-        if grant.kind == Kind::Bootstrap {
-            self.shared.node_changes.lock().remove(grant.node.as_str());
-        }
-        Ok(record)
-    }
-
-    /// Closes the machine that has the name for which `csr` was approved against the rules.
-    pub(crate) async fn close(
-        &self,
-        holder: &Grant,
-        csr: &CertificateSigningRequest,
-        now: Timestamp,
-    ) -> Result<(), NotRecorded> {
-        let (approved, since) = (csr::approved_at(csr), self.shared.index.read().since.unwrap_or(now));
-        if !is_new_violation(approved, None, since) {
-            return Ok(());
-        }
-        let close = |record: &mut Record| {
-            // A record that is newer than our view may show that the approval was another replica's after all.
-            holder.was_judged_by(record).then_some(())?;
-            if is_new_violation(approved, Some(record), since) {
-                record.take_name(holder, now);
-                let standing = &mut record.standing;
-                (standing.violation, standing.excused, standing.open) = (Some(approved), false, false);
-            }
-            Some(())
-        };
-        self.write(&holder.machine, now, close).await.map(drop)
-    }
-
     /// Changes a record that exists.
     pub(crate) async fn change(
         &self,
@@ -159,7 +50,7 @@ impl Records {
         let _permit = self.shared.writers.acquire().await;
 
         let mut empty = NodeIdentity::new(machine, Default::default());
-        empty.spec.recording_since = self.shared.index.read().since.unwrap_or(now);
+        empty.spec.recording_since = self.since().unwrap_or(now);
         // A machine that is new takes one call.
         let mut is_stored = self.shared.index.read().machines.contains_key(machine);
         let mut attempts = 1..ATTEMPTS;

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 pub use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestCondition, CertificateSigningRequestSpec};
 
-use super::pkcs10;
+use super::pkcs10::{self, Pkcs10};
+use crate::NodeName;
 use crate::text::printable;
 
 /// The signer of kubelets' client certificates.
@@ -83,6 +84,11 @@ pub fn certificate(csr: &CertificateSigningRequest) -> Option<&[u8]> {
 /// The SHA-256 of the request's DER, as [`Request::sha256`](crate::Request::sha256) will give it.
 pub fn sha256(csr: &CertificateSigningRequest) -> Option<Vec<u8>> {
     pkcs10::unwrap_pem(&csr.spec.request.0).ok().map(|der| pkcs10::sha256(&der))
+}
+
+/// The node that a CSR's subject names, if it parses. Nothing is verified.
+pub fn node_name(csr: &CertificateSigningRequest) -> Option<NodeName> {
+    Pkcs10::parse(&pkcs10::unwrap_pem(&csr.spec.request.0).ok()?).ok()?.node_name()
 }
 
 /// The reason and message with which a CSR was denied or failed, escaped and bounded.

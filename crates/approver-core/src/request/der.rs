@@ -5,8 +5,6 @@
 
 use x509_parser::asn1_rs::{Any, FromDer};
 
-use crate::{Objection, Reason};
-
 pub(crate) const BOOLEAN: u8 = 0x01;
 pub(crate) const INTEGER: u8 = 0x02;
 pub(crate) const BIT_STRING: u8 = 0x03;
@@ -18,8 +16,11 @@ pub(crate) const PRINTABLE_STRING: u8 = 0x13;
 pub(crate) const SEQUENCE: u8 = 0x30;
 pub(crate) const SET: u8 = 0x31;
 
-pub(crate) fn malformed(what: impl AsRef<str>) -> Objection {
-    Objection::deny(Reason::MALFORMED_REQUEST, what)
+/// What is wrong with a request's bytes.
+pub(crate) struct Malformed(pub(crate) String);
+
+pub(crate) fn malformed(what: impl Into<String>) -> Malformed {
+    Malformed(what.into())
 }
 
 /// One tag, length and value.
@@ -33,14 +34,14 @@ pub(crate) struct Element<'a> {
 
 impl<'a> Element<'a> {
     /// The one element that fills `bytes`.
-    pub(crate) fn only(bytes: &'a [u8]) -> Result<Self, Objection> {
+    pub(crate) fn only(bytes: &'a [u8]) -> Result<Self, Malformed> {
         match Self::first(bytes)? {
             (element, []) => Ok(element),
             (_, rest) => Err(malformed(format!("{} bytes trail a DER structure", rest.len()))),
         }
     }
 
-    fn first(bytes: &'a [u8]) -> Result<(Self, &'a [u8]), Objection> {
+    fn first(bytes: &'a [u8]) -> Result<(Self, &'a [u8]), Malformed> {
         let (rest, any) = Any::from_der(bytes).map_err(|_| malformed("the request is not valid DER"))?;
         let (whole, content) = (&bytes[..bytes.len() - rest.len()], any.data);
         let length_bytes = match content.len() {
@@ -54,7 +55,7 @@ impl<'a> Element<'a> {
     }
 
     /// The content, if the tag is `tag`.
-    pub(crate) fn expect(self, tag: u8) -> Result<&'a [u8], Objection> {
+    pub(crate) fn expect(self, tag: u8) -> Result<&'a [u8], Malformed> {
         if self.tag != tag {
             return Err(malformed(format!("found DER tag {:#04x} where {tag:#04x} belongs", self.tag)));
         }
@@ -62,7 +63,7 @@ impl<'a> Element<'a> {
     }
 
     /// Every element inside a structure with this `tag`.
-    pub(crate) fn children(self, tag: u8) -> Result<Vec<Self>, Objection> {
+    pub(crate) fn children(self, tag: u8) -> Result<Vec<Self>, Malformed> {
         let mut rest = self.expect(tag)?;
         let mut children = Vec::new();
         while !rest.is_empty() {
@@ -74,13 +75,13 @@ impl<'a> Element<'a> {
     }
 
     /// The exactly `N` fields of a sequence.
-    pub(crate) fn fields<const N: usize>(self) -> Result<[Self; N], Objection> {
+    pub(crate) fn fields<const N: usize>(self) -> Result<[Self; N], Malformed> {
         let wrong = |found: Vec<Self>| malformed(format!("a DER sequence has {} fields; expected {N}", found.len()));
         self.children(SEQUENCE)?.try_into().map_err(wrong)
     }
 
     /// The bytes of a bit string that has no spare bits.
-    pub(crate) fn bits(self) -> Result<&'a [u8], Objection> {
+    pub(crate) fn bits(self) -> Result<&'a [u8], Malformed> {
         self.expect(BIT_STRING)?.strip_prefix(&[0]).ok_or_else(|| malformed("a bit string is not whole bytes"))
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod authorship;
 pub(crate) mod csr;
 pub(crate) mod der;
+pub(crate) mod fingerprint;
 pub(crate) mod labels;
 pub(crate) mod name;
 pub(crate) mod pattern;
@@ -18,9 +19,10 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use self::csr::{ANNOTATION_PREFIX, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER};
+use self::fingerprint::Fingerprint;
 pub use self::requester::Requester;
 use crate::text::quote;
-use crate::{DnsName, NodeName};
+use crate::{DnsName, Invalid, NodeName};
 
 pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
 pub(crate) const TOKEN_USER_PREFIX: &str = "system:bootstrap:";
@@ -154,6 +156,11 @@ impl Request {
     /// Who filed the CSR, according to the API server.
     pub fn requester(&self) -> &Requester {
         &self.requester
+    }
+
+    /// The certificate that a node made it with, if the API server says.
+    pub(crate) fn presented(&self) -> Option<Result<Fingerprint, Invalid>> {
+        self.requester.certificate().filter(|_| self.kind != Kind::Bootstrap)
     }
 
     /// When the API server stored the CSR. One from a file may not say.

@@ -7,11 +7,14 @@ use aws_lc_rs::digest::{SHA256, digest};
 use pem::Pem;
 use x509_parser::asn1_rs::FromDer;
 use x509_parser::extensions::{ParsedExtension, X509Extension};
-use x509_parser::oid_registry::{OID_PKCS9_EXTENSION_REQUEST, OID_X509_EXT_SUBJECT_ALT_NAME};
+use x509_parser::oid_registry::{
+    OID_PKCS9_EXTENSION_REQUEST, OID_X509_COMMON_NAME, OID_X509_EXT_SUBJECT_ALT_NAME, OID_X509_ORGANIZATION_NAME,
+};
 use x509_parser::x509::AlgorithmIdentifier;
 
-use super::der::{self, Element, malformed};
-use crate::{DnsName, Objection, San};
+use super::der::{self, Element, Malformed, malformed};
+use super::{NODE_USER_PREFIX, NODES_GROUP};
+use crate::{DnsName, NodeName, San};
 
 /// Room for the most SANs allowed, at the length of EC2's names.
 pub(crate) const MAX_PEM_BYTES: usize = 512 * 1024;
@@ -29,7 +32,7 @@ const IP_ADDRESS_TAG: u8 = 0x87;
 const MICROSOFT_EXTENSION_REQUEST: &[u8] = &[0x2b, 6, 1, 4, 1, 0x82, 0x37, 2, 1, 14];
 
 /// The DER inside exactly one PEM block. Go skips a broken block, so nothing may hide beside it.
-pub(crate) fn unwrap_pem(pem: &[u8]) -> Result<Vec<u8>, Objection> {
+pub(crate) fn unwrap_pem(pem: &[u8]) -> Result<Vec<u8>, Malformed> {
     if pem.len() > MAX_PEM_BYTES || pem == OVERSIZED {
         return Err(malformed(format!("the request is over {} KiB", MAX_PEM_BYTES / 1024)));
     }
@@ -57,7 +60,7 @@ pub(crate) struct Pkcs10<'a> {
 }
 
 impl<'a> Pkcs10<'a> {
-    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, Objection> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let [info, algorithm, signature] = Element::only(bytes)?.fields()?;
         let [version, subject, key, attributes] = info.fields()?;
         if version.expect(der::INTEGER)? != [0] {
@@ -79,8 +82,19 @@ impl<'a> Pkcs10<'a> {
         Ok(request)
     }
 
+    /// The node named by a subject of exactly one O and one CN. Go would take the last of several.
+    pub(crate) fn node_name(&self) -> Option<NodeName> {
+        let text_of = |wanted: &[u8]| {
+            let (_, value) = self.subject.iter().find(|(oid, _)| *oid == wanted)?;
+            let is_text = matches!(value.tag, der::UTF8_STRING | der::PRINTABLE_STRING);
+            str::from_utf8(value.content).ok().filter(|_| is_text)
+        };
+        let is_a_nodes = self.subject.len() == 2 && text_of(OID_X509_ORGANIZATION_NAME.as_bytes()) == Some(NODES_GROUP);
+        text_of(OID_X509_COMMON_NAME.as_bytes()).filter(|_| is_a_nodes)?.strip_prefix(NODE_USER_PREFIX)?.parse().ok()
+    }
+
     /// Takes what matters from one extension, and returns its type.
-    fn read_extension(&mut self, extension: Element<'a>) -> Result<&'a [u8], Objection> {
+    fn read_extension(&mut self, extension: Element<'a>) -> Result<&'a [u8], Malformed> {
         let (oid, value) = match extension.children(der::SEQUENCE)?[..] {
             [oid, value] => (oid, value),
             [oid, critical, value] if matches!(critical.expect(der::BOOLEAN)?, [0 | 0xff]) => (oid, value),
@@ -107,7 +121,7 @@ impl<'a> Pkcs10<'a> {
         Ok(oid)
     }
 
-    fn read_sans(&mut self, names: Element<'_>) -> Result<(), Objection> {
+    fn read_sans(&mut self, names: Element<'_>) -> Result<(), Malformed> {
         for name in names.children(der::SEQUENCE)? {
             match name.tag {
                 DNS_NAME_TAG => self.sans.push(San::Dns(read_dns_name(name.content)?)),
@@ -134,7 +148,7 @@ impl<'a> Signed<'a> {
         key: Element<'a>,
         signature_type: Element<'a>,
         signature: Element<'a>,
-    ) -> Result<Self, Objection> {
+    ) -> Result<Self, Malformed> {
         let [key_type, key] = key.fields()?;
         Ok(Self {
             message: message.whole,
@@ -146,7 +160,7 @@ impl<'a> Signed<'a> {
     }
 }
 
-fn read_algorithm(element: Element<'_>) -> Result<AlgorithmIdentifier<'_>, Objection> {
+fn read_algorithm(element: Element<'_>) -> Result<AlgorithmIdentifier<'_>, Malformed> {
     let tags: Vec<u8> = element.children(der::SEQUENCE)?.iter().map(|field| field.tag).collect();
     match (&tags[..], AlgorithmIdentifier::from_der(element.whole)) {
         ([der::OID] | [der::OID, der::NULL | der::OID | der::SEQUENCE], Ok((_, algorithm))) => Ok(algorithm),
@@ -154,7 +168,7 @@ fn read_algorithm(element: Element<'_>) -> Result<AlgorithmIdentifier<'_>, Objec
     }
 }
 
-fn read_subject(subject: Element<'_>) -> Result<Vec<(&[u8], Element<'_>)>, Objection> {
+fn read_subject(subject: Element<'_>) -> Result<Vec<(&[u8], Element<'_>)>, Malformed> {
     let mut attributes = Vec::new();
     for part in subject.children(der::SEQUENCE)? {
         for attribute in part.children(der::SET)? {
@@ -166,7 +180,7 @@ fn read_subject(subject: Element<'_>) -> Result<Vec<(&[u8], Element<'_>)>, Objec
 }
 
 /// Go merges several extension requests, where other parsers read only the first.
-fn requested_extensions(attributes: Element<'_>) -> Result<Vec<Element<'_>>, Objection> {
+fn requested_extensions(attributes: Element<'_>) -> Result<Vec<Element<'_>>, Malformed> {
     let mut requests = Vec::new();
     for attribute in attributes.children(ATTRIBUTES_TAG)? {
         let [oid, values] = attribute.fields()?;
@@ -185,12 +199,12 @@ fn requested_extensions(attributes: Element<'_>) -> Result<Vec<Element<'_>>, Obj
     }
 }
 
-fn read_dns_name(bytes: &[u8]) -> Result<String, Objection> {
+fn read_dns_name(bytes: &[u8]) -> Result<String, Malformed> {
     let name = str::from_utf8(bytes).ok().filter(|name| name.is_ascii());
     name.map(DnsName::fold).ok_or_else(|| malformed("a DNS SAN is not ASCII"))
 }
 
-fn read_address(bytes: &[u8]) -> Result<IpAddr, Objection> {
+fn read_address(bytes: &[u8]) -> Result<IpAddr, Malformed> {
     let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
     let address = v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
     let address = address.map_err(|_| malformed(format!("an IP SAN has {} bytes; expected 4 or 16", bytes.len())))?;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::fingerprint::Fingerprint;
 use super::{NODE_USER_PREFIX, NODES_GROUP, TOKEN_USER_PREFIX};
+use crate::Invalid;
 use crate::request::csr::CertificateSigningRequest;
 
 /// The identity that the API server recorded: the only part of a CSR that its author cannot choose.
@@ -40,6 +42,13 @@ impl Requester {
     /// What the authenticator added under `key`, if it added that key.
     pub fn extra(&self, key: &str) -> Option<&[String]> {
         self.extra.get(key).map(Vec::as_slice)
+    }
+
+    /// The certificate that it authenticated with, if the API server says.
+    pub(crate) fn certificate(&self) -> Option<Result<Fingerprint, Invalid>> {
+        let ids = self.extra(Fingerprint::EXTRA)?;
+        // Tokens have ids of other forms. Several ids together read as none.
+        ids.iter().any(|id| id.starts_with(Fingerprint::PREFIX)).then(|| ids.join(" ").parse())
     }
 
     /// The id of the bootstrap token whose credential this is.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::identity::recording::Grant;
-use super::{Facts, judge, reserved, shape};
-use crate::request::csr::CertificateSigningRequest;
-use crate::verdict::WakeOn;
-use crate::{Answer, Kind, NodeName, Objection, Reason, Request, Unavailable, Verdict};
+use super::{Facts, judge};
+use crate::request::csr::{self, CertificateSigningRequest};
+use crate::source::Host;
+use crate::verdict::{WakeOn, rank};
+use crate::{Kind, NodeName, Objection, Reason, Request, Unavailable, Verdict};
 
 /// Shows that a request was proven, and that no rule objected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,59 +37,65 @@ pub struct Decision {
     /// Every objection that was raised. The first gave the verdict.
     pub objections: Vec<Objection>,
     pub(crate) approval: Option<Approval>,
-    pub(crate) wake_on: WakeOn,
+    /// Until when it may be written. One that was reached for an audit or an explanation never may.
+    pub(crate) write_by: Option<Instant>,
+    /// Its machine's latest start.
     pub(crate) started: Option<Timestamp>,
-    /// Its machine's first start, or else its latest.
-    pub(crate) launched: Option<Timestamp>,
-    /// Whether any SAN rests on less than its source's word.
-    pub(crate) has_unlisted_sans: bool,
-    /// Set if the verifier has proven it and named its machine, whatever else objects.
+    pub(crate) first_start: Option<Timestamp>,
+    /// Set if it is proven to be a machine's, whatever else objects.
     pub(crate) grant: Option<Arc<Grant>>,
 }
 
 impl Decision {
     /// Puts a request through the rules.
     pub(crate) fn on(request: &Request, facts: &Facts) -> Self {
-        let grant = facts.answer.is_proven().then(|| Grant::new(request, &facts.answer.machine, facts.view()));
-        let decision = Self::new(judge(request, facts), Some(request.kind()), Some(request.node().clone()));
-        let has_unlisted_sans = !reserved::in_doubt(request, &facts.answer).is_empty();
-        Self { grant: grant.flatten().map(Arc::new), has_unlisted_sans, ..decision }
+        let (host, proof) = (facts.who.host(), facts.who.proof.as_deref().ok());
+        Self {
+            kind: Some(request.kind()),
+            node: Some(request.node().clone()),
+            instance: host.map(|host| host.id.clone()),
+            group: host.and_then(|host| host.place.group.clone()),
+            started: host.and_then(|host| host.started),
+            first_start: host.and_then(Host::first_start),
+            grant: proof.and_then(|_| Grant::new(request, facts)).map(Arc::new),
+            ..Self::new(judge(request, facts), proof)
+        }
     }
 
-    /// For a CSR that is not [admitted](super::admit), which no new fact can change.
+    /// For a CSR that is decided or is not [admitted](super::admit), which no new fact can change.
     pub(crate) fn not_admitted(csr: &CertificateSigningRequest, objections: Vec<Objection>) -> Self {
-        let lasting = objections.into_iter().map(Objection::lasting).collect();
-        Self::new(Answer::unproven(lasting), Kind::of(csr), shape::node_name(csr))
+        let lasting = rank(objections.into_iter().map(Objection::lasting));
+        Self { kind: Kind::of(csr), node: csr::node_name(csr), ..Self::new(lasting, None) }
     }
 
-    /// For a CSR that someone has decided.
-    pub(crate) fn too_late(csr: &CertificateSigningRequest, objection: Objection) -> Self {
-        Self::new(objection.into(), Kind::of(csr), None)
-    }
-
-    fn new(answer: Answer, kind: Option<Kind>, node: Option<NodeName>) -> Self {
-        let read = |it: &Objection| (it.verdict(), it.reason(), it.message().to_owned(), it.wake_on().clone());
-        let (verdict, reason, message, wake_on) = match (answer.objection(), answer.proof()) {
+    fn new(objections: Vec<Objection>, proof: Option<&str>) -> Self {
+        let read = |it: &Objection| (it.verdict(), it.reason(), it.message().to_owned());
+        let (verdict, reason, message) = match (objections.first(), proof) {
             (Some(strongest), _) => read(strongest),
-            (None, Some(how)) => (Verdict::Approve, Reason::AUTO_APPROVED, how.to_owned(), WakeOn::Nothing),
-            (None, None) => read(&Unavailable::new("the verifier gave neither a proof nor an objection").into()),
+            (None, Some(how)) => (Verdict::Approve, Reason::AUTO_APPROVED, how.to_owned()),
+            (None, None) => read(&Unavailable::new("the request is not proven").into()),
         };
-        let launched = answer.machine.first_start();
+        let (kind, node, instance, group, write_by, started, first_start, grant) = Default::default();
+        let approval = (verdict == Verdict::Approve).then_some(Approval(()));
         Self {
             verdict,
             reason,
             message,
             kind,
             node,
-            objections: answer.objections().to_vec(),
-            instance: answer.machine.instance,
-            group: answer.machine.group,
-            approval: (verdict == Verdict::Approve).then_some(Approval(())),
-            wake_on,
-            started: answer.machine.started,
-            launched,
-            has_unlisted_sans: false,
-            grant: None,
+            instance,
+            group,
+            objections,
+            approval,
+            write_by,
+            started,
+            first_start,
+            grant,
         }
+    }
+
+    /// What could change it.
+    pub(crate) fn wake_on(&self) -> &WakeOn {
+        self.objections.first().map_or(&WakeOn::Nothing, Objection::wake_on)
     }
 }

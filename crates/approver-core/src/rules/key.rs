@@ -65,7 +65,7 @@ pub(super) fn check(signed: &Signed<'_>) -> Result<(), Objection> {
         .and_then(|algorithm| {
             UnparsedPublicKey::new(algorithm, signed.key).verify(signed.message, signed.signature).ok()
         })
-        .ok_or_else(|| malformed("the request's signature was not made with its own key"))
+        .ok_or_else(|| malformed("the request's signature was not made with its own key").into())
 }
 
 fn key(signed: &Signed<'_>) -> Result<Key, Objection> {

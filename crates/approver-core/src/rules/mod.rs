@@ -1,14 +1,13 @@
 //! Every condition of an approval, for every source. Nothing here waits or asks.
 //!
-//! A request is approved only if neither list objects, and its verifier has proven it. The verifier of a source
-//! does that by the rules of [`host`].
+//! A request is approved only if it is proven, and neither [`admit`] nor [`judge`] objects. What a source has found is
+//! proven by the rules of [`host`].
 
 pub(crate) mod credential;
 pub(crate) mod decision;
 pub(crate) mod host;
 pub(crate) mod identity;
 pub(crate) mod key;
-pub(crate) mod no_cloud;
 pub(crate) mod node;
 pub(crate) mod optional;
 pub(crate) mod reserved;
@@ -19,14 +18,16 @@ pub(crate) mod verified;
 
 use std::time::Duration;
 
-use self::identity::RecordView;
+use self::host::Identification;
 use self::node::NodeView;
 use self::reserved::ReservedView;
 use self::scope::Scope;
-use crate::records::Listed;
+use crate::records::{Listed, RecordView};
 use crate::request::csr::CertificateSigningRequest;
 use crate::request::pkcs10::{self, Pkcs10};
-use crate::{Answer, Objection, Reason, Request, Unavailable};
+use crate::source::Host;
+use crate::verdict::rank;
+use crate::{Objection, Reason, Request, Unavailable};
 
 /// The rules that need only the CSR. What passes them is a [`Request`], which a verifier may see.
 pub(crate) fn admit(
@@ -37,8 +38,8 @@ pub(crate) fn admit(
     // Each of these needs the one before it.
     let kind = scope.check_signer(csr)?;
     scope::check_serves_a_node(csr, kind)?;
-    let der = pkcs10::unwrap_pem(&csr.spec.request.0)?;
-    let parsed = Pkcs10::parse(&der)?;
+    let der = pkcs10::unwrap_pem(&csr.spec.request.0).map_err(Objection::from)?;
+    let parsed = Pkcs10::parse(&der).map_err(Objection::from)?;
     let node = shape::check_subject(&parsed)?;
     scope.check_node(&node)?;
 
@@ -57,8 +58,8 @@ pub(crate) fn admit(
 
 /// What has been found out about a request.
 pub(crate) struct Facts {
-    /// The verifier's. It alone can prove a request.
-    pub(crate) answer: Answer,
+    /// This alone can prove it.
+    pub(crate) who: Identification,
     /// Those of the checks, such as the [`optional`] ones.
     pub(crate) checks: Vec<Objection>,
     pub(crate) nodes: NodeView,
@@ -69,34 +70,33 @@ pub(crate) struct Facts {
 }
 
 impl Facts {
-    pub(crate) fn view(&self) -> Option<&RecordView> {
-        self.records.as_ref()?.as_ref().ok()
+    /// What the records say, with the machine that they say it of.
+    pub(crate) fn view(&self) -> Option<(&RecordView, &Host)> {
+        self.records.as_ref()?.as_ref().ok().zip(self.who.host())
     }
 }
 
-/// The rules that hold whatever the verifier says.
-pub(crate) fn judge(request: &Request, facts: &Facts) -> Answer {
-    let Facts { answer, checks, nodes, reserved, revoked, records } = facts;
-    let by_records = records.iter().flat_map(|records| match records {
-        Ok(view) => view.check(request, answer).into_iter().flatten().collect(),
-        Err(unavailable) => vec![unavailable.clone().into()],
-    });
+/// Every objection to a request, the strongest first. These rules hold whatever the verifier says.
+pub(crate) fn judge(request: &Request, facts: &Facts) -> Vec<Objection> {
+    let Facts { who, checks, nodes, reserved, revoked, records } = facts;
     let by_list = match revoked {
-        Ok(listed) => revocation::check(request, &answer.machine, listed),
+        Ok(listed) => revocation::check(request, who.host(), listed),
         Err(unavailable) => Some(unavailable.clone().into()),
     };
     // That a SAN is reserved says more than that it is not listed.
     let (unlisted, by_source): (Vec<_>, Vec<_>) =
-        answer.objections().iter().cloned().partition(|it| it.reason() == Reason::SAN_NOT_LISTED);
+        who.objections().iter().cloned().partition(|it| it.reason() == Reason::SAN_NOT_LISTED);
     let objections = (by_list.into_iter())
         .chain(credential::check_is_a_node(request))
         .chain(by_source)
-        .chain(reserved::check(request, answer, reserved))
+        .chain(reserved::check(who, reserved))
         .chain(unlisted)
         .chain(checks.iter().cloned())
         .chain(nodes.check(request, None))
-        .chain(by_records)
-        .map(|objection| answer.machine.unsettled.iter().fold(objection, |it, why| it.put_off(why)))
-        .collect();
-    answer.clone().with_objections(objections)
+        .chain(records.iter().filter_map(|read| Some(read.as_ref().err()?.clone().into())))
+        .chain(
+            facts.view().into_iter().flat_map(|(view, host)| view.check(request, host, who.proof.is_ok())).flatten(),
+        );
+    let unsettled = who.host().and_then(Host::unsettled);
+    rank(objections.map(|objection| unsettled.into_iter().fold(objection, Objection::put_off)))
 }

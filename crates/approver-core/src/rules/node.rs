@@ -4,10 +4,8 @@ use jiff::Timestamp;
 
 use crate::{Kind, NodeName, NodeState, Objection, Reason, Request, Unavailable};
 
-/// What the cluster has under the names that one machine may take, from
-/// [`Context::find_nodes`](crate::Context::find_nodes).
-#[derive(Clone, Debug)]
-pub struct NodeView(
+/// What the cluster has under the names that one machine may take.
+pub(crate) struct NodeView(
     /// Empty where the Node rule is left out.
     pub(crate) Result<Vec<(NodeName, Option<NodeState>)>, Unavailable>,
 );
@@ -17,7 +15,7 @@ impl NodeView {
     ///
     /// Where the proof is weak, pass the machine's start as `quiet_since`: a Node that is not
     /// Ready then blocks too, unless it was last heard from before that.
-    pub fn check(&self, request: &Request, quiet_since: Option<Timestamp>) -> Option<Objection> {
+    pub(crate) fn check(&self, request: &Request, quiet_since: Option<Timestamp>) -> Option<Objection> {
         self.first_objection(|name, node| match (request.kind(), node) {
             (Kind::Renewal, None) => Some(missing(name)),
             (Kind::Bootstrap, Some(node)) if node.ready => Some(exists(format!(
@@ -37,7 +35,7 @@ impl NodeView {
     /// Holds a bootstrap while a Node that is not Ready has another of the machine's names, unless it
     /// was both created and last heard from before the machine `started`. A node writes its own
     /// readiness, and could otherwise get a second name by calling itself NotReady.
-    pub fn check_aliases(&self, request: &Request, started: Option<Timestamp>) -> Option<Objection> {
+    pub(crate) fn check_aliases(&self, request: &Request, started: Option<Timestamp>) -> Option<Objection> {
         self.first_objection(|name, node| {
             let node = node.filter(|node| name != request.node() && !node.ready)?;
             (!is_before(node.created, started) || !is_before(node.last_heartbeat, started)).then(|| {

@@ -8,9 +8,11 @@ use async_trait::async_trait;
 use regex::Regex;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::host::primary_sans;
 use crate::request::prefix::IpPrefix;
+use crate::source::Host;
 use crate::text::{list, quote};
-use crate::{Check, Invalid, Machine, Objection, Reason, Request, San, Unavailable};
+use crate::{Check, Invalid, Objection, Reason, Request, San, Unavailable};
 
 /// Holds a request unless a regular expression matches the whole of its node name.
 #[derive(Clone, Debug, Deserialize)]
@@ -58,7 +60,7 @@ impl TryFrom<String> for NodeNamePattern {
 
 #[async_trait]
 impl Check for NodeNamePattern {
-    async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
+    async fn check(&self, request: &Request, _: Option<&Host>) -> Result<Option<Objection>, Unavailable> {
         let message = || format!("{} does not match nodeNamePattern {}", request.node(), quote(&self.written));
         let is_refused = !self.anchored.is_match(request.node().as_str());
         Ok(is_refused.then(|| Objection::hold(Reason::NODE_NAME_NOT_ALLOWED, message()).lasting()))
@@ -77,14 +79,14 @@ impl IpPrefixes {
 
 #[async_trait]
 impl Check for IpPrefixes {
-    async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
+    async fn check(&self, request: &Request, _: Option<&Host>) -> Result<Option<Objection>, Unavailable> {
         let outside = request.sans().iter().find(|san| san.address().is_some_and(|ip| !self.contain(ip)));
         let message = outside.map(|san| format!("{san} is outside ipPrefixes ({})", list(&self.0)));
-        Ok(message.map(|it| Objection::hold(Reason::IP_NOT_ALLOWED, it).lasting()))
+        Ok(message.map(|it| Objection::hold(Reason::IP_NOT_ALLOWED, it).about_a_san().lasting()))
     }
 }
 
-/// Holds a request with a SAN that is not among the machine's [primary ones](Machine::primary_sans).
+/// Holds a request with a SAN that is not among the machine's primary ones.
 ///
 /// An address that is a pod's today may be another machine's tomorrow, while the certificate lives.
 #[derive(Clone, Copy, Debug)]
@@ -92,14 +94,14 @@ pub struct PrimaryAddressesOnly;
 
 #[async_trait]
 impl Check for PrimaryAddressesOnly {
-    async fn check(&self, request: &Request, machine: &Machine) -> Result<Option<Objection>, Unavailable> {
-        let primary = &machine.primary_sans;
+    async fn check(&self, request: &Request, host: Option<&Host>) -> Result<Option<Objection>, Unavailable> {
+        let primary = &host.map(|host| primary_sans(request, host)).unwrap_or_default();
         Ok(request.sans().iter().find(|san| !primary.contains(san)).map(|other| {
             let message = format!(
                 "{other} is not one of the node's primary addresses and names ({}); give its kubelet --node-ip",
                 list(primary)
             );
-            Objection::hold(Reason::ADDRESS_NOT_PRIMARY, message)
+            Objection::hold(Reason::ADDRESS_NOT_PRIMARY, message).about_a_san()
         }))
     }
 }
@@ -121,5 +123,5 @@ pub(crate) fn check_resolved(
         let address = addresses.find(|address| !prefixes.contain(*address))?;
         format!("{name} resolves to {address}, which is outside ipPrefixes")
     };
-    Some(Objection::hold(Reason::DNS_MISMATCH, message))
+    Some(Objection::hold(Reason::DNS_MISMATCH, message).about_a_san())
 }

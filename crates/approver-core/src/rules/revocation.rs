@@ -1,10 +1,11 @@
 //! A revoked name gets no certificate, and a revoked machine gets none under another name.
 
 use crate::records::{Listed, Revocation};
-use crate::{Machine, Objection, Reason, Request};
+use crate::source::Host;
+use crate::{Objection, Reason, Request};
 
-pub(super) fn check(request: &Request, machine: &Machine, listed: &Listed) -> Option<Objection> {
-    let (node, id) = (request.node(), machine.instance.as_ref());
+pub(super) fn check(request: &Request, host: Option<&Host>, listed: &Listed) -> Option<Objection> {
+    let (node, id) = (request.node(), host.map(|host| &host.id));
     let names_it = |entry: &&Revocation| id.is_some_and(|id| entry.machines().contains(id));
     let may_be_about_it = |entry: &&Revocation| !entry.knows_its_machines();
     let who = id.map_or("its machine", String::as_str);
@@ -17,7 +18,7 @@ pub(super) fn check(request: &Request, machine: &Machine, listed: &Listed) -> Op
              replace {who} with one that has another name"
         )
     } else {
-        let entry = machine.names.iter().filter_map(|name| listed.get(name)).find(may_be_about_it)?;
+        let entry = host?.names.all().filter_map(|name| listed.get(name)).find(may_be_about_it)?;
         format!("{who} may take the name {}, which is revoked, so it may be the revoked one; replace it", entry.node)
     };
     Some(Objection::hold(Reason::REVOKED, message))

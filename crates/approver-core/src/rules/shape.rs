@@ -7,8 +7,8 @@ use humantime::format_duration;
 use x509_parser::oid_registry::{OID_X509_COMMON_NAME, OID_X509_ORGANIZATION_NAME};
 
 use crate::request::csr::CertificateSigningRequest;
-use crate::request::pkcs10::{self, Pkcs10};
-use crate::request::{NODE_USER_PREFIX, NODES_GROUP, der};
+use crate::request::pkcs10::Pkcs10;
+use crate::request::{NODE_USER_PREFIX, NODES_GROUP};
 use crate::text::{list, quote};
 use crate::{Kind, NodeName, Objection, Reason, San};
 
@@ -16,30 +16,15 @@ use crate::{Kind, NodeName, Objection, Reason, San};
 /// their names and 50 IPv6 addresses, make 9,600.
 const MAX_SANS: usize = 10_240;
 
-/// The node named by a subject of exactly one O and one CN. Go would take the last of several.
 pub(super) fn check_subject(parsed: &Pkcs10<'_>) -> Result<NodeName, Objection> {
-    let text_of = |wanted: &[u8]| {
-        let (_, value) = parsed.subject.iter().find(|(oid, _)| *oid == wanted)?;
-        let is_text = matches!(value.tag, der::UTF8_STRING | der::PRINTABLE_STRING);
-        str::from_utf8(value.content).ok().filter(|_| is_text)
-    };
-    text_of(OID_X509_COMMON_NAME.as_bytes())
-        .filter(|_| parsed.subject.len() == 2)
-        .filter(|_| text_of(OID_X509_ORGANIZATION_NAME.as_bytes()) == Some(NODES_GROUP))
-        .and_then(|common_name| common_name.strip_prefix(NODE_USER_PREFIX)?.parse().ok())
-        .ok_or_else(|| {
-            let message = format!(
-                "the subject is {}; expected O={NODES_GROUP} and CN={NODE_USER_PREFIX}<a valid Node name>, \
-                     as UTF8String or PrintableString",
-                list(parsed.subject.iter().map(|(oid, value)| describe_attribute(oid, value.content)))
-            );
-            Objection::deny(Reason::BAD_SUBJECT, message)
-        })
-}
-
-/// The node that a CSR's subject names, if it parses. Nothing is verified.
-pub fn node_name(csr: &CertificateSigningRequest) -> Option<NodeName> {
-    check_subject(&Pkcs10::parse(&pkcs10::unwrap_pem(&csr.spec.request.0).ok()?).ok()?).ok()
+    parsed.node_name().ok_or_else(|| {
+        let message = format!(
+            "the subject is {}; expected O={NODES_GROUP} and CN={NODE_USER_PREFIX}<a valid Node name>, \
+             as UTF8String or PrintableString",
+            list(parsed.subject.iter().map(|(oid, value)| describe_attribute(oid, value.content)))
+        );
+        Objection::deny(Reason::BAD_SUBJECT, message)
+    })
 }
 
 fn describe_attribute(oid: &[u8], value: &[u8]) -> String {

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Facts;
+use super::host::{self, NoHost};
+use super::{Facts, revocation};
 use crate::request::labels::{self, NodeLabels};
+use crate::source::{Activity, Admission, Host};
 use crate::text::quote;
-use crate::{Machine, Objection, Reason, Request};
+use crate::{Objection, Reason, Request};
 
 /// A Node outlives its machine by under a minute in a scale-in, and a source lists an address well within this.
 pub(crate) const GRACE: Duration = Duration::from_mins(2);
@@ -16,16 +18,6 @@ pub(crate) const GRACE: Duration = Duration::from_mins(2);
 pub(crate) const SECOND_LOOK: Duration = Duration::from_secs(5);
 /// A cloud controller corrects a Node's addresses every 5 minutes, and a machine that starts again may have new ones.
 const AFTER_A_RESTART: SignedDuration = SignedDuration::from_mins(6);
-
-const ABOUT_AN_ADDRESS: [Reason; 7] = [
-    Reason::SAN_RESERVED,
-    Reason::SAN_NOT_OWNED,
-    Reason::SAN_NOT_LISTED,
-    Reason::UNKNOWN_DOMAIN,
-    Reason::IP_NOT_ALLOWED,
-    Reason::DNS_MISMATCH,
-    Reason::ADDRESS_NOT_PRIMARY,
-];
 
 /// What is known beside the facts of the serving request that the Node's kubelet would file.
 pub(crate) struct Claims {
@@ -63,53 +55,51 @@ pub(crate) enum Sighting {
 }
 
 pub(crate) fn sight(request: &Request, facts: &Facts, claims: &Claims, now: Timestamp) -> Sighting {
-    let (judged, machine) = (super::judge(request, facts), &facts.answer.machine);
-    let has = |objections: &[Objection], reason| objections.iter().any(|it| it.reason() == reason);
-    let by_source = |reason| has(facts.answer.objections(), reason);
-    if has(judged.objections(), Reason::REVOKED) {
+    let Facts { who, revoked, records, .. } = facts;
+    let is_listed = revoked.as_ref().is_ok_and(|listed| revocation::check(request, who.host(), listed).is_some());
+    if is_listed || facts.view().is_some_and(|(view, _)| view.own.iter().any(|own| own.spec.revoked.is_some())) {
         return Sighting::Revoked;
     }
-    let is_unread = facts.revoked.is_err() || facts.records.as_ref().is_some_and(Result::is_err);
-    let failure = judged.objections().iter().find(|it| it.reason() == Reason::UNAVAILABLE);
-    if let Some(failure) = failure.filter(|_| is_unread || by_source(Reason::UNAVAILABLE)) {
-        return Sighting::Failed(failure.message().to_owned());
-    }
-    if by_source(Reason::INSTANCE_AMBIGUOUS) {
-        return Sighting::Unknown;
+    let unread = revoked.as_ref().err().or_else(|| records.as_ref()?.as_ref().err()).map(ToString::to_string);
+    let failure = who.objections().iter().find(|it| it.is_unavailable()).map(|it| it.message().to_owned());
+    if let Some(cause) = failure.or(unread) {
+        return Sighting::Failed(cause);
     }
 
-    let has_the_name = machine.allowed_by.is_some() && machine.names.contains(request.node());
-    let Some(id) = machine.instance.as_ref().filter(|_| has_the_name || facts.answer.is_proven()) else {
-        let is_refused = by_source(Reason::INSTANCE_NOT_ALLOWED) && machine.allowed_by.is_none();
-        if machine.unsettled.is_some()
-            || (machine.instance.is_some() && !is_refused && by_source(Reason::INSTANCE_NOT_FOUND))
-        {
-            return Sighting::Unknown;
+    let why = who.objections().first().map_or("", Objection::cause).to_owned();
+    let host = match who.host.as_deref() {
+        Ok(host) if host.is_admitted() && host.names.all().any(|name| name == request.node()) => host,
+        Ok(host) if host.unsettled().is_some() => return Sighting::Unknown,
+        Ok(Host { admission: Admission::Refused(why), .. }) => {
+            return Sighting::NoMachine { why: why.clone(), is_certain: true };
         }
-        let about_the_machine = |it: &&Objection| is_refused == (it.reason() == Reason::INSTANCE_NOT_ALLOWED);
-        let why = facts.answer.objections().iter().find(about_the_machine).map_or("", Objection::cause).to_owned();
-        return Sighting::NoMachine { why, is_certain: is_refused || claims.is_labelled_one_gone };
+        Ok(host) if host::may_yet_have_name(request.node(), host) => return Sighting::Unknown,
+        Err(NoHost::NotKnown | NoHost::Ambiguous) => return Sighting::Unknown,
+        Err(NoHost::NotAdmitted) => return Sighting::NoMachine { why, is_certain: true },
+        Ok(_) | Err(NoHost::NotListed) => return Sighting::NoMachine { why, is_certain: claims.is_labelled_one_gone },
     };
+    let id = &host.id;
     if let Some((other, is_gone)) = claims.provider.as_ref().filter(|(other, _)| other != id) {
         let why = format!("its providerID names {}, and its name is that of {id}", quote(other));
         return Sighting::OfAnother { why, is_a_lie: claims.is_ready || !is_gone };
     }
 
-    let is_running = claims.is_ready && !by_source(Reason::INSTANCE_NOT_ACTIVE) && !has_just_restarted(machine, now);
-    let false_address = judged.objections().iter().find(|it| ABOUT_AN_ADDRESS.contains(&it.reason()));
-    let false_address = false_address.filter(|_| is_running && machine.unsettled.is_none());
-    let own = [("machine", Some(id)), ("group", machine.group.as_ref())];
+    let is_running =
+        claims.is_ready && !matches!(host.activity, Activity::Inactive(_)) && !has_just_restarted(host, now);
+    let false_address = super::judge(request, facts).into_iter().find(|it| it.is_about_a_san);
+    let false_address = false_address.filter(|_| is_running && host.unsettled().is_none());
+    let own = [("machine", Some(id)), ("group", host.place.group.as_ref())];
     let own = own.into_iter().filter_map(|(key, value)| Some((format!("{}{key}", NodeLabels::PREFIX), value?.clone())));
     let (own, left_out): (Vec<_>, Vec<_>) = own.partition(|(_, value)| labels::is_value(value));
     Sighting::Verified {
-        labels: own.into_iter().chain(machine.labels.iter().map(|(key, value)| (key.clone(), value.clone()))).collect(),
+        labels: own.into_iter().chain(host.labels.iter().map(|(key, value)| (key.clone(), value.clone()))).collect(),
         left_out: left_out.into_iter().map(|(key, value)| format!("{key}={}", quote(&value))).collect(),
         false_address: false_address.map(|it| it.message().to_owned()),
     }
 }
 
-fn has_just_restarted(machine: &Machine, now: Timestamp) -> bool {
-    machine.started.zip(machine.launched).is_some_and(|(started, first)| {
+fn has_just_restarted(host: &Host, now: Timestamp) -> bool {
+    host.started.zip(host.first_started).is_some_and(|(started, first)| {
         started.duration_since(first) > SignedDuration::from_mins(1) && now.duration_since(started) < AFTER_A_RESTART
     })
 }

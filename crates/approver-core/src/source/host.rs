@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::Reserved;
 use crate::request::prefix::IpPrefix;
-use crate::source::reserved::Reserved;
 use crate::{NodeLabels, NodeName, Objection, Reason, San};
 
 /// The machines that answer to one request. Leave out those that are gone.
@@ -53,6 +53,32 @@ pub struct Host {
     pub activity: Activity,
     /// What ties the requester to it.
     pub binding: Binding,
+}
+
+impl Host {
+    /// Its first start, for which its latest stands where the source tells only that.
+    pub(crate) fn first_start(&self) -> Option<Timestamp> {
+        self.first_started.or(self.started)
+    }
+
+    pub(crate) fn is_admitted(&self) -> bool {
+        matches!(self.admission, Admission::By(_))
+    }
+
+    /// Why its source's facts may deny nothing just now.
+    pub(crate) fn unsettled(&self) -> Option<&str> {
+        if let Completeness::Unsettled(why) = &self.completeness { Some(why) } else { None }
+    }
+
+    /// Whether others could show what its requester did. Such a requester never replaces a Ready Node.
+    pub(crate) fn has_weak_proof(&self) -> bool {
+        !matches!(self.binding, Binding::Proven(_) | Binding::ProvenUntilJoined(_) | Binding::Unconfirmed)
+    }
+
+    /// Whether that is good only while it has no record.
+    pub(crate) fn joins_once(&self) -> bool {
+        matches!(self.binding, Binding::SharedTokenOnce)
+    }
 }
 
 /// Where a machine belongs, for messages and records.
@@ -108,12 +134,12 @@ pub struct Addresses {
     pub is_control_plane: bool,
 }
 
-/// An address on a guest's word. It is earned unless it is on another live machine's [record](crate::identity), or has
-/// a rival and is on no record. It never counts as [listed](crate::Machine::listed_addresses).
+/// A name or an address on a guest's word. It is earned unless it is reserved, is on another live machine's
+/// [record](crate::identity), or has a rival and is on no record.
 #[derive(Clone, Debug)]
 pub struct SelfReported {
-    /// The address.
-    pub address: IpAddr,
+    /// The name or the address.
+    pub san: San,
     /// Another machine whose guest reports it too.
     pub rival: Option<String>,
 }
@@ -149,8 +175,7 @@ pub enum Completeness {
     Unsettled(String),
 }
 
-/// See [`Completeness::Partial`].
-pub type MayYetList = dyn Fn(Claim<'_>) -> Option<Gap> + Send + Sync;
+type MayYetList = dyn Fn(Claim<'_>) -> Option<Gap> + Send + Sync;
 
 impl fmt::Debug for Completeness {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -181,6 +206,11 @@ impl Gap {
     /// `why` says what is missing.
     pub fn new(reason: Reason, why: impl AsRef<str>) -> Self {
         Self(Objection::hold(reason, why))
+    }
+
+    /// For a name or an address that no word which counts gives the machine. A Node that goes on claiming it is reported.
+    pub fn unlisted(why: impl AsRef<str>) -> Self {
+        Self(Objection::hold(Reason::SAN_NOT_LISTED, why).about_a_san())
     }
 
     /// Adds what to do about a request that it holds.

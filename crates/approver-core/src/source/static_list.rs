@@ -1,6 +1,6 @@
 //! A list of machines that somebody keeps by hand.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -8,11 +8,8 @@ use async_trait::async_trait;
 use serde::de::{self, DeserializeSeed, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::records::Origin;
-use crate::source::{
-    Activity, Addresses, Admission, Binding, Completeness, Fate, Found, Gap, Host, Names, Place, Proof, Source,
-};
-use crate::{Context, DnsName, Invalid, NodeLabels, NodeName, Reason, Request, San, Unavailable};
+use super::*;
+use crate::{DnsName, Invalid, NodeLabels, NodeName, San};
 
 const OWN_TOKEN: Proof = Proof { code: "MachineToken", phrase: "its own token" };
 

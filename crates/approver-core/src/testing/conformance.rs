@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::{Csr, no_nodes};
 use crate::records::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin};
 use crate::source::{Fate, Source};
-use crate::{Approver, NodeState, Verdict};
+use crate::{Approver, Look, NodeState, Purpose, Verdict};
 
 /// A machine for the fake to list as running and admitted.
 #[derive(Clone, Debug)]
@@ -123,7 +123,8 @@ impl Suite {
         nodes: Option<&HashMap<String, NodeState>>,
         expected: Expected,
     ) {
-        let decision = approver.review(&csr.build(), nodes.map(|nodes| nodes as _)).await;
+        let purpose = nodes.map_or(Purpose::Forecast, |nodes| Purpose::Verdict(nodes, Look::First));
+        let decision = approver.judge(&csr.build(), purpose).await;
         match (expected, decision.verdict) {
             (Expected::Approval, Verdict::Approve)
             | (Expected::Hold | Expected::Refusal, Verdict::Hold)

@@ -13,7 +13,8 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
 use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER};
 use crate::request::{NODE_USER_PREFIX, NODES_GROUP};
-use crate::{Answer, Check, Context, Machine, NodeState, Objection, Request, Unavailable, Verifier};
+use crate::source::Host;
+use crate::{Answer, Check, Context, NodeState, Objection, Request, Unavailable, Verifier};
 
 /// Builds a CSR as the API server would store it, signed with a new P-256 key like a kubelet's.
 #[derive(Clone, Debug)]
@@ -133,7 +134,7 @@ impl<F: Fn(&Request) -> Result<Answer, Unavailable> + Send + Sync> Verifier for 
 
 #[async_trait]
 impl<F: Fn(&Request) -> Result<Option<Objection>, Unavailable> + Send + Sync> Check for Closure<F> {
-    async fn check(&self, request: &Request, _: &Machine) -> Result<Option<Objection>, Unavailable> {
+    async fn check(&self, request: &Request, _: Option<&Host>) -> Result<Option<Objection>, Unavailable> {
         self.0(request)
     }
 }

@@ -5,6 +5,7 @@ mod reason;
 use std::fmt;
 
 pub use self::reason::Reason;
+use crate::request::der::Malformed;
 use crate::text::printable;
 use crate::{ApiError, NodeName, NodeState};
 
@@ -63,6 +64,8 @@ pub struct Objection {
     cause_ends: usize,
     /// Boxed, as an objection is the error of most of the rules.
     wake_on: Box<WakeOn>,
+    /// Whether it finds that a name or an address which was asked for is not to be had.
+    pub(crate) is_about_a_san: bool,
 }
 
 impl Objection {
@@ -82,7 +85,14 @@ impl Objection {
 
     fn new(verdict: Verdict, reason: Reason, message: &str) -> Self {
         let message = printable(message, MESSAGE_LIMIT);
-        Self { verdict, reason, cause_ends: message.len(), message, wake_on: WakeOn::NewFacts.into() }
+        Self {
+            verdict,
+            reason,
+            cause_ends: message.len(),
+            message,
+            wake_on: WakeOn::NewFacts.into(),
+            is_about_a_san: false,
+        }
     }
 
     pub(crate) fn with_advice(self, advice: &str) -> Self {
@@ -94,6 +104,20 @@ impl Objection {
     #[must_use]
     pub fn lasting(self) -> Self {
         Self { wake_on: WakeOn::Nothing.into(), ..self }
+    }
+
+    pub(crate) fn about_a_san(self) -> Self {
+        Self { is_about_a_san: true, ..self }
+    }
+
+    /// Whether something could not be checked.
+    pub(crate) fn is_unavailable(&self) -> bool {
+        self.reason == Reason::UNAVAILABLE
+    }
+
+    /// Whether it is a hold that a new fact at the source could end.
+    pub(crate) fn awaits_facts(&self) -> bool {
+        self.verdict == Verdict::Hold && *self.wake_on == WakeOn::NewFacts
     }
 
     /// Makes a hold of a denial, and says why.
@@ -137,11 +161,6 @@ impl Objection {
     pub fn cause(&self) -> &str {
         self.message.get(..self.cause_ends).unwrap_or(&self.message)
     }
-
-    /// The first denial, or else the first `Unavailable`, or else the first hold.
-    pub fn strongest(objections: impl IntoIterator<Item = Self>) -> Option<Self> {
-        rank(objections).into_iter().next()
-    }
 }
 
 /// Puts denials first, then what could not be checked, then other holds. Equals keep their order, and
@@ -153,13 +172,19 @@ pub(crate) fn rank(objections: impl IntoIterator<Item = Objection>) -> Vec<Objec
             ranked.push(objection);
         }
     }
-    ranked.sort_by_key(|objection| (!objection.is_denial(), objection.reason() != Reason::UNAVAILABLE));
+    ranked.sort_by_key(|objection| (!objection.is_denial(), !objection.is_unavailable()));
     ranked
 }
 
 impl From<Objection> for Vec<Objection> {
     fn from(objection: Objection) -> Self {
         vec![objection]
+    }
+}
+
+impl From<Malformed> for Objection {
+    fn from(Malformed(what): Malformed) -> Self {
+        Self::deny(Reason::MALFORMED_REQUEST, what)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Requests that repeat another's key and proof.
 
+use approver_core::Purpose;
 use approver_core::identity::Fingerprint;
 use approver_core::testing::Csr;
 use jiff::SignedDuration;
@@ -30,7 +31,7 @@ async fn is_a_copy(on_record: &Value, filed: &[Filing], own: usize) -> bool {
         }
     }
     let own = serde_json::from_value(api.store().get(CSRS, "own").unwrap()).unwrap();
-    let decision = fleet.command(fleet.source()).await.review(&own, None).await;
+    let decision = fleet.command(fleet.source()).await.judge(&own, Purpose::Forecast).await;
     assert_eq!(decision.message.starts_with("it is a copy of"), !decision.objections.is_empty(), "{decision:?}");
     !decision.objections.is_empty()
 }

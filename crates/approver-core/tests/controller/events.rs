@@ -15,7 +15,7 @@ async fn an_audit_waits_for_late_facts_as_a_young_hold_does() {
     let scene = Scene::new();
     let replica = scene.run().await;
     for node in ["late", "never"] {
-        scene.register.object(node, not_listed());
+        scene.register.leave_out(node);
         scene.join(node);
     }
     pass(300.0).await;
@@ -73,7 +73,7 @@ async fn denials_and_violations_outlast_failing_creates_and_a_full_outbox() {
 async fn a_hold_that_finds_the_outbox_full_is_announced_at_a_later_look() {
     let scene = Scene::new();
     let _replica = scene.run().await;
-    scene.register.object("a", not_listed());
+    scene.register.leave_out("a");
     let held = Csr::bootstrap("a");
     (0..300).for_each(|n| scene.file(&format!("held-{n}"), held.clone()));
     pass(1.0).await;

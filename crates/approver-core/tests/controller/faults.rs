@@ -7,7 +7,7 @@ use approver_core::testing::Csr;
 use futures::TryStreamExt;
 
 use crate::api_server::{CSRS, Fault, NODES};
-use crate::scene::{Scene, not_listed, pass};
+use crate::scene::{Scene, pass};
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_cluster_is_not_taken_for_a_silent_connection() {
@@ -24,7 +24,7 @@ async fn a_quiet_cluster_is_not_taken_for_a_silent_connection() {
 async fn silent_watches_are_noticed_and_no_approval_rests_on_an_older_view() {
     let scene = Scene::new();
     let replica = scene.run().await;
-    scene.register.object("a", not_listed());
+    scene.register.leave_out("a");
     scene.join("a");
     pass(1.0).await;
     scene.api.silence_open_watches();

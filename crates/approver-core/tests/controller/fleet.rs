@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use approver_core::csr::State;
+use approver_core::identity::Origin;
 use approver_core::identity::{
     Fingerprint, NodeIdentity, NodeIdentitySpec, Note, Records, Revocation, RevocationList, Standing,
 };
+use approver_core::source::{self, Binding, Fate, Found, Gap, Host, Place};
 use approver_core::testing::Csr;
-use approver_core::{
-    Answer, Approver, Context, Controller, Election, Kind, Machine, Objection, Reason, Request, Unavailable, Verifier,
-    async_trait,
-};
+use approver_core::{Approver, Context, Controller, Election, Objection, Request, Unavailable, async_trait};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use rcgen::{CertificateParams, KeyPair, SerialNumber};
 use serde_json::json;
 
 use crate::api_server::{ApiServer, CSRS, RECORDS};
+use crate::common::{TOKEN, host};
 use crate::scene::{Replica, Scene, not_listed, pass, wall_clock};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
@@ -26,6 +27,19 @@ const DAY: SignedDuration = SignedDuration::from_hours(24);
 const PROOF: &str = "kube-approver.io/proof";
 /// Those of every certificate.
 pub(crate) const SANS: [&str; 3] = ["host.example", "192.0.2.1", "2001:db8::1"];
+
+#[derive(Clone, Default)]
+pub(crate) struct Machine {
+    pub(crate) id: String,
+    pub(crate) account: Option<String>,
+    pub(crate) started: Option<Timestamp>,
+}
+
+impl Machine {
+    pub(crate) fn named(id: &str) -> Self {
+        Self { id: id.to_owned(), ..Self::default() }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Machines {
@@ -47,38 +61,41 @@ pub(crate) struct Source {
 }
 
 #[async_trait]
-impl Verifier for Source {
-    async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
+impl source::Source for Source {
+    async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable> {
         let (name, Machines { by_name, cached, is_down, looks, .. }) =
             (request.node().as_str().trim_end_matches(".alias"), &*self.machines);
         *looks.lock() += 1;
         if *is_down.lock() {
             return Err(Unavailable::new("down"));
         }
-        let cached = cached.lock().get(name).filter(|_| !context.wants_fresh_facts()).cloned();
+        let cached = cached.lock().get(name).filter(|_| !context.wants_fresh_facts).cloned();
         let (machine, latency) = (cached.or_else(|| by_name.lock().get(name).cloned()), *self.latency.lock());
         if latency > 0.0 {
             pass(latency).await;
         }
-        let Some(mut machine) = machine else { return Ok(not_listed().into()) };
-        let id = machine.instance.clone().unwrap_or_default();
-        let user = self.copyable_proof(request).unwrap_or(request.requester().username().to_owned());
-        machine.has_weak_proof = user == "system:bootstrap:abcdef";
-        if request.kind() == Kind::Bootstrap && user != id && !machine.has_weak_proof {
-            return Ok(Answer::from(Objection::hold(Reason::REQUESTER_NOT_PROVEN, "").lasting()).about(machine));
-        }
-        Ok(Answer::proven(id).about(machine))
+        let Some(Machine { id, account, started }) = machine else {
+            return Ok(Found::Nothing(Gap::new(not_listed().reason(), "")));
+        };
+        let binding = match self.replayable_proof(request).as_deref().unwrap_or(request.requester().username()) {
+            "system:bootstrap:abcdef" => Binding::SharedToken { window: Duration::MAX },
+            user if user == id => Binding::Proven(TOKEN),
+            _ => Binding::None("not its token".to_owned()),
+        };
+        let place = Place { account, ..Place::default() };
+        let host = Host { place, started, binding, ..host(&id, &[name, &format!("{name}.alias")]) };
+        Ok(Found::ByName(vec![host]))
     }
 
-    async fn is_gone(&self, id: &str) -> Result<bool, Unavailable> {
+    async fn fate(&self, id: &str, _: &Origin) -> Result<Fate, Unavailable> {
         let latency = *self.machines.fate_latency.lock();
         if latency > 0.0 {
             pass(latency).await;
         }
-        Ok(!self.machines.by_name.lock().values().any(|machine| machine.instance.as_deref() == Some(id)))
+        Ok(if self.machines.by_name.lock().values().any(|machine| machine.id == id) { Fate::Alive } else { Fate::Gone })
     }
 
-    fn copyable_proof(&self, request: &Request) -> Option<String> {
+    fn replayable_proof(&self, request: &Request) -> Option<String> {
         request.annotation(PROOF).map(str::to_owned)
     }
 }
@@ -100,9 +117,7 @@ impl Fleet {
 
     /// Gives `name` to a machine that starts now, in place of any other.
     pub(crate) fn launch(&self, id: &str, name: &str) -> Machine {
-        let mut machine = Machine::named(id);
-        (machine.started, machine.account) = (Some(self.now()), Some("own".to_owned()));
-        machine.names = [name.to_owned(), format!("{name}.alias")].map(|name| name.parse().unwrap()).into();
+        let machine = Machine { id: id.to_owned(), account: Some("own".to_owned()), started: Some(self.now()) };
         self.put(machine.clone(), name);
         machine
     }
@@ -138,9 +153,9 @@ impl Fleet {
     /// As a command has it: with the records and the revocations as they are now, and no watch.
     pub(crate) async fn command(&self, source: Arc<Source>) -> Approver {
         let client = self.scene.api.client();
-        let records = Records::of(&client);
-        records.load().await.unwrap();
-        self.approver(source).record_identities(records).with_revocations(&client).await.unwrap()
+        let approver = self.approver(source).record_identities(Records::of(&client)).in_cluster(&client);
+        approver.load_records().await.unwrap();
+        approver
     }
 
     pub(crate) async fn run_without_records(&self) -> Replica {

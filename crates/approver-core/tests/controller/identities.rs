@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use approver_core::identity::{Fingerprint, Records};
 use approver_core::testing::Csr;
-use approver_core::{Machine, NodeState, Reason};
+use approver_core::{NodeState, Reason};
 use serde_json::{Value, json};
 
 use crate::api_server::{CSRS, Fault, NODES, RECORDS};
+use crate::fleet::Machine;
 use crate::fleet::{Fleet, attested, bootstrap, renewal, serving};
 use crate::scene::{Replica, pass};
 

@@ -61,11 +61,13 @@ async fn anothers_approval_waits_out_any_outage_and_a_minute_of_missing_facts() 
     for (is_down, seconds, is_recorded) in [(true, 200.0, true), (false, 30.0, true), (false, 70.0, false)] {
         let fleet = Fleet::new();
         let _replica = fleet.run().await;
+        let one = fleet.launch("one", "a");
+        fleet.machines.by_name.lock().clear();
         *fleet.machines.is_down.lock() = is_down;
         let (_, served) = let_through(&fleet, Csr::serving("a", ["a"]));
         pass(seconds).await;
         *fleet.machines.is_down.lock() = false;
-        fleet.launch("one", "a");
+        fleet.put(one, "a");
         pass(25.0).await;
         assert_eq!(fleet.has("one", served), is_recorded, "{is_down} {seconds}");
     }

@@ -2,6 +2,8 @@
 
 mod api_server;
 mod awaiting;
+#[path = "../common/mod.rs"]
+mod common;
 mod copies;
 mod events;
 mod faults;

@@ -127,7 +127,7 @@ type Change = (Index, Option<Value>);
 
 async fn honest_requests_are_approved_among(odd: Vec<(u8, Vec<Change>)>) {
     let scene = Scene::new();
-    scene.register.object("held", not_listed());
+    scene.register.leave_out("held");
     let put_all = |round: &str| {
         for (n, (kind, changes)) in odd.iter().enumerate() {
             let name = format!("{round}-{n}");

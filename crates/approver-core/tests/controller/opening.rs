@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use approver_core::Purpose;
 use approver_core::identity::{Fingerprint, Records};
 use approver_core::testing::Csr;
-use approver_core::{Approver, Machine, Reason};
+use approver_core::{Approver, Reason};
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::api_server::{CSRS, Fault, NODES, RECORDS};
+use crate::fleet::Machine;
 use crate::fleet::{Fleet, bootstrap, renewal, serving};
 use crate::identities::{UNKNOWN, edit, joined, stranger};
 use crate::scene::{Replica, pass};
@@ -230,11 +232,11 @@ async fn no_approval_is_a_violation_before_recording_has_begun_whatever_the_read
         fleet.put(old, "a");
         let (_, key) = let_through(&fleet, bootstrap("someone", "a"));
         let records = Records::of(&fleet.scene.api.client());
-        records.load().await.unwrap();
+        records.load(drop).await.unwrap();
         for behind in [Duration::ZERO, Duration::from_mins(1)] {
             let now = fleet.now() - behind;
             let reader = Approver::new(fleet.source()).clock(move || now).record_identities(records.clone());
-            assert_eq!(reader.review(&serving("a", key).build(), None).await.reason, expected);
+            assert_eq!(reader.judge(&serving("a", key).build(), Purpose::Forecast).await.reason, expected);
         }
     }
 }

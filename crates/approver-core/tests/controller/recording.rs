@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use approver_core::Machine;
 use approver_core::identity::Fingerprint;
 use jiff::Timestamp;
 
 use crate::api_server::{CSRS, Fault, RECORDS};
+use crate::fleet::Machine;
 use crate::fleet::{Fleet, bootstrap, renewal, serving};
 use crate::identities::joined;
 use crate::scene::pass;

@@ -105,7 +105,9 @@ async fn a_command_goes_on_without_the_right_or_the_api_and_not_after_any_other_
     for (status, goes_on) in [(403, true), (404, true), (500, false)] {
         let fleet = Fleet::new();
         fleet.scene.api.fail("get", POLICIES, Fault::Status(status));
-        let approver = fleet.approver(fleet.source()).with_revocations(&fleet.scene.api.client()).await;
-        assert_eq!(approver.is_ok(), goes_on, "{status}");
+        fleet.launch("one", "a");
+        let approver = fleet.approver(fleet.source()).in_cluster(&fleet.scene.api.client());
+        let decision = approver.judge(&bootstrap("one", "a").build(), approver_core::Purpose::Forecast).await;
+        assert_eq!(decision.reason.code(), if goes_on { "AutoApproved" } else { "Unavailable" }, "{status}");
     }
 }

@@ -12,7 +12,7 @@ use crate::scene::{Scene, not_listed, pass};
 async fn a_young_hold_is_looked_at_every_second_and_an_old_one_only_at_the_resync() {
     let scene = Scene::new();
     let _replica = scene.run().await;
-    scene.register.object("a", not_listed());
+    scene.register.leave_out("a");
     scene.join("a");
     pass(1500.0).await;
 
@@ -26,7 +26,7 @@ async fn holds_that_began_apart_are_looked_at_together_and_the_verifier_is_told(
     let scene = Scene::new();
     let _replica = scene.run().await;
     for n in 0..30 {
-        scene.register.object(&format!("n{n}"), not_listed());
+        scene.register.leave_out(&format!("n{n}"));
         scene.join(&format!("n{n}"));
         pass(0.37).await;
     }
@@ -43,7 +43,7 @@ async fn holds_that_began_apart_are_looked_at_together_and_the_verifier_is_told(
 #[tokio::test(start_paused = true)]
 async fn a_request_that_was_old_before_the_start_is_not_young_again() {
     let scene = Scene::new();
-    scene.register.object("a", not_listed());
+    scene.register.leave_out("a");
     scene.join("a");
     pass(3600.0).await;
     let _replica = scene.run().await;
@@ -56,7 +56,7 @@ async fn news_from_the_source_brings_a_look_at_once_for_that_name_alone() {
     let scene = Scene::new();
     let changes = scene.register.changes.get_or_init(Default::default);
     for node in ["a", "b"] {
-        scene.register.object(node, not_listed());
+        scene.register.leave_out(node);
         scene.join(node);
     }
     pass(3600.0).await;
@@ -95,7 +95,7 @@ async fn the_end_of_a_long_outage_is_noticed_within_twenty_seconds() {
 async fn a_flood_of_holds_spends_only_its_own_share() {
     let scene = Scene::new();
     *scene.register.latency.lock() = 1.0;
-    scene.register.object("junk", not_listed());
+    scene.register.leave_out("junk");
     let junk = Csr::bootstrap("junk");
     (0..3000).for_each(|n| scene.file(&format!("junk-{n}"), junk.clone()));
     let replica = scene.run().await;
@@ -103,7 +103,7 @@ async fn a_flood_of_holds_spends_only_its_own_share() {
 
     // While the flood's first looks go on, and then while its rounds do.
     for node in ["early", "late"] {
-        scene.register.object(node, not_listed());
+        scene.register.leave_out(node);
         scene.file(node, Csr::bootstrap(node).by("system:bootstrap:honest", ["system:bootstrappers"]));
         pass(1.0).await;
         assert_eq!(scene.looks_at(node).len(), 1);
@@ -129,7 +129,7 @@ async fn a_hold_on_a_node_wakes_when_that_node_changes_whichever_name_it_has() {
 
     scene.node("unready", false);
     scene.api.store().delete(NODES, "deleted");
-    scene.node("other.alias", false);
+    scene.api.store().delete(NODES, "other.alias");
     scene.node("created", false);
     scene.node("heartbeat", true);
     pass(0.1).await;
@@ -186,7 +186,7 @@ async fn a_node_waits_while_its_newest_request_is_held_and_still_wanted() {
     pass(1.0).await;
     assert_eq!(gauges(), [1, 3, 0]);
 
-    scene.register.object("b", not_listed());
+    scene.register.leave_out("b");
     pass(897.0).await;
     assert_eq!(gauges(), [1, 3, 0]);
     pass(3.0).await;
@@ -198,11 +198,11 @@ async fn a_new_hold_has_its_rounds_however_many_slow_ones_have_piled_up() {
     let scene = Scene::new();
     let _replica = scene.run().await;
     for node in (0..600).map(|n| format!("slow-{n}")) {
-        scene.register.object(&node, not_listed());
+        scene.register.leave_out(&node);
         scene.join(&node);
     }
     pass(40.0).await;
-    scene.register.object("a", not_listed());
+    scene.register.leave_out("a");
     scene.join("a");
     pass(5.0).await;
     assert_eq!(scene.looks_at("a"), [40, 41, 42, 43, 44, 45]);

@@ -1,14 +1,16 @@
 //! A cluster, a register of machines, and controllers between them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use approver_core::identity::Origin;
+use approver_core::source::{Addresses, Changes, Fate, Found, Gap, Host, Source};
 use approver_core::testing::Csr;
 use approver_core::{
-    Answer, Approver, Context, Controller, Election, Look, Objection, Readiness, Reason, Request, Unavailable,
-    Verifier, async_trait,
+    Approver, Check, Context, Controller, Election, Look, Objection, Readiness, Reason, Request, Unavailable,
+    async_trait,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -20,6 +22,7 @@ use tokio::time::{Instant, sleep};
 use tracing::subscriber::DefaultGuard;
 
 use crate::api_server::{ApiServer, CSRS, EVENTS, NODES};
+use crate::common::host;
 
 pub(crate) async fn pass(seconds: f64) {
     sleep(Duration::from_secs_f64(seconds)).await;
@@ -29,42 +32,67 @@ pub(crate) fn not_listed() -> Objection {
     Objection::hold(Reason::new("NotListed"), "")
 }
 
-/// Proves every machine that it has no objection to. Each also answers to `<name>.alias`. A name that starts
-/// with `slow-` takes 10 s.
+/// Lists a machine for every name but those that it is told to leave out. Each also answers to `<name>.alias`, and has
+/// any IPv4 address. As a check, it raises any other objection, and takes 10 s over a name that starts with `slow-`.
 #[derive(Default)]
 pub(crate) struct Register {
+    unlisted: Mutex<HashSet<String>>,
     objections: Mutex<HashMap<String, Objection>>,
     /// Between reading the facts and answering.
     pub(crate) latency: Mutex<f64>,
     /// Set for a source that watches its machines.
-    pub(crate) changes: std::sync::OnceLock<approver_core::source::Changes>,
+    pub(crate) changes: std::sync::OnceLock<Changes>,
     pub(crate) looks: Mutex<Vec<(Instant, String, Look)>>,
 }
 
 impl Register {
+    pub(crate) fn leave_out(&self, node: &str) {
+        self.unlisted.lock().insert(node.to_owned());
+    }
+
     pub(crate) fn object(&self, node: &str, objection: Objection) {
         self.objections.lock().insert(node.to_owned(), objection);
     }
 
     pub(crate) fn admit(&self, node: &str) {
+        self.unlisted.lock().remove(node);
         self.objections.lock().remove(node);
     }
 }
 
 #[async_trait]
-impl Verifier for Register {
-    async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
-        let node = request.node();
-        self.looks.lock().push((Instant::now(), node.to_string(), context.look()));
-        let names = [node.clone(), format!("{node}.alias").parse().unwrap()];
-        let on_nodes = context.check_nodes(request, &names, None).await?;
-        let (objection, latency) = (self.objections.lock().get(node.as_str()).cloned(), *self.latency.lock());
-        pass(if node.as_str().starts_with("slow-") { 10.0 } else { latency }).await;
-        Ok(objection.or(on_nodes).map_or_else(|| Answer::proven("listed"), Answer::from))
+impl Source for Register {
+    async fn find(&self, request: &Request, context: &Context<'_>) -> Result<Found, Unavailable> {
+        let node = request.node().as_str();
+        self.looks.lock().push((Instant::now(), node.to_owned(), context.look));
+        if self.unlisted.lock().contains(node) {
+            return Ok(Found::Nothing(Gap::new(not_listed().reason(), "")));
+        }
+        let mut addresses = Addresses::listed(request.sans().iter().filter(|san| san.address().is_none()).cloned());
+        addresses.ranges.push("0.0.0.0/0".parse().unwrap());
+        Ok(Found::ByName(vec![Host { addresses, ..host(node, &[node, &format!("{node}.alias")]) }]))
     }
 
-    fn changes(&self) -> Option<&approver_core::source::Changes> {
+    async fn fate(&self, _: &str, _: &Origin) -> Result<Fate, Unavailable> {
+        Ok(Fate::Unknown)
+    }
+
+    fn replayable_proof(&self, _: &Request) -> Option<String> {
+        None
+    }
+
+    fn changes(&self) -> Option<&Changes> {
         self.changes.get()
+    }
+}
+
+#[async_trait]
+impl Check for Register {
+    async fn check(&self, request: &Request, _: Option<&Host>) -> Result<Option<Objection>, Unavailable> {
+        let node = request.node().as_str();
+        let (objection, latency) = (self.objections.lock().get(node).cloned(), *self.latency.lock());
+        pass(if node.starts_with("slow-") { 10.0 } else { latency }).await;
+        Ok(objection)
     }
 }
 
@@ -104,7 +132,9 @@ impl Scene {
 
     pub(crate) fn controller(&self, api: &ApiServer) -> Controller {
         let start = self.start;
-        let approver = Approver::new(self.register.clone()).ignore_nodes(["fargate-*".parse().unwrap()]);
+        let approver = Approver::new(self.register.clone())
+            .check(self.register.clone())
+            .ignore_nodes(["fargate-*".parse().unwrap()]);
         Controller::new(api.client(), approver.clock(move || wall_clock(start))).audit(true)
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use approver_core::csr::{self, CertificateSigningRequest};
 use approver_core::testing::Csr;
 use approver_core::{Objection, Reason};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::api_server::{CSRS, EVENTS, Fault};
 use crate::scene::{Replica, Scene, not_listed, pass};
@@ -19,12 +19,12 @@ async fn an_approval_and_a_denial_are_signed_and_announced_and_a_hold_is_not_wri
     let scene = Scene::new();
     let _replica = scene.run().await;
     scene.register.object("false", Objection::deny(Reason::SAN_NOT_OWNED, "not its own"));
-    scene.register.object("late", not_listed());
+    scene.register.leave_out("late");
     ["sound", "false", "late"].into_iter().for_each(|node| scene.join(node));
     pass(0.5).await;
 
     for (name, type_, reason, message, event) in [
-        ("sound", "Approved", "AutoApproved", "kube-approver: listed", "Normal"),
+        ("sound", "Approved", "AutoApproved", "kube-approver: sound asked with its token", "Normal"),
         ("false", "Denied", "SanNotOwned", "kube-approver: not its own", "Warning"),
     ] {
         let written = csr::condition(&read(&scene, name), type_).unwrap().clone();
@@ -40,24 +40,15 @@ async fn an_approval_and_a_denial_are_signed_and_announced_and_a_hold_is_not_wri
 
 #[tokio::test(start_paused = true)]
 async fn only_the_version_that_was_judged_is_approved() {
-    let (scene, mut earlier) = (Scene::new(), Vec::new());
-    for _ in 0..2 {
-        scene.join("a");
-        earlier.push(read(&scene, "a"));
-    }
-    let client = scene.api.client();
-    assert!(csr::approve(&client, &earlier[0], "").await.unwrap_err().is_conflict());
-
-    for (field, value) in [("uid", Value::Null), ("uid", json!("")), ("resourceVersion", json!(""))] {
-        let mut partial = json!(earlier[1]);
-        partial["metadata"][field] = value;
-        let error = csr::approve(&client, &serde_json::from_value(partial).unwrap(), "").await.unwrap_err();
-        assert!(error.to_string().ends_with("it has no uid or resourceVersion"), "{error}");
-    }
-    assert_eq!(scene.api.store().writes.len(), 1);
-    assert_eq!(scene.state("a"), "Pending");
-    csr::approve(&client, &earlier[1], "").await.unwrap();
-    assert_eq!(scene.state("a"), "Approved");
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.join("slow-a");
+    pass(1.0).await;
+    scene.join("slow-a");
+    pass(9.5).await;
+    assert_eq!(scene.state("slow-a"), "Pending");
+    pass(10.0).await;
+    assert_eq!(scene.state("slow-a"), "Approved");
 }
 
 #[tokio::test(start_paused = true)]
@@ -120,7 +111,7 @@ async fn a_hold_is_not_logged_for_a_request_that_was_deleted_during_its_look() {
     for is_deleted in [false, true] {
         let scene = Scene::new();
         let _replica = scene.run().await;
-        scene.register.object("slow-a", not_listed());
+        scene.register.leave_out("slow-a");
         scene.join("slow-a");
         pass(1.0).await;
         if is_deleted {
@@ -136,7 +127,7 @@ async fn a_dry_run_logs_each_verdict_and_writes_neither_it_nor_an_event() {
     let scene = Scene::new();
     let _replica = Replica::start(scene.controller(&scene.api).dry_run(true), None).await;
     scene.register.object("false", Objection::deny(Reason::SAN_NOT_OWNED, "not its own"));
-    scene.register.object("late", not_listed());
+    scene.register.leave_out("late");
     ["sound", "false", "late"].into_iter().for_each(|node| scene.join(node));
     pass(5.0).await;
     assert_eq!(["AutoApproved", "SanNotOwned", "NotListed"].map(|reason| scene.logged(reason)), [1; 3]);

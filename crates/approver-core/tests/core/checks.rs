@@ -4,9 +4,12 @@ use std::net::IpAddr;
 
 use approver_core::IpPrefix;
 use approver_core::checks::{IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, Resolver, SystemResolver};
-use approver_core::testing::{Csr, verifier_fn};
-use approver_core::{Answer, Approver, DnsName, Machine, NoCloud, Pattern, San, Unavailable, async_trait};
+use approver_core::source::{Addresses, Host};
+use approver_core::testing::Csr;
+use approver_core::{Approver, DnsName, NoCloud, Pattern, San, Unavailable, async_trait};
 
+use crate::Only;
+use crate::common::host;
 use crate::{outcome, trusting};
 
 const APPROVED: &str = "approve AutoApproved";
@@ -115,10 +118,10 @@ async fn whichever_checks_are_off_every_other_still_applies() {
     ];
     for switches in 0..16 {
         let is_on = |check: usize| switches >> check & 1 == 1;
-        let mut approver = Approver::new(verifier_fn(|_| {
-            let mut machine = Machine::default();
-            machine.primary_sans = ["10.0.1.5", "192.0.2.1", "missing"].map(San::parse).into();
-            Ok(Answer::proven("").about(machine))
+        let mut approver = Approver::new(Only(|| {
+            let mut addresses = Addresses::listed(["10.0.1.5", "192.0.2.1", "missing"].map(San::parse));
+            addresses.secondary = vec![San::parse("10.0.1.77")];
+            Host { addresses, ..host("own", &["n1", "x1"]) }
         }));
         for check in (0..4).filter(|&check| is_on(check)) {
             approver = match check {
@@ -140,7 +143,7 @@ async fn whichever_checks_are_off_every_other_still_applies() {
 
 #[tokio::test]
 async fn with_no_cloud_a_node_gets_its_own_name_and_no_client_certificate() {
-    let approver = Approver::new(NoCloud::new(["Corp.Example.".parse().unwrap()]));
+    let approver = Approver::new(NoCloud { domains: vec!["Corp.Example.".parse().unwrap()] });
     for (san, expected) in [
         ("node-1.corp.example", APPROVED),
         ("node-1.x.corp.example", "hold UnknownDomain"),

@@ -1,5 +1,6 @@
 //! What a person is told about a request.
 
+use approver_core::Purpose;
 use approver_core::testing::{Csr, check_fn, no_nodes, verifier_fn};
 use approver_core::{Approver, Nodes, Objection, Reason, csr};
 use serde_json::json;
@@ -11,7 +12,8 @@ async fn only_an_explanation_asks_the_checks_after_a_denial() {
     let approver = Approver::new(verifier_fn(|_| Ok(Objection::deny(Reason::new("False"), "").into())))
         .check(check_fn(|_| Ok(Some(Objection::hold(Reason::new("Unwelcome"), "")))));
     let csr = Csr::bootstrap("a").build();
-    let decisions = [approver.review(&csr, None).await, approver.explain(&csr, None).await];
+    let decisions =
+        [approver.judge(&csr, Purpose::Forecast).await, approver.judge(&csr, Purpose::Explanation(None)).await];
     assert_eq!(decisions.map(|it| it.objections.len()), [1, 2]);
 }
 
@@ -24,7 +26,7 @@ async fn an_approval_says_so_if_the_node_rule_was_left_out_and_could_have_change
         (Csr::bootstrap("a").usages(["any"]), None, false),
         (Csr::serving("a", ["a"]), None, false),
     ] {
-        let message = trusting().explain(&csr.build(), nodes).await.message;
+        let message = trusting().judge(&csr.build(), Purpose::Explanation(nodes)).await.message;
         assert_eq!(message.contains("the Node rule was not applied"), says_so, "{message}");
     }
 }

@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 
 use approver_core::identity::{Fingerprint, NodeIdentity};
-use approver_core::testing::{Csr, no_nodes, verifier_fn};
-use approver_core::{Answer, Approver, Machine, NodeState};
+use approver_core::source::{Host, Place};
+use approver_core::testing::{Csr, no_nodes};
+use approver_core::{Approver, NodeState};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
+
+use crate::Only;
+use crate::common::host;
 
 const UNKNOWN: &str = "CredentialUnknown";
 const MISMATCH: &str = "CredentialMismatch";
@@ -37,17 +41,23 @@ pub(crate) fn awaits(kind: &str, uid: &str) -> Value {
     json!({"awaited": [{"kind": kind, "csr": "c", "uid": uid, "approved": at(1)}]})
 }
 
-fn machine(started: Option<i64>) -> Machine {
-    let mut machine = Machine::named("own");
-    machine.started = started.map(at);
-    machine
+/// The reason given to a serving request of `a` that was made with the key `shown`.
+async fn reason(started: Option<i64>, records: Vec<NodeIdentity>, age: i64, node: Option<NodeState>) -> &'static str {
+    reason_in(None, started, records, age, node).await
 }
 
-/// The reason given to a serving request of `a` that was made with the key `shown`.
-async fn reason(machine: Machine, records: Vec<NodeIdentity>, age: i64, node: Option<NodeState>) -> &'static str {
+async fn reason_in(
+    account: Option<&'static str>,
+    started: Option<i64>,
+    records: Vec<NodeIdentity>,
+    age: i64,
+    node: Option<NodeState>,
+) -> &'static str {
+    let place = move || Place { account: account.map(str::to_owned), ..Place::default() };
     let mut csr = Csr::serving("a", ["a"]).extra(Fingerprint::EXTRA, &Fingerprint::of(b"shown").to_extra()).build();
     csr.metadata.creation_timestamp = Some(Time(at(1000)));
-    let approver = Approver::new(verifier_fn(move |_| Ok(Answer::proven("").about(machine.clone()))));
+    let approver =
+        Approver::new(Only(move || Host { place: place(), started: started.map(at), ..host("own", &["a"]) }));
     let approver = approver.clock(move || at(1000 + age)).record_identities(records.into_iter().collect());
     let nodes = node.map_or_else(no_nodes, |node| HashMap::from([("a".to_owned(), node)]));
     approver.evaluate(&csr, &nodes).await.reason.code()
@@ -62,7 +72,7 @@ async fn an_old_machine_is_open_until_it_may_have_a_client_certificate_on_record
         (record("own", 1, awaits("renewal", "other")), UNKNOWN),
         (standing(record("own", 1, json!({})), json!({"unseen": at(1)})), UNKNOWN),
     ] {
-        assert_eq!(reason(machine(Some(-1)), vec![own.clone()], 0, None).await, expected, "{own:?}");
+        assert_eq!(reason(Some(-1), vec![own.clone()], 0, None).await, expected, "{own:?}");
     }
 }
 
@@ -71,7 +81,7 @@ async fn a_node_is_old_only_if_it_was_created_before_recording_began() {
     for (created, expected) in [(-1, "AutoApproved"), (0, UNKNOWN)] {
         let (mut node, other) = (NodeState::new(true, None), record("other", 1, json!({"node": "b"})));
         node.created = Some(at(created));
-        assert_eq!(reason(machine(None), vec![other], 0, Some(node)).await, expected);
+        assert_eq!(reason(None, vec![other], 0, Some(node)).await, expected);
     }
 }
 
@@ -79,7 +89,7 @@ async fn a_node_is_old_only_if_it_was_created_before_recording_began() {
 async fn an_adopted_machine_is_closed_only_by_a_namesake_that_joined_later() {
     for (joined, expected) in [(5, "AutoApproved"), (6, UNKNOWN)] {
         let own = standing(record("own", 5, json!({})), json!({"open": true}));
-        assert_eq!(reason(machine(Some(1)), vec![own, record("other", joined, json!({}))], 0, None).await, expected);
+        assert_eq!(reason(Some(1), vec![own, record("other", joined, json!({}))], 0, None).await, expected);
     }
 }
 
@@ -87,7 +97,7 @@ async fn an_adopted_machine_is_closed_only_by_a_namesake_that_joined_later() {
 async fn a_key_on_two_records_is_good_for_the_machine_of_either() {
     for ids in [["own", "other"], ["other", "own"]] {
         let records = ids.map(|id| record(id, 5, has("renewal", "shown"))).into();
-        assert_eq!(reason(machine(Some(1)), records, 0, None).await, "AutoApproved");
+        assert_eq!(reason(Some(1), records, 0, None).await, "AutoApproved");
     }
 }
 
@@ -102,10 +112,13 @@ async fn anothers_key_is_denied_at_once_unless_the_two_machines_may_both_be_runn
         (same, same, 90, 0, MISMATCH),
         (same, same, 89, 0, "Unavailable"),
     ] {
-        let (mut machine, mut holder) = (machine(Some(started)), record("holder", 100, has("renewal", "shown")));
-        (machine.account, holder.spec.origin.account) =
-            (account.map(str::to_owned), holders_account.map(str::to_owned));
-        assert_eq!(reason(machine, vec![holder], age, None).await, expected, "{account:?} {started} {age}");
+        let mut holder = record("holder", 100, has("renewal", "shown"));
+        holder.spec.origin.account = holders_account.map(str::to_owned);
+        assert_eq!(
+            reason_in(account, Some(started), vec![holder], age, None).await,
+            expected,
+            "{account:?} {started} {age}"
+        );
     }
 }
 
@@ -120,7 +133,7 @@ async fn a_machine_has_taken_a_name_over_only_by_a_later_approval_under_it() {
         (elsewhere, "Unavailable"),
     ] {
         let records = vec![own.clone(), record("holder", 100, has("renewal", "shown"))];
-        assert_eq!(reason(machine(Some(1)), records, 0, None).await, expected, "{own:?}");
+        assert_eq!(reason(Some(1), records, 0, None).await, expected, "{own:?}");
     }
 }
 

@@ -1,10 +1,15 @@
 //! How answers add up, and the rules that hold whatever the verifier says.
 
+use std::time::Duration;
+
+use approver_core::source::{Binding, Host};
 use approver_core::testing::{Csr, check_fn, no_nodes, verifier_fn};
 use approver_core::{
     Answer, Approver, Context, NodeState, Objection, Reason, Request, Unavailable, Verifier, async_trait,
 };
 
+use crate::Only;
+use crate::common::host;
 use crate::{outcome, trusting};
 
 /// From the weakest answer to the strongest.
@@ -94,38 +99,20 @@ async fn a_failed_node_lookup_neither_approves_nor_denies() {
 
 #[tokio::test]
 async fn under_a_weak_proof_a_node_that_is_not_ready_blocks_unless_it_fell_silent_before() {
-    struct Weak;
-
-    #[async_trait]
-    impl Verifier for Weak {
-        async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
-            let objection = context.check_nodes(request, &["alias".parse().unwrap()], Some(context.now())).await?;
-            Ok(objection.map_or(Answer::proven(""), Answer::from))
-        }
-    }
-
     let at = |second| jiff::Timestamp::from_second(second).unwrap();
-    let (approver, mut nodes) = (Approver::new(Weak).clock(move || at(100)), no_nodes());
+    let binding = || Binding::SharedToken { window: Duration::MAX };
+    let weak = Only(move || Host { started: Some(at(100)), binding: binding(), ..host("own", &["n"]) });
+    let (approver, mut nodes) = (Approver::new(weak).clock(move || at(100)), no_nodes());
     for (heartbeat, reason) in [(99, Reason::AUTO_APPROVED), (100, Reason::NODE_EXISTS)] {
-        nodes.insert("alias".into(), NodeState::new(false, Some(at(heartbeat))));
+        nodes.insert("n".into(), NodeState::new(false, Some(at(heartbeat))));
         assert_eq!(approver.evaluate(&Csr::bootstrap("n").build(), &nodes).await.reason, reason);
     }
 }
 
 #[tokio::test]
 async fn a_node_that_is_not_ready_under_another_name_blocks_unless_it_is_wholly_from_before() {
-    struct Aliased;
-
-    #[async_trait]
-    impl Verifier for Aliased {
-        async fn verify(&self, request: &Request, context: &Context<'_>) -> Result<Answer, Unavailable> {
-            let nodes = context.find_nodes(request, &["n", "alias"].map(|name| name.parse().unwrap())).await;
-            Ok(nodes.check_aliases(request, Some(context.now())).map_or(Answer::proven(""), Answer::from))
-        }
-    }
-
     let at = |second| jiff::Timestamp::from_second(second).unwrap();
-    let approver = Approver::new(Aliased).clock(move || at(100));
+    let approver = Approver::new(Only(move || Host { started: Some(at(100)), ..host("own", &["n", "alias"]) }));
     for (name, created, heartbeat, reason) in [
         ("alias", 99, 99, Reason::AUTO_APPROVED),
         ("alias", 100, 99, Reason::NODE_EXISTS),

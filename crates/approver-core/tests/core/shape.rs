@@ -7,6 +7,7 @@ use approver_core::{Answer, Approver, San};
 use serde_json::json;
 
 use crate::{outcome, trusting};
+use approver_core::Purpose;
 use approver_core::testing::raw::*;
 
 const APPROVED: &str = "approve AutoApproved";
@@ -48,7 +49,7 @@ async fn decided_requests_are_ignored_but_can_be_reviewed() {
     for status in [condition("Approved"), condition("Denied"), condition("Failed"), json!({"certificate": "eA=="})] {
         csr.status = serde_json::from_value(status).unwrap();
         assert_eq!(outcome(&trusting(), &csr).await, "ignore AlreadyDecided");
-        assert_eq!(trusting().review(&csr, None).await.reason.code(), "AutoApproved");
+        assert_eq!(trusting().judge(&csr, Purpose::Forecast).await.reason.code(), "AutoApproved");
     }
     for status in [condition("Custom"), json!({"certificate": ""})] {
         csr.status = serde_json::from_value(status).unwrap();
@@ -353,5 +354,9 @@ async fn only_the_chosen_signers_are_judged() {
         assert_eq!(outcome(&approver, &Csr::serving("n", ["n"]).build()).await, serving);
         assert_eq!((approver.judges_clients(), approver.judges_serving()), (client == APPROVED, serving == APPROVED));
     }
-    assert!(!Approver::new(approver_core::NoCloud::new([])).signers("both".parse().unwrap()).judges_clients());
+    assert!(
+        !Approver::new(approver_core::NoCloud { domains: Vec::new() })
+            .signers("both".parse().unwrap())
+            .judges_clients()
+    );
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use approver_core::Purpose;
 use approver_core::identity::{Fingerprint, Origin};
 use approver_core::source::*;
 use approver_core::testing::Csr;
@@ -10,9 +11,8 @@ use approver_core::testing::conformance::{self, Specimen};
 use approver_core::{Approver, Context, Reason, Request, San, Unavailable, Verdict, async_trait};
 use serde_json::json;
 
+use crate::common::{self, TOKEN};
 use crate::keys::record;
-
-const TOKEN: Proof = Proof { code: "Token", phrase: "its token" };
 
 fn specimens() -> [Specimen; 2] {
     [1, 2].map(|n| Specimen {
@@ -27,17 +27,9 @@ fn specimens() -> [Specimen; 2] {
 fn host(machine: &Specimen, request: &Request) -> Host {
     let is_its = request.requester().username() == machine.username;
     Host {
-        id: machine.id.clone(),
-        place: Place::default(),
-        names: Names::assigned(machine.names.iter().map(|name| name.parse().unwrap())),
         addresses: Addresses::listed([San::Ip(machine.address)]),
-        completeness: Completeness::Complete,
-        started: None,
-        first_started: None,
-        admission: Admission::By("the list".to_owned()),
-        labels: Default::default(),
-        activity: Activity::Active,
         binding: if is_its { Binding::Proven(TOKEN) } else { Binding::None("not its token".to_owned()) },
+        ..common::host(&machine.id, &Vec::from_iter(machine.names.iter().map(String::as_str)))
     }
 }
 
@@ -73,7 +65,7 @@ impl List {
     }
 
     async fn judge(self, csr: Csr) -> (Verdict, Reason) {
-        let decision = Approver::new(self).review(&csr.build(), None).await;
+        let decision = Approver::new(self).judge(&csr.build(), Purpose::Forecast).await;
         (decision.verdict, decision.reason)
     }
 }
@@ -119,7 +111,7 @@ async fn a_denial_stands_only_on_fresh_facts() {
     let counted = looks.clone();
     let stale = List::twisted(move |host, _, context| {
         counted.fetch_add(usize::from(host.id == "sn-1"), Ordering::Relaxed);
-        host.addresses.primary.extend(context.wants_fresh_facts().then(|| San::parse("192.0.2.9")));
+        host.addresses.primary.extend(context.wants_fresh_facts.then(|| San::parse("192.0.2.9")));
     });
     assert_eq!(stale.clone().judge(Csr::serving("rack-1", ["192.0.2.9"])).await.0, Verdict::Approve);
     assert_eq!(stale.judge(Csr::serving("rack-1", ["192.0.2.8"])).await, (Verdict::Deny, Reason::SAN_NOT_OWNED));
@@ -134,7 +126,7 @@ async fn a_proof_counts_only_once_it_is_confirmed() {
         (Binding::Unconfirmed, Reason::UNAVAILABLE),
     ] {
         let source = List::twisted(move |host, _, context| {
-            host.binding = if context.wants_confirmation() { confirmed.clone() } else { Binding::Unconfirmed };
+            host.binding = if context.wants_confirmation { confirmed.clone() } else { Binding::Unconfirmed };
         });
         assert_eq!(source.judge(Csr::bootstrap("rack-1")).await.1, reason);
     }
@@ -180,13 +172,13 @@ async fn a_guests_word_yields_to_a_live_machines_record_and_beats_a_rivals_only_
     ] {
         let guest = List::twisted(move |host, _, _| {
             let rivals = [None, has_a_rival.then(|| "sn-2".to_owned())];
-            let word = |(address, rival): (&str, _)| SelfReported { address: address.parse().unwrap(), rival };
+            let word = |(address, rival): (&str, _)| SelfReported { san: San::parse(address), rival };
             host.addresses = Addresses::self_reported(ASKED.into_iter().zip(rivals).map(word));
         });
         let certificate = json!({"sha256": Fingerprint::default(), "kind": kind, "sans": [address]});
         let records = [record(holder, 0, json!({"certificates": [certificate]}))].into_iter().collect();
         let csr = Csr::serving("rack-1", ASKED).build();
-        let decision = Approver::new(guest).record_identities(records).review(&csr, None).await;
+        let decision = Approver::new(guest).record_identities(records).judge(&csr, Purpose::Forecast).await;
         assert_eq!(decision.reason, expected, "{holder} {kind} {address}");
     }
 }
@@ -217,7 +209,10 @@ async fn a_chosen_name_is_a_machines_only_if_a_search_for_that_name_finds_it() {
     }
 
     for (namesake, expected) in [(0, Reason::AUTO_APPROVED), (1, Reason::INSTANCE_NOT_FOUND)] {
-        assert_eq!(Approver::new(Tagged(namesake)).review(&Csr::renewal("web").build(), None).await.reason, expected);
+        assert_eq!(
+            Approver::new(Tagged(namesake)).judge(&Csr::renewal("web").build(), Purpose::Forecast).await.reason,
+            expected
+        );
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use approver_core::Purpose;
 use approver_core::identity::Fingerprint;
 use approver_core::source::Source;
 use approver_core::testing::conformance::{self, Specimen};
@@ -121,6 +122,9 @@ async fn it_says_who_can_join_and_which_labels_it_owns_and_has_no_proof_that_a_r
         assert!(list.machines().map(|(name, can_join)| (name.as_str(), can_join)).eq([("a", true), ("b", shares)]));
         assert_eq!(list.node_label_keys(), [key.to_owned()].into());
         let asks = verifier_fn(move |request| Ok(Answer::proven(format!("{:?}", list.replayable_proof(request)))));
-        assert_eq!(Approver::new(asks).review(&by_token("aaaaaa", "a").build(), None).await.message, "None");
+        assert_eq!(
+            Approver::new(asks).judge(&by_token("aaaaaa", "a").build(), Purpose::Forecast).await.message,
+            "None"
+        );
     }
 }

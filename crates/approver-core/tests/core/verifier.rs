@@ -2,34 +2,22 @@
 
 use std::sync::Arc;
 
+use approver_core::identity::Origin;
+use approver_core::source::{Fate, Source};
 use approver_core::testing::{Csr, check_fn, verifier_fn};
-use approver_core::{
-    Answer, Approver, Context, NodeState, Objection, Reason, Request, Unavailable, Verifier, async_trait,
-};
+use approver_core::{Answer, NodeState, Objection, Reason, Verifier};
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{from_value, json};
 
+use crate::Only;
+use crate::common::host;
 use crate::{outcome, trusting};
 
-/// Its machines never go.
-struct Immortals;
-
-#[async_trait]
-impl Verifier for Immortals {
-    async fn verify(&self, _: &Request, _: &Context<'_>) -> Result<Answer, Unavailable> {
-        Err(Unavailable::new("not asked"))
-    }
-
-    async fn is_gone(&self, _: &str) -> Result<bool, Unavailable> {
-        Ok(false)
-    }
-}
-
 #[tokio::test]
-async fn a_shared_verifier_gives_its_own_word_on_whether_a_machine_has_gone() {
-    assert_eq!(Verifier::is_gone(&Arc::new(Immortals), "one").await, Ok(false));
-    let by_default = verifier_fn(|_| Ok(Answer::proven("")));
-    assert_eq!(Verifier::is_gone(&Arc::new(by_default), "one").await, Ok(true));
+async fn a_shared_source_gives_its_own_word_on_whether_a_machine_has_gone_and_a_bare_verifier_has_none() {
+    let shared = Arc::new(Only(|| host("one", &["a"])));
+    assert_eq!(shared.source().unwrap().fate("one", &Origin::default()).await, Ok(Fate::Alive));
+    assert!(Arc::new(verifier_fn(|_| Ok(Answer::proven("")))).source().is_none());
 }
 
 #[tokio::test]
@@ -38,14 +26,10 @@ async fn a_shared_check_still_objects() {
     assert_eq!(outcome(&approver, &Csr::bootstrap("a").build()).await, "hold Shared");
 }
 
-#[tokio::test]
-async fn by_default_a_verifier_knows_of_no_copyable_proof_provider_id_or_label() {
-    assert_eq!((Immortals.machine_with_provider_id("lab://one"), Immortals.node_label_keys().len()), (None, 0));
-    let approver = Approver::new(verifier_fn(|request| {
-        assert_eq!(Immortals.copyable_proof(request), None);
-        Ok(Answer::proven(""))
-    }));
-    assert_eq!(outcome(&approver, &Csr::bootstrap("a").build()).await, "approve AutoApproved");
+#[test]
+fn by_default_a_source_knows_of_no_provider_id_or_label() {
+    let source = Only(|| host("one", &["a"]));
+    assert_eq!((source.machine_with_provider_id("lab://one"), source.node_label_keys().len()), (None, 0));
 }
 
 #[test]

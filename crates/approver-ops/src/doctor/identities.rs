@@ -34,7 +34,7 @@ pub(super) async fn read(view: &Records) -> Result<(Vec<NodeIdentity>, Vec<Findi
         Ok(record) => records.push(record),
         Err(why) => findings.push(Finding::problem("identity", format!("the NodeIdentity {why}"), "mend or delete it")),
     };
-    let is_defined = view.load_each(take).await?;
+    let is_defined = view.load(take).await?;
     records.sort_by_key(|record| record.spec.joined);
     Ok((records, findings, is_defined))
 }

@@ -106,8 +106,6 @@ impl Doctor<'_> {
             return Ok(());
         }
         let approver = self.policy.approver(Some(client), &mut Default::default()).await?;
-        // Records or a list that cannot be read have had their finding.
-        let approver = approver.clone().with_revocations(client).await.unwrap_or(approver);
         let approver = &view.into_iter().fold(approver, Approver::record_identities);
         let Some(nodes) = self.value("node", crate::nodes::read(client).await) else { return Ok(()) };
         let states = nodes.iter().map(Node::entry).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use approver_core::Purpose;
 use approver_core::cluster::SlimNode;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::gate::Gate;
@@ -86,7 +87,7 @@ impl Forecast<'_> {
         let extra = |known: &Credentials| [(Fingerprint::EXTRA.to_owned(), vec![known.of(node).to_extra()])].into();
         csr.spec.extra = self.credentials.map(extra);
         // A renewal needs only that its own Node exists, which this one does.
-        Ok(self.approver.review(&csr, None).await)
+        Ok(self.approver.judge(&csr, Purpose::Forecast).await)
     }
 
     async fn describe(&self, node: &Node, is_renewal: bool, decision: Decision) -> Finding {

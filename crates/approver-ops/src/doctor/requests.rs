@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::pin;
 
+use approver_core::Purpose;
 use approver_core::cluster::{Read, SlimCsr};
 use approver_core::csr::{CertificateSigningRequest, State};
 use approver_core::text::{list, quote};
@@ -39,7 +40,7 @@ pub(super) async fn check(
         let Ok(SlimCsr(csr)) = read else { return Ok(None) };
         let decision = match (has_waited(&csr), source.unknown_sender(&csr).is_some()) {
             (true, _) => approver.evaluate(&csr, nodes).await,
-            (_, true) => approver.review(&csr, None).await,
+            (_, true) => approver.judge(&csr, Purpose::Forecast).await,
             _ => return Ok(None),
         };
         Ok::<_, ApiError>(Some((csr, decision)).filter(|(_, decision)| decision.verdict != Verdict::Ignore))

@@ -25,7 +25,7 @@ pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
     if config.signers == Signers::Client {
         return Err(bad_input("--cloud none cannot verify client certificates"));
     }
-    Ok(Box::new(NoSource(NoCloud::new(config.aws.domains.clone()))))
+    Ok(Box::new(NoSource(NoCloud { domains: config.aws.domains.clone() })))
 }
 
 #[async_trait]

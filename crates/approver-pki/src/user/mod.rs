@@ -13,9 +13,10 @@ use approver_core::cluster;
 use approver_core::csr::{self, CertificateSigningRequest, State};
 use approver_core::text::{printable, quote};
 use der::oid::db::rfc4519;
-use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use rcgen::KeyPair;
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
@@ -111,7 +112,7 @@ async fn issue_as(
     let filed = cluster::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?;
     let certified = async {
         context.check_leading()?;
-        csr::approve(&context.client, &filed, "filed by this process, for a key that it holds").await?;
+        approve(&csrs, &filed).await?;
         timeout(patience, wait_for_certificate(&csrs, &filed.name_any())).await.map_err(|_| {
             let message = format!(
                 "the CSR was approved, but not issued in {} s: \
@@ -127,10 +128,22 @@ async fn issue_as(
 
     let credential = Credential::new(&person.user, chain?, key)
         .ok_or_else(|| Error::passing("BadCertificate", "the issued certificate is for another key"))?;
-    let (user, groups) = (printable(&person.user, 1024), serde_json::json!(person.groups));
+    let (user, groups) = (printable(&person.user, 1024), json!(person.groups));
     info!(user, %groups, serial = credential.serial(), not_after = %credential.not_after(), "issued");
     credential.check(&subject, context.now())?;
     Ok(credential)
+}
+
+/// The uid and the version keep the approval from going to whatever has this name by now.
+async fn approve(csrs: &Api<CertificateSigningRequest>, filed: &CertificateSigningRequest) -> Result<(), Error> {
+    let message = "kube-approver: filed by this process, for a key that it holds";
+    let approval = Patch::Merge(json!({
+        "metadata": {"uid": filed.uid().unwrap_or_default(), "resourceVersion": filed.resource_version().unwrap_or_default()},
+        "status": {"conditions": [{"type": "Approved", "status": "True", "reason": "AutoApproved", "message": message}]},
+    }));
+    cluster::call("approve the CSR", csrs.patch_approval(&filed.name_any(), &PatchParams::default(), &approval))
+        .await?;
+    Ok(())
 }
 
 async fn wait_for_certificate(csrs: &Api<CertificateSigningRequest>, name: &str) -> Result<Vec<Certificate>, Error> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use approver_core::csr::{self, State};
+use approver_core::csr::State;
 use approver_core::testing::Csr;
 use futures::{StreamExt, stream};
 use lab::aws::Instance;
@@ -10,6 +10,7 @@ use lab::{Cluster, eventually};
 use serde_json::{Map, Value, json};
 
 use crate::Bench;
+use crate::contender::approve_blindly;
 use crate::contender::{Contender, Run};
 use crate::race::Targets;
 use crate::report::ALONE;
@@ -137,7 +138,7 @@ impl Bench<'_> {
         eprintln!("Filing and approving 50000 CSRs...");
         let finish = async |n| {
             let csr = self.cluster.try_file(Instance::worker(n).bootstrap()).await.unwrap();
-            csr::approve(&self.cluster.admin, &csr, "long ago").await.unwrap();
+            approve_blindly(&self.cluster.admin, &csr).await.unwrap();
         };
         stream::iter(0..50_000).for_each_concurrent(16, finish).await;
         let full = peak(1).await;

@@ -4,14 +4,17 @@ use std::fmt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use approver_core::csr::{self, CertificateSigningRequest, State};
+use approver_core::csr::{CertificateSigningRequest, State};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Client, Resource, ResourceExt};
 use lab::aws::Aws;
 use lab::{Cluster, Process, Replica, eventually};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 /// A contender that approves nothing for this long has died or is stuck.
@@ -186,9 +189,9 @@ pub(crate) async fn floor(kubeconfig: &str) {
     });
     let approve = async |csr| {
         for _ in 0..FLOOR_ATTEMPTS {
-            match csr::approve(&client, &csr, "unchecked").await {
+            match approve_blindly(&client, &csr).await {
                 // A write of a large CSR can time out. If it went through all the same, the next one conflicts.
-                Err(error) if !error.is_conflict() => eprintln!("{error}"),
+                Err(error) if !matches!(&error, kube::Error::Api(status) if status.code == 409) => eprintln!("{error}"),
                 _ => return,
             }
             sleep(PAUSE).await;
@@ -196,4 +199,15 @@ pub(crate) async fn floor(kubeconfig: &str) {
         panic!("a write failed {FLOOR_ATTEMPTS} times");
     };
     pending.for_each_concurrent(32, approve).await;
+}
+
+/// The write that kube-approver makes. Like it, this does not parse the answer.
+pub(crate) async fn approve_blindly(client: &Client, csr: &CertificateSigningRequest) -> kube::Result<()> {
+    let approval = Patch::Merge(json!({
+        "metadata": {"uid": csr.uid(), "resourceVersion": csr.resource_version()},
+        "status": {"conditions": [{"type": "Approved", "status": "True", "reason": "AutoApproved", "message": "unchecked"}]},
+    }));
+    let csrs = kube::core::Request::new(CertificateSigningRequest::url_path(&(), None));
+    let request = csrs.patch_subresource("approval", &csr.name_any(), &PatchParams::default(), &approval);
+    client.request_text(request.unwrap()).await.map(drop)
 }

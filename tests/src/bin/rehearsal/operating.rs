@@ -69,7 +69,7 @@ impl Rehearsal {
         let recipe = from_docs("control-plane.md", "2. ");
         let user_data = format!("line='{line}'\n{}", recipe.lines().next().unwrap());
         let _host = self.boot(new, &user_data).await.booted().await;
-        self.tells(new, "AutoApproved", "in \"control-plane\", on its attestation").await;
+        self.tells(new, "AutoApproved", "\"control-plane\", asked with its attestation").await;
         let removed = self.admin.follow_page("control-plane.md", "3. ", &format!("old={}", old.name)).await;
         removed.expect(0, "drained").expect(0, "\n0 problems");
     }

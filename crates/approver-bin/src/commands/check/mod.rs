@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use approver_core::Purpose;
 use approver_core::cluster::{Read, SlimCsr, SlimNode};
 use approver_core::csr::{self, CertificateSigningRequest, State};
 use approver_core::text::list;
@@ -113,7 +114,8 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
                 [] => error,
                 names => bad_input(format!("{}: there is no such file, and {error}", list(names))),
             })?;
-            approver = policy.with_records(approver, &client).await?.0;
+            approver = approver.in_cluster(&client);
+            approver.load_records().await?;
             let csrs = read_csrs(&client, &names).await?;
             (csrs, if approver.judges_clients() { Some(read_nodes(&client).await?) } else { None })
         }
@@ -123,7 +125,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let explain = async |read: Read<SlimCsr>| {
         Ok::<_, ApiError>(match read {
             Ok(SlimCsr(csr)) => {
-                let decision = approver.explain(&csr, nodes).await;
+                let decision = approver.judge(&csr, Purpose::Explanation(nodes)).await;
                 args.keeps(&csr, &decision, instance).then(|| Row::new(&csr, decision))
             }
             Err(unreadable) => Some(Row::unreadable(unreadable)),

@@ -28,6 +28,7 @@ use super::events::Topic;
 use crate::cluster::{self, ApiError, NodeReport, Notice};
 use crate::queue::{Lane, Owner, Work};
 use crate::rules::verified::{GRACE, SECOND_LOOK, Sighting};
+use crate::source::Source;
 use crate::{Approver, Look, Objection, Reason};
 
 /// As many as fill a call to EC2, which with two to Auto Scaling makes 1.5 calls a second.
@@ -48,7 +49,10 @@ pub(super) struct Verification {
 
 impl Verification {
     pub(super) fn new(approver: &Approver) -> Self {
-        Self { roll: Mutex::new(Roll::new(approver.node_label_keys())), failure: Mutex::new(None) }
+        Self {
+            roll: Mutex::new(Roll::new(approver.source().map(Source::node_label_keys).unwrap_or_default())),
+            failure: Mutex::new(None),
+        }
     }
 
     /// What fails for one Node fails for all of them, so it gets one line a minute.

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use super::OneNode;
 use crate::csr::CertificateSigningRequest;
 use crate::records::{Certificate, Record};
+use crate::source::Host;
 use crate::{Decision, Kind, Look, NodeState, Nodes, Requester};
 
 impl OneNode {
@@ -20,7 +21,7 @@ impl OneNode {
             return false;
         }
         let own_token = decision.grant.as_ref().and_then(|grant| grant.token.as_deref());
-        match decision.launched {
+        match decision.first_start {
             _ if !self.issued_before.iter().flatten().any(|uid| csr.uid().as_ref() == Some(uid)) => true,
             _ if own_token.is_some() && own_token == Requester::of(csr).token_id() => true,
             Some(launched) => filed.is_some_and(|filed| filed.as_second() >= launched.as_second()),
@@ -36,13 +37,12 @@ impl OneNode {
     pub(super) async fn own_node(&self) -> Option<NodeState> {
         let node = self.client.get(&self.node).await.ok()??;
         let (_, facts) = self.approver.look_up(&self.node, Look::First).await;
-        let machine = &facts.answer.machine;
-        let is_found = machine.instance.is_some() || facts.answer.is_proven();
-        let is_older = (machine.first_start().zip(node.last_heartbeat.or(node.created)))
+        let is_found = facts.who.host.is_ok() || facts.who.proof.is_ok();
+        let is_older = (facts.who.host().and_then(Host::first_start).zip(node.last_heartbeat.or(node.created)))
             .is_some_and(|(launched, heard)| heard.as_second() < launched.as_second());
-        let is_anothers = facts.view().is_some_and(|view| {
+        let is_anothers = facts.view().is_some_and(|(view, _)| {
             let has_joined = view.own.as_deref().is_some_and(|own: &Record| own.spec.has_client_certificate());
-            view.is_remade(machine) || (!has_joined && !view.rivals.is_empty())
+            view.is_remade() || (!has_joined && !view.rivals.is_empty())
         });
         (is_found && !is_older && !is_anothers).then_some(node)
     }

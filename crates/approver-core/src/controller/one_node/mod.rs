@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use self::follow::{Seen, follow};
-use crate::approver::write::{self, Conclusion, NotWritten};
+use crate::approver::write::{self, NotWritten};
 use crate::cluster::{self, ApiError};
 use crate::csr::{self, CLIENT_SIGNER, CertificateSigningRequest, SERVING_SIGNER, State};
 use crate::queue::Backoff;
@@ -26,7 +26,7 @@ use crate::records::{IfUndefined, NodeIdentity};
 use crate::request::authorship::BY_A_COMMAND;
 use crate::text::{list, printable, quote};
 use crate::verdict::{MESSAGE_LIMIT, WakeOn};
-use crate::{Approver, Decision, Look, NodeName, Reason, Verdict};
+use crate::{Approver, Decision, Look, NodeName, Purpose, Reason, Verdict};
 
 /// On a CSR that we created again: who filed the one that it replaces.
 const ORIGINAL_REQUESTER: &str = "kube-approver.io/original-requester";
@@ -175,7 +175,6 @@ impl OneNode {
         csrs: &[CertificateSigningRequest],
         progress: &mut impl FnMut(String),
     ) -> Result<Option<String>, NotJoined> {
-        self.approver = self.approver.clone().with_revocations(&self.client).await?;
         let issued = csrs.iter().filter(|csr| State::of(csr) == State::Issued).filter_map(ResourceExt::uid);
         self.issued_before.get_or_insert_with(|| issued.collect());
         let (mut done, mut under_way, mut stuck, mut aside) = (None, Vec::new(), None, Vec::new());
@@ -228,10 +227,10 @@ impl OneNode {
                 let is_its_own = decision.instance.is_some() && self.is_of_the_present_machine(csr, &decision).await;
                 return Ok(if is_its_own || copy_of.is_some() { Progress::Done } else { of_an_earlier_machine() });
             }
-            Some(_) => self.approver.review_as_filed(subject, &self.client, Look::First).await,
-            None => self.approver.review(subject, Some(&self.client)).await,
+            Some(_) => self.approver.judge(subject, Purpose::Attribution(&self.client, Look::First)).await,
+            None => self.approver.judge(subject, Purpose::Verdict(&self.client, Look::First)).await,
         };
-        let Some(conclusion) = Conclusion::of(&decision).filter(|_| decision.verdict == Verdict::Approve) else {
+        if decision.verdict != Verdict::Approve {
             let why = format!(
                 "is {state}, and our verdict is {} {}: {}",
                 decision.verdict, decision.reason, decision.message
@@ -239,7 +238,7 @@ impl OneNode {
             let may_be_its_own =
                 state == State::Pending && (decision.reason == Reason::UNAVAILABLE || awaits_old_node(&decision));
             return Ok(if may_be_its_own { Progress::UnderWay(why) } else { Progress::Aside(why) });
-        };
+        }
 
         let refused = |how: &str| format!("{} {how}: {}", quote(&csr.name_any()), csr::refusal(csr));
         let is_denied_by_us = csr::condition(csr, "Denied").is_some_and(csr::claims_to_be_ours);
@@ -247,7 +246,7 @@ impl OneNode {
             State::Issued if self.is_of_the_present_machine(csr, &decision).await => Progress::Done,
             State::Issued => of_an_earlier_machine(),
             State::Failed => Progress::Stuck(NotJoined::Stuck(refused("was refused by the signer"))),
-            State::Pending => self.approve(csr, conclusion).await?,
+            State::Pending => self.approve(csr, decision).await?,
             State::Approved => approved(&decision),
             // A rotating kubelet never uses a copy, and files a new request by itself.
             State::Denied if !csr.name_any().starts_with("node-csr-") => {
@@ -256,18 +255,16 @@ impl OneNode {
             State::Denied if is_a_copy || is_denied_by_us || self.replaced.is_some() => {
                 Progress::Stuck(NotJoined::Stuck(refused("was denied, and will not be replaced")))
             }
-            State::Denied if self.replace_denied => self.replace(csr, conclusion).await?,
+            State::Denied if self.replace_denied => self.replace(csr, decision).await?,
             State::Denied => Progress::Stuck(NotJoined::Replaceable(refused("passes our rules but was denied"))),
         })
     }
 
-    async fn approve(&self, csr: &CertificateSigningRequest, conclusion: Conclusion<'_>) -> Result<Progress, ApiError> {
+    async fn approve(&self, csr: &CertificateSigningRequest, mut decision: Decision) -> Result<Progress, ApiError> {
         let caller = cluster::own_username(&self.client).await?;
         let caller = caller.map_or_else(|| "a user who may not ask their name".to_owned(), |name| quote(&name));
-        let message = format!("{BY_A_COMMAND}{caller}: {}", conclusion.decision.message);
-        let decision = &Decision { message: printable(&message, MESSAGE_LIMIT), ..conclusion.decision.clone() };
-        let recorded = Conclusion { decision, ..conclusion }.record(&self.approver, csr);
-        match async { recorded.await?.write(&self.client, csr).await }.await {
+        decision.message = printable(&format!("{BY_A_COMMAND}{caller}: {}", decision.message), MESSAGE_LIMIT);
+        match self.approver.write(&self.client, csr, &decision, async { Ok(()) }).await {
             Ok(()) => {}
             Err(NotWritten::Failed(error) | NotWritten::Unrecorded(error)) => return Err(error),
             Err(NotWritten::Expired) => return Ok(Progress::UnderWay("is being judged again".to_owned())),
@@ -275,15 +272,11 @@ impl OneNode {
         if let Err(error) = write::notice(csr, decision.reason, &decision.message).record(&self.client).await {
             warn!("{error}");
         }
-        Ok(approved(decision))
+        Ok(approved(&decision))
     }
 
     /// If this fails after the deletion, nothing is lost: the kubelet files the same request again.
-    async fn replace(
-        &mut self,
-        denied: &CertificateSigningRequest,
-        conclusion: Conclusion<'_>,
-    ) -> Result<Progress, ApiError> {
+    async fn replace(&mut self, denied: &CertificateSigningRequest, decision: Decision) -> Result<Progress, ApiError> {
         let (csrs, name) = (Api::<CertificateSigningRequest>::all(self.client.clone()), denied.name_any());
         let mut copy = CertificateSigningRequest { spec: denied.spec.clone(), ..Default::default() };
         copy.metadata.name = Some(name.clone());
@@ -300,7 +293,7 @@ impl OneNode {
         cluster::send(&self.client, cluster::CALL_DEADLINE, "delete the denied CSR", deletion).await?;
         let copy = cluster::call("create the CSR again", csrs.create(&PostParams::default(), &copy)).await?;
         self.replaced = Some((copy.uid(), denied.clone()));
-        self.approve(&copy, conclusion).await
+        self.approve(&copy, decision).await
     }
 }
 
@@ -315,7 +308,7 @@ fn approved(decision: &Decision) -> Progress {
 /// Whether a request is held by a Node that this machine has not been running. Behind one that it has,
 /// a request is someone's leftover.
 fn awaits_old_node(decision: &Decision) -> bool {
-    let WakeOn::Node(name, Some(node)) = &decision.wake_on else { return false };
+    let WakeOn::Node(name, Some(node)) = decision.wake_on() else { return false };
     let is_running_it = node.ready && node.last_heartbeat.is_some_and(|heard| Some(heard) >= decision.started);
     !is_running_it || decision.node.as_ref() != Some(name)
 }

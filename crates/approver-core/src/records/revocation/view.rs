@@ -42,15 +42,6 @@ fn by_name(entries: Vec<Revocation>) -> Listed {
 }
 
 impl RevocationView {
-    /// The list as it is now.
-    pub(crate) async fn read(client: &Client) -> Result<Self, ApiError> {
-        match RevocationList::of(client).entries().await {
-            Ok(entries) => Ok(Self { listed: Arc::new(Mutex::new(Some(by_name(entries)))), ..Self::default() }),
-            Err(error) if is_out_of_reach(&error) => Ok(Self::default()),
-            Err(error) => Err(error),
-        }
-    }
-
     /// One that reads the list for each judgement.
     pub(crate) fn on_demand(client: &Client) -> Self {
         Self {
@@ -62,7 +53,11 @@ impl RevocationView {
     /// The list, for a judgement.
     pub(crate) async fn current(&self) -> Result<Listed, Unavailable> {
         let Some(OnDemand { client, latest }) = self.on_demand.as_deref() else { return self.get() };
-        latest.get(A_MOMENT, async || Self::read(client).await?.get()).await
+        let read = async || match RevocationList::of(client).entries().await {
+            Err(error) if is_out_of_reach(&error) => Ok(Listed::default()),
+            entries => Ok(by_name(entries?)),
+        };
+        latest.get(A_MOMENT, read).await
     }
 
     /// One that holds every request until it is [followed](Self::follow).

@@ -16,81 +16,101 @@ mod selection;
 use jiff::Timestamp;
 
 use self::guests::OnRecord;
-pub(crate) use self::selection::{Selected, select};
+pub(crate) use self::names::{may_yet_have_name, primary_sans};
+pub(crate) use self::requester::proof;
+pub(crate) use self::selection::select;
 use super::node::NodeView;
-use crate::source::host::{Activity, Admission, Binding, Completeness, Host, Place};
-use crate::text::quote;
-use crate::{Answer, Kind, Machine, Objection, Reason, Request, San};
+use crate::source::{Activity, Admission, Binding, Host};
+use crate::text::{printable, quote};
+use crate::verdict::{MESSAGE_LIMIT, rank};
+use crate::{Kind, Objection, Reason, Request, San};
 
 /// Gives a source's own words for mending a reason.
 pub(crate) type Advice<'a> = dyn Fn(Reason) -> Option<&'a str> + Sync + 'a;
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once, and nearly always holds an answer")]
-pub(crate) enum Outcome {
-    Answer(Answer),
-    /// Nothing stands against the request that a confirmed proof could not settle.
-    NeedsConfirmation,
+/// Who is asking, as far as the verifier and these rules can tell.
+pub(crate) struct Identification {
+    pub(crate) host: Result<Box<Host>, NoHost>,
+    /// The id of the bootstrap token that was made with that machine.
+    pub(crate) token: Option<String>,
+    /// How the request is proven, or else what stands against it, the strongest first. Where that is nothing, the source
+    /// has a proof to confirm.
+    pub(crate) proof: Result<String, Vec<Objection>>,
+    /// The SANs that could be earned on less than a source's word, and so must not be reserved.
+    pub(crate) unlisted_sans: Vec<San>,
 }
 
+/// Why no one machine answers to a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NoHost {
+    /// The verifier has failed, or has no list of machines.
+    NotKnown,
+    NotListed,
+    /// Several have the name, and none is admitted.
+    NotAdmitted,
+    Ambiguous,
+}
+
+impl Identification {
+    /// On the word of a verifier that is no source.
+    pub(crate) fn proven(request: &Request, how: &str) -> Self {
+        let (proof, unlisted_sans) = (Ok(printable(how, MESSAGE_LIMIT)), request.sans().to_vec());
+        Self { host: Err(NoHost::NotKnown), token: None, proof, unlisted_sans }
+    }
+
+    pub(crate) fn without_host(why: NoHost, objection: Option<Objection>) -> Self {
+        Self { host: Err(why), token: None, proof: Err(Vec::from_iter(objection)), unlisted_sans: Vec::new() }
+    }
+
+    pub(crate) fn host(&self) -> Option<&Host> {
+        self.host.as_deref().ok()
+    }
+
+    pub(crate) fn objections(&self) -> &[Objection] {
+        self.proof.as_ref().err().map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn needs_confirmation(&self) -> bool {
+        self.proof.as_ref().is_err_and(Vec::is_empty)
+    }
+
+    /// A denial cannot be undone, so it stands only if the source says the same when it is asked again.
+    pub(crate) fn needs_fresh_facts(&self) -> bool {
+        self.host().is_some_and(|host| host.unsettled().is_none()) && self.objections().iter().any(Objection::is_denial)
+    }
+}
+
+/// `is_by_name` says that nothing but the name asked for led to `host`.
 pub(crate) fn judge(
     request: &Request,
-    selected: Selected,
+    (mut host, is_by_name): (Host, bool),
     nodes: &NodeView,
     records: &[OnRecord],
     now: Timestamp,
     advice: &Advice<'_>,
-) -> Outcome {
-    let Selected { mut host, is_by_name } = selected;
+) -> Identification {
     host.binding = requester::with_node_credential(request, host.binding);
-    let is_weak = !matches!(host.binding, Binding::Proven(_) | Binding::ProvenUntilJoined(_) | Binding::Unconfirmed);
-    let joins_once = matches!(host.binding, Binding::SharedTokenOnce);
-    let is_spent_by_a_node = joins_once || matches!(host.binding, Binding::ProvenUntilJoined(_));
-    let primary = names::primary_sans(request, &host);
-
+    let is_spent_by_a_node = matches!(host.binding, Binding::SharedTokenOnce | Binding::ProvenUntilJoined(_));
     let objections = [
         requester::check_binding(&host, now, advice),
         requester::check_filed_after_start(request, &host).filter(|_| is_by_name),
         check_admitted(&host),
         check_active(&host, request.kind()),
         names::check_node_name(request, &host, advice),
-        names::check_sans(request, &host, &primary, advice),
+        names::check_sans(request, &host, advice),
         guests::check(request, &host, records),
-        nodes.check(request, host.started.filter(|_| is_weak)),
+        nodes.check(request, host.started.filter(|_| host.has_weak_proof())),
         if is_spent_by_a_node { nodes.check_never_joined() } else { nodes.check_aliases(request, host.started) },
     ];
 
-    let (objections, proof) = (Vec::from_iter(objections.into_iter().flatten()), requester::proof(&host.binding));
-    let answer = match proof {
-        _ if !objections.is_empty() => Answer::unproven(objections),
-        Some(proof) => {
-            let group = host.place.group.as_deref().map_or_else(|| "no group".to_owned(), quote);
-            Answer::proven(format!("{} in {group}, on {}", host.id, proof.phrase))
-        }
-        None => return Outcome::NeedsConfirmation,
-    };
-    let unlisted_sans = Some(names::unlisted_sans(request, &host));
-    let listed = host.addresses.primary.iter().chain(&host.addresses.secondary);
-    let Place { group, account, region } = host.place;
-    Outcome::Answer(answer.about(Machine {
-        instance: Some(host.id),
-        group,
-        account,
-        region,
-        started: host.started,
-        launched: host.first_started,
-        names: host.names.all().cloned().collect(),
-        primary_sans: primary,
-        listed_addresses: listed.filter_map(San::address).collect(),
-        allowed_by: if let Admission::By(entry) = host.admission { Some(entry) } else { None },
-        proof: proof.map(|proof| proof.code.to_owned()),
-        has_weak_proof: is_weak,
-        labels: host.labels,
-        joins_once,
-        unlisted_sans,
-        reserved: host.addresses.reserved,
-        token: None,
-        unsettled: if let Completeness::Unsettled(why) = host.completeness { Some(why) } else { None },
-    }))
+    let objections = rank(objections.into_iter().flatten());
+    let is_denied = objections.iter().any(Objection::is_denial);
+    let proof = proof(&host.binding).filter(|_| objections.is_empty()).ok_or(objections).map(|proof| {
+        let group = host.place.group.as_deref().map(|group| format!(", of the group {},", quote(group)));
+        printable(&format!("{}{} asked with {}", host.id, group.unwrap_or_default(), proof.phrase), MESSAGE_LIMIT)
+    });
+    let unlisted_sans = if is_denied { Vec::new() } else { names::unlisted_sans(request, &host) };
+    Identification { host: Ok(host.into()), token: None, proof, unlisted_sans }
 }
 
 fn check_admitted(host: &Host) -> Option<Objection> {

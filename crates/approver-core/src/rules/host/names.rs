@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Advice, guests};
 use crate::rules::reserved;
-use crate::source::host::{Addresses, Claim, Completeness, Gap, Host};
+use crate::source::{Addresses, Claim, Completeness, Gap, Host};
 use crate::text::{list, quote};
 use crate::{NodeName, Objection, Reason, Request, San};
 
@@ -23,6 +23,10 @@ pub(super) enum Ownership<'a> {
 
 pub(super) fn of_node_name<'a>(name: &'a NodeName, host: &Host) -> Ownership<'a> {
     if host.names.all().any(|own| own == name) { Ownership::Own } else { of_unlisted(Claim::Node(name), host) }
+}
+
+pub(crate) fn may_yet_have_name(name: &NodeName, host: &Host) -> bool {
+    matches!(of_node_name(name, host), Ownership::Undecided(_))
 }
 
 fn of_unlisted<'a>(claim: Claim<'a>, host: &Host) -> Ownership<'a> {
@@ -54,7 +58,7 @@ impl Ownership<'_> {
                 let mend = advice(Reason::UNKNOWN_DOMAIN).unwrap_or("have the source list that name");
                 let message =
                     format!("{name} has the host name of {id} under an unknown domain; if {domain} is yours, {mend}");
-                Some(Objection::hold(Reason::UNKNOWN_DOMAIN, message))
+                Some(Objection::hold(Reason::UNKNOWN_DOMAIN, message).about_a_san())
             }
             Self::Foreign => Some(denial()),
         }
@@ -69,9 +73,9 @@ pub(super) fn check_node_name(request: &Request, host: &Host, advice: &Advice<'_
     })
 }
 
-/// The machine's main addresses and names, its node names, and the addresses that it asks for in its ranges or on
+/// The machine's main addresses and names, its node names, and what it asks for in its ranges or on
 /// its own word. [`guests`] judges the last.
-pub(super) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
+pub(crate) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
     let Addresses { primary, secondary, ranges, .. } = &host.addresses;
     // Its pods' addresses may be in those ranges too.
     let is_in_range = |san: &&San| {
@@ -82,7 +86,7 @@ pub(super) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
     (primary.iter().cloned())
         .chain(names.map(|name| San::Dns(name.to_string())))
         .chain(request.sans().iter().filter(is_in_range).cloned())
-        .chain(guests::asked(request, host).map(|it| San::Ip(it.address)))
+        .chain(guests::asked(request, host).map(|it| it.san.clone()))
         .collect()
 }
 
@@ -99,14 +103,15 @@ pub(super) fn unlisted_sans(request: &Request, host: &Host) -> Vec<San> {
         // Outside its ranges, what it does not report is held in any case.
         San::Ip(ip) => {
             *is_control_plane
-                && (self_reported.iter().any(|it| it.address == *ip) || !ranges.iter().any(|it| it.contains(*ip)))
+                && (self_reported.iter().any(|it| it.san == *san) || !ranges.iter().any(|it| it.contains(*ip)))
         }
     };
     request.sans().iter().filter(|san| !listed.contains(san) && !is_vouched_for(san)).cloned().collect()
 }
 
 /// The first denial, or else the first hold.
-pub(super) fn check_sans(request: &Request, host: &Host, primary: &[San], advice: &Advice<'_>) -> Option<Objection> {
+pub(super) fn check_sans(request: &Request, host: &Host, advice: &Advice<'_>) -> Option<Objection> {
+    let primary = primary_sans(request, host);
     let own: BTreeSet<&San> = primary.iter().chain(&host.addresses.secondary).collect();
     let mut hold = None;
     for san in request.sans().iter().filter(|san| !own.contains(san)) {
@@ -127,5 +132,5 @@ fn not_owned(san: &San, host: &Host, own: &BTreeSet<&San>) -> Objection {
     let is_address = |san: &San| san.address().is_some();
     let noun = if is_address(san) { "an address" } else { "a name" };
     let alike = list(own.iter().filter(|own| is_address(own) == is_address(san)));
-    Objection::deny(Reason::SAN_NOT_OWNED, format!("{san} is not {noun} of {} (it has {alike})", host.id))
+    Objection::deny(Reason::SAN_NOT_OWNED, format!("{san} is not {noun} of {} (it has {alike})", host.id)).about_a_san()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Advice, hold_with_advice};
-use crate::source::host::{Binding, Host, Proof};
+use crate::source::{Binding, Host, Proof};
 use crate::{Kind, Objection, Reason, Request};
 
 /// How far ahead of our clock a source's may be.
@@ -13,7 +13,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 /// Allows for the clocks of the API server and the source. No kubelet starts this soon after its machine.
 const FILING_SKEW: SignedDuration = SignedDuration::from_secs(10);
 
-const NODE_CREDENTIAL: Proof = Proof { code: "NodeCredential", phrase: "its node credential" };
+const NODE_CREDENTIAL: Proof = Proof { code: "NodeCredential", phrase: "its own certificate" };
 const SHARED_TOKEN: Proof = Proof { code: "SharedToken", phrase: "a shared token within the launch window" };
 
 /// A node's credential proves it, unless the source has found something against the requester.
@@ -24,7 +24,7 @@ pub(super) fn with_node_credential(request: &Request, binding: Binding) -> Bindi
 }
 
 /// What an approval would rest on.
-pub(super) fn proof(binding: &Binding) -> Option<Proof> {
+pub(crate) fn proof(binding: &Binding) -> Option<Proof> {
     match binding {
         Binding::Proven(proof) | Binding::ProvenUntilJoined(proof) => Some(*proof),
         Binding::SharedToken { .. } => Some(SHARED_TOKEN),

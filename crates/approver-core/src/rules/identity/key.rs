@@ -10,26 +10,22 @@ use jiff::SignedDuration;
 use super::RecordView;
 use super::recording::is_new_violation;
 use crate::records::{Filed, Fingerprint, Record};
+use crate::source::Host;
 use crate::text::quote;
-use crate::{Invalid, Kind, Machine, Objection, Reason, Request, Unavailable};
+use crate::{Objection, Reason, Request, Unavailable};
 
 /// How long a source that is eventually consistent is given to list a machine again.
 const OMISSION: Duration = Duration::from_mins(1);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(10);
 
-/// The certificate that a node made its request with, if the API server says.
-pub(crate) fn presented(request: &Request) -> Option<Result<Fingerprint, Invalid>> {
-    Fingerprint::presented_by(request.requester()).filter(|_| request.kind() != Kind::Bootstrap)
-}
-
 impl RecordView {
-    pub(super) fn check_key(&self, request: &Request, machine: &Machine) -> Option<Objection> {
-        let (id, node) = (machine.instance.as_deref().unwrap_or_default(), request.node());
-        if let Some(holder) = self.foreign_holder(machine) {
-            return Some(self.mismatch(request, machine, holder));
+    pub(super) fn check_key(&self, request: &Request, host: &Host) -> Option<Objection> {
+        let (id, node) = (&host.id, request.node());
+        if let Some(holder) = self.foreign_holder(host) {
+            return Some(self.mismatch(request, host, holder));
         }
-        if let (Ok(certificate), None) = (presented(request)?, self.unknown(request)) {
-            return self.has_ended(certificate, machine).then(|| {
+        if let (Ok(certificate), None) = (request.presented()?, self.unknown(request)) {
+            return self.has_ended(certificate).then(|| {
                 let message = format!(
                     "the request was made with a certificate from before {id} was installed anew; someone has that \
                      key, so drain {node}, run `kube-approver revoke {node}`, and give its machine another name"
@@ -37,7 +33,7 @@ impl RecordView {
                 Objection::deny(Reason::CREDENTIAL_MISMATCH, message)
             });
         }
-        let advice = if !self.would_trust(request, machine) {
+        let advice = if !self.would_trust(request, host) {
             format!("if that machine did ask, `kubectl certificate approve` or `kube-approver adopt {node}` mends that")
         } else {
             let stray = self.strays.iter().find(|it| self.may_have_got_it(it, request))?;
@@ -48,36 +44,36 @@ impl RecordView {
     }
 
     /// Whether one of the machine's certificates is of an earlier life, or of an earlier machine with its id.
-    pub(crate) fn has_ended(&self, certificate: Fingerprint, machine: &Machine) -> bool {
-        self.is_remade(machine) || self.standing.has_outlived(certificate)
+    pub(crate) fn has_ended(&self, certificate: Fingerprint) -> bool {
+        self.is_remade() || self.standing.has_outlived(certificate)
     }
 
     /// Whether its record is that of an earlier machine with its id.
-    pub(crate) fn is_remade(&self, machine: &Machine) -> bool {
-        self.standing.is_of_another_token(machine.token.as_deref())
+    pub(crate) fn is_remade(&self) -> bool {
+        self.standing.is_of_another_token(self.token.as_deref())
     }
 
-    pub(super) fn foreign_holder(&self, machine: &Machine) -> Option<&Record> {
-        self.holder.as_deref().filter(|holder| Some(&holder.machine) != machine.instance.as_ref())
+    pub(super) fn foreign_holder(&self, host: &Host) -> Option<&Record> {
+        self.holder.as_deref().filter(|holder| holder.machine != host.id)
     }
 
     /// The certificate that it was made with, if that is on no record and on its way to none.
     pub(super) fn unknown(&self, request: &Request) -> Option<Fingerprint> {
-        presented(request)?.ok().filter(|it| self.holder.is_none() && !self.issued.contains(it))
+        request.presented()?.ok().filter(|it| self.holder.is_none() && !self.issued.contains(it))
     }
 
     /// Whether it was made with an unknown certificate, and its machine is open.
-    pub(super) fn would_trust(&self, request: &Request, machine: &Machine) -> bool {
+    pub(super) fn would_trust(&self, request: &Request, host: &Host) -> bool {
         self.unknown(request).is_some()
             && match self.own.as_deref() {
-                Some(own) if own.standing.is_violated() || self.is_remade(machine) => false,
+                Some(own) if own.standing.is_violated() || self.is_remade() => false,
                 Some(own) if own.standing.open => {
                     own.spec.node == request.node().as_str() && !self.is_overtaken(request.node())
                 }
                 Some(own) if own.spec.has_client_certificate() => false,
                 // It has bootstrapped since recording began, so whatever key it had before is not its own any more.
                 Some(own) if own.spec.awaited_clients().next().is_some() || own.standing.unseen.is_some() => false,
-                _ => self.predates_recording(machine) && self.contender().is_none(),
+                _ => self.predates_recording(host) && self.contender().is_none(),
             }
     }
 
@@ -86,9 +82,9 @@ impl RecordView {
         self.rivals.iter().map(AsRef::as_ref).find(|it| it.may_be_in_use(self.now) || it.standing.is_violated())
     }
 
-    fn predates_recording(&self, machine: &Machine) -> bool {
+    fn predates_recording(&self, host: &Host) -> bool {
         let since = self.since.unwrap_or(self.now);
-        match (machine.first_start(), self.node) {
+        match (host.first_start(), self.node) {
             (Some(launched), _) => launched < since,
             (None, Some(node)) => node.and_then(|node| node.created).is_some_and(|created| created < since),
             // Nothing is approved without the Nodes.
@@ -110,9 +106,9 @@ impl RecordView {
         issued.is_some_and(|(it, since)| is_new_violation(it.approved, self.own.as_deref(), since))
     }
 
-    fn mismatch(&self, request: &Request, machine: &Machine, holder: &Record) -> Objection {
-        let (earner, id, node) = (&holder.machine, machine.instance.as_deref().unwrap_or_default(), request.node());
-        if may_coexist(machine, holder) && !self.has_taken_over(holder) && self.age.is_some_and(|age| age < OMISSION) {
+    fn mismatch(&self, request: &Request, host: &Host, holder: &Record) -> Objection {
+        let (earner, id, node) = (&holder.machine, &host.id, request.node());
+        if may_coexist(host, holder) && !self.has_taken_over(holder) && self.age.is_some_and(|age| age < OMISSION) {
             let doubt = format!("the request was made with a certificate of {earner}, which is not listed just now");
             return Unavailable::new(format!("{doubt}; {id} may also be {node}")).into();
         }
@@ -125,10 +121,10 @@ impl RecordView {
 }
 
 /// Whether a machine may have its address in another network than the holder's, and so need not be its successor.
-fn may_coexist(machine: &Machine, Record { spec, .. }: &Record) -> bool {
+fn may_coexist(host: &Host, Record { spec, .. }: &Record) -> bool {
     let differ = |one: &Option<String>, other: &Option<String>| one.is_some() && other.is_some() && one != other;
-    let launched = machine.first_start();
-    differ(&machine.account, &spec.origin.account)
-        || differ(&machine.region, &spec.origin.region)
+    let launched = host.first_start();
+    differ(&host.place.account, &spec.origin.account)
+        || differ(&host.place.region, &spec.origin.region)
         || launched.is_some_and(|launched| spec.joined.duration_since(launched) > CLOCK_SKEW)
 }

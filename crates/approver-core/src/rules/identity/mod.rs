@@ -13,74 +13,40 @@ mod key;
 pub(crate) mod recording;
 pub(crate) mod succession;
 
-use std::sync::Arc;
-use std::time::Duration;
+use jiff::Timestamp;
 
-use jiff::{SignedDuration, Timestamp};
-
-pub(crate) use self::key::presented;
-use crate::records::{Filed, Fingerprint, Record, Standing};
+use super::host::Identification;
+use crate::records::{Record, RecordView, TO_REINSTALL};
+use crate::source::Host;
 use crate::text::quote;
-use crate::{Answer, Kind, Machine, NodeName, NodeState, Objection, Reason, Request, Unavailable};
+use crate::{Kind, NodeName, Objection, Reason, Request, Unavailable};
 
 /// A record drops no live certificate, so this bounds its size.
 const MOST_CERTIFICATES: usize = 256;
-/// How long the deletion of its Node lets a machine join again on a shared token.
-pub(crate) const TO_REINSTALL: SignedDuration = SignedDuration::from_hours(1);
-
-/// What the records say about one request.
-pub(crate) struct RecordView {
-    /// The record of the machine that the verifier named.
-    pub(crate) own: Option<Arc<Record>>,
-    /// The record that has the certificate which the request was made with.
-    pub(crate) holder: Option<Arc<Record>>,
-    /// The other machines' records that have the name asked for.
-    pub(crate) rivals: Vec<Arc<Record>>,
-    /// The client certificates of the machine's awaited approvals. Read only where they could change the verdict.
-    pub(crate) issued: Vec<Fingerprint>,
-    /// That of its own record, as it will be once those are on it.
-    pub(crate) standing: Standing,
-    /// Since when the name in its own record has had no Node, if it has had none since its last bootstrap.
-    pub(crate) without_node: Option<Timestamp>,
-    /// The Node of the name in its own record. Read only for a bootstrap.
-    pub(crate) former_node: Option<NodeState>,
-    /// The Node of the name asked for, or `None` where Nodes are not known.
-    pub(crate) node: Option<Option<NodeState>>,
-    /// The cluster's client requests for the name. Read only if [`needs_requests`](Self::needs_requests).
-    pub(crate) filed: Option<Arc<Vec<Filed>>>,
-    /// Those, and any that were deleted a moment ago, whose certificates no record has or awaits.
-    pub(crate) strays: Vec<Filed>,
-    /// The request's proof, if whoever reads the request could file that again.
-    pub(crate) proof: Option<String>,
-    /// When recording began, if it has.
-    pub(crate) since: Option<Timestamp>,
-    pub(crate) now: Timestamp,
-    /// How long ago the request was filed, by the real clock, if it says.
-    pub(crate) age: Option<Duration>,
-}
 
 impl RecordView {
-    pub(crate) fn check(&self, request: &Request, answer: &Answer) -> [Option<Objection>; 6] {
-        let (own, machine) = (self.own.as_deref(), &answer.machine);
-        let lacks_requests = self.filed.is_none() && self.needs_requests(request, answer);
+    pub(crate) fn check(&self, request: &Request, host: &Host, is_proven: bool) -> [Option<Objection>; 6] {
+        let own = self.own.as_deref();
+        let lacks_requests = self.filed.is_none() && is_proven && self.needs_requests(request, host);
         [
             own.and_then(|own| check_usable(own, self.now)),
-            self.check_key(request, machine),
-            own.filter(|_| !self.is_remade(machine)).and_then(|own| self.check_one_name(request, own)),
-            own.filter(|_| machine.joins_once).and_then(|own| self.check_first_join(request, own)),
+            self.check_key(request, host),
+            own.filter(|_| !self.is_remade()).and_then(|own| self.check_one_name(request, own)),
+            own.filter(|_| host.joins_once()).and_then(|own| self.check_first_join(request, own)),
             self.check_original(request),
             lacks_requests.then(|| Unavailable::new("the other requests for its name were not read").into()),
         ]
     }
 
-    /// Whether the verdict would turn on the other requests for the name. That is rare, and takes a list of them all.
-    pub(crate) fn needs_requests(&self, request: &Request, answer: &Answer) -> bool {
-        answer.is_proven() && (self.would_trust(request, &answer.machine) || self.may_be_a_copy(request))
+    /// Whether the verdict on a proven request would turn on the other requests for the name. That is rare, and
+    /// takes a list of them all.
+    pub(crate) fn needs_requests(&self, request: &Request, host: &Host) -> bool {
+        self.would_trust(request, host) || self.may_be_a_copy(request)
     }
 
     /// Whether too much rests on which machine has the name to take that from a cache.
-    pub(crate) fn needs_fresh_facts(&self, request: &Request, machine: &Machine) -> bool {
-        self.foreign_holder(machine).is_some() || self.is_overtaken(request.node()) || self.is_remade(machine)
+    pub(crate) fn needs_fresh_facts(&self, request: &Request, host: &Host) -> bool {
+        self.foreign_holder(host).is_some() || self.is_overtaken(request.node()) || self.is_remade()
     }
 
     fn check_one_name(&self, request: &Request, own: &Record) -> Option<Objection> {
@@ -112,12 +78,12 @@ impl RecordView {
 }
 
 /// The machine whose record to judge by. A request that is not proven need not have one.
-pub(crate) fn machine_of(answer: &Answer) -> Option<Result<&str, Unavailable>> {
+pub(crate) fn machine_of(who: &Identification) -> Option<Result<&str, Unavailable>> {
     let refuse = |why: String| Some(Err(Unavailable::new(why)));
-    match answer.machine.instance.as_deref() {
-        Some(id) if id.parse::<NodeName>().is_ok() => Some(Ok(id)),
-        Some(id) => refuse(format!("the machine's id {} is not valid as a record's name", quote(id))),
-        None if answer.is_proven() => refuse("the verifier names no machine to record".to_owned()),
+    match who.host() {
+        Some(host) if host.id.parse::<NodeName>().is_ok() => Some(Ok(&host.id)),
+        Some(host) => refuse(format!("the machine's id {} is not valid as a record's name", quote(&host.id))),
+        None if who.proof.is_ok() => refuse("the verifier names no machine to record".to_owned()),
         None => None,
     }
 }

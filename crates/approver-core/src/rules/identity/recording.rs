@@ -1,16 +1,14 @@
 //! What may go on a machine's record.
 
-use std::sync::Arc;
-
 use jiff::{SignedDuration, Timestamp};
 
-use super::{RecordView, check_usable, presented};
-use crate::records::{Filed, Fingerprint, Life, Origin, Record};
+use super::{RecordView, check_usable};
+use crate::records::{Certificate, Filed, Fingerprint, Life, Origin, Record};
 use crate::request::csr::{self, CertificateSigningRequest};
-use crate::rules::Facts;
+use crate::rules::{Facts, host};
+use crate::source::{Admission, Host};
 use crate::text::{printable, quote};
-use crate::verdict::WakeOn;
-use crate::{Decision, Kind, Machine, NodeName, Objection, Reason, Request};
+use crate::{Kind, NodeName, Objection, Reason, Request};
 
 /// The reason that `kubectl certificate approve` writes. Only someone who may approve can write one at all.
 const BY_A_PERSON: &str = "KubectlApprove";
@@ -39,27 +37,29 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    pub(crate) fn new(request: &Request, machine: &Machine, view: Option<&RecordView>) -> Option<Self> {
+    /// `None` if no machine was found.
+    pub(crate) fn new(request: &Request, facts: &Facts) -> Option<Self> {
+        let (host, view) = (facts.who.host()?, facts.view().map(|(view, _)| view));
         let bounded = |text: &Option<String>| text.as_deref().map(|text| printable(text, 253));
         Some(Self {
-            machine: machine.instance.clone()?,
+            machine: host.id.clone(),
             origin: Origin {
-                account: bounded(&machine.account),
-                region: bounded(&machine.region),
-                group: bounded(&machine.group),
-                proof: bounded(&machine.proof),
+                account: bounded(&host.place.account),
+                region: bounded(&host.place.region),
+                group: bounded(&host.place.group),
+                proof: host::proof(&host.binding).map(|proof| printable(proof.code, 253)),
                 requester: Some(printable(request.requester().username(), 300)),
-                allowed_by: bounded(&machine.allowed_by),
+                allowed_by: if let Admission::By(entry) = &host.admission { Some(printable(entry, 253)) } else { None },
             },
             node: request.node().clone(),
             kind: request.kind(),
             judged: view.and_then(|view| Some(view.own.as_ref()?.version.clone())),
             unrecorded: view.and_then(|view| view.unknown(request)),
             life: view.and_then(|view| view.unrecorded_life(request)),
-            token: machine.token.clone(),
-            shows_its_key: request.kind() != Kind::Serving || presented(request).is_some(),
+            token: facts.who.token.clone(),
+            shows_its_key: request.kind() != Kind::Serving || request.presented().is_some(),
             returns: view.is_some_and(|view| view.is_overtaken(request.node())),
-            has_rivals: machine.joins_once || view.is_some_and(|view| view.proof.is_some()),
+            has_rivals: host.joins_once() || view.is_some_and(|view| view.proof.is_some()),
         })
     }
 
@@ -79,9 +79,47 @@ impl Grant {
     }
 }
 
+impl Record {
+    /// Takes in what a proven request has shown.
+    pub(crate) fn take_in(&mut self, grant: &Grant, now: Timestamp) {
+        if self.spec.is_blank() || grant.kind == Kind::Bootstrap {
+            (self.spec.origin, self.spec.retired) = (grant.origin.clone(), None);
+            if self.spec.node != grant.node.as_str() {
+                (self.spec.node, self.spec.joined) = (grant.node.to_string(), now);
+            }
+        }
+        self.take_name_back(grant, now);
+        // A request that names no certificate may be the earlier machine's.
+        let is_its_own = grant.kind == Kind::Bootstrap || grant.unrecorded.is_some() || self.standing.token.is_none();
+        grant.token.iter().filter(|_| is_its_own).for_each(|token| self.standing.take_token(token, now));
+        grant.life.iter().for_each(|life| self.standing.take_life(life.clone()));
+        if let Some(fingerprint) = grant.unrecorded {
+            self.spec.add(Certificate::seen_in_use(fingerprint), None);
+        }
+        if grant.shows_its_key {
+            (self.standing.open, self.standing.unseen) = (false, None);
+        }
+    }
+
+    /// Makes it the record of whichever machine has a name, for which nobody has asked or proven anything.
+    pub(crate) fn take_name(&mut self, holder: &Grant, now: Timestamp) {
+        if self.spec.node.is_empty() {
+            self.spec.origin = Origin { proof: None, requester: None, ..holder.origin.clone() };
+            (self.spec.node, self.spec.joined) = (holder.node.to_string(), now);
+        }
+        self.take_name_back(holder, now);
+    }
+
+    fn take_name_back(&mut self, grant: &Grant, now: Timestamp) {
+        if grant.returns {
+            (self.spec.joined, self.spec.retired) = (now, None);
+        }
+    }
+}
+
 /// What to do with a certificate that no record awaits, as when someone else approved it.
 pub(crate) enum Attribution<'a> {
-    Own(&'a Arc<Grant>),
+    Own(&'a Grant),
     /// It could not be judged.
     Unavailable(&'a str),
     /// A new fact could still make it sound.
@@ -89,30 +127,31 @@ pub(crate) enum Attribution<'a> {
     Refused(&'a str),
 }
 
-/// `decision` is our own on that request. A person vouches for an unknown certificate, and for nothing else.
+/// `objections` and `grant` are those of our own decision on that request. A person vouches for an unknown certificate,
+/// and for nothing else.
 pub(crate) fn attribute<'a>(
     csr: &CertificateSigningRequest,
-    decision: &'a Decision,
+    objections: &'a [Objection],
+    grant: Option<&'a Grant>,
     is_young: bool,
 ) -> Attribution<'a> {
     let is_by_a_person = csr::condition(csr, "Approved").is_some_and(|it| it.reason.as_deref() == Some(BY_A_PERSON));
     let stands = |objection: &&Objection| !(is_by_a_person && objection.reason() == Reason::CREDENTIAL_UNKNOWN);
-    match (decision.objections.iter().find(stands), &decision.grant) {
-        (None, Some(grant)) => Attribution::Own(grant),
-        (None, None) => Attribution::Refused(&decision.message),
-        (Some(it), _) if it.reason() == Reason::UNAVAILABLE => Attribution::Unavailable(it.message()),
-        (Some(it), _) if !it.is_denial() && *it.wake_on() == WakeOn::NewFacts && is_young => Attribution::NotYet,
-        (Some(it), _) => Attribution::Refused(it.message()),
+    match objections.iter().find(stands) {
+        None => grant.map_or(Attribution::Refused("it is proven to be no machine's"), Attribution::Own),
+        Some(it) if it.is_unavailable() => Attribution::Unavailable(it.message()),
+        Some(it) if it.awaits_facts() && is_young => Attribution::NotYet,
+        Some(it) => Attribution::Refused(it.message()),
     }
 }
 
 /// The machine that has a name, by the facts about that node's own `request`, whether or not it would pass. The error
 /// says why that cannot be told now.
 pub(crate) fn holder_to_close(request: &Request, facts: &Facts) -> Result<Option<Grant>, String> {
-    match (&facts.records, facts.answer.objection()) {
-        (Some(Ok(view)), _) => Ok(Grant::new(request, &facts.answer.machine, Some(view))),
+    match (&facts.records, facts.who.objections().first()) {
+        (Some(Ok(_)), _) => Ok(Grant::new(request, facts)),
         (Some(Err(unavailable)), _) => Err(unavailable.to_string()),
-        (None, Some(it)) if it.reason() == Reason::UNAVAILABLE => Err(it.message().to_owned()),
+        (None, Some(it)) if it.is_unavailable() => Err(it.message().to_owned()),
         (None, _) => Ok(None),
     }
 }
@@ -129,7 +168,7 @@ pub(crate) fn is_new_violation(approved: Timestamp, own: Option<&Record>, since:
 
 impl RecordView {
     fn unrecorded_life(&self, request: &Request) -> Option<Life> {
-        let certificate = presented(request)?.ok().filter(|_| self.holder.is_none())?;
+        let certificate = request.presented()?.ok().filter(|_| self.holder.is_none())?;
         if self.issued.contains(&certificate) {
             return self.standing.life_of(certificate).filter(|_| request.kind() == Kind::Renewal).cloned();
         }
@@ -137,9 +176,9 @@ impl RecordView {
     }
 
     /// When the latest certificate was approved that is on no record, has yet to be judged, and may not be the machine's.
-    pub(crate) fn suspect_approval(&self, machine: &Machine) -> Option<Timestamp> {
+    pub(crate) fn suspect_approval(&self, host: &Host) -> Option<Timestamp> {
         let is_suspect = |stray: &&Filed| {
-            let predates_it = machine.first_start().is_some_and(|at| stray.created.as_second() < at.as_second());
+            let predates_it = host.first_start().is_some_and(|at| stray.created.as_second() < at.as_second());
             self.may_be_a_violation(stray) && (predates_it || stray.issued.is_some_and(|it| !it.claims_to_be_ours))
         };
         self.strays.iter().filter(is_suspect).filter_map(|stray| Some(stray.issued?.approved)).max()
@@ -147,9 +186,9 @@ impl RecordView {
 
     /// What keeps `adopt` from opening a machine whose Node passes the rules. A thief can ask at once, and a kubelet may
     /// not for months, so it takes `force` where a thief's key is known to be about.
-    pub(crate) fn check_adoption(&self, node: &NodeName, machine: &Machine, force: bool) -> Option<Objection> {
+    pub(crate) fn check_adoption(&self, node: &NodeName, host: &Host, force: bool) -> Option<Objection> {
         let own = self.own.as_deref();
-        let is_renamed = |own: &&Record| own.spec.node != node.as_str() && !self.is_remade(machine);
+        let is_renamed = |own: &&Record| own.spec.node != node.as_str() && !self.is_remade();
         if let Some(Record { machine, spec, .. }) = own.filter(is_renamed) {
             let message =
                 format!("{machine} is on record as {}; delete the Node that is not its own", quote(&spec.node));
@@ -159,7 +198,7 @@ impl RecordView {
             _ if force => return None,
             (Some(_), _) => "someone else approved a certificate for this name against the rules".to_owned(),
             (_, Some(rival)) => format!("{} has had this name, and its certificate has not expired", rival.machine),
-            _ if self.suspect_approval(machine).is_some() => {
+            _ if self.suspect_approval(host).is_some() => {
                 "a certificate for this name was issued that is on no record, and may be another's".to_owned()
             }
             (None, None) => return None,

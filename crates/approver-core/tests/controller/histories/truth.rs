@@ -103,10 +103,11 @@ impl Truth {
             }
     }
 
-    /// The verifier's message is the id of the machine that it took the requester for.
+    /// An approval's message opens with the id of the machine that the requester was taken for.
     fn judge_approval(&self, csr: &serde_json::Value) {
         let (name, condition) = (csr["metadata"]["name"].as_str().unwrap(), &csr["status"]["conditions"][0]);
-        let machine = condition["message"].as_str().and_then(|it| it.strip_prefix("kube-approver: "));
+        let machine =
+            condition["message"].as_str().and_then(|it| it.strip_prefix("kube-approver: ")?.split(' ').next());
         if let (Some(asked), Some(machine), true) = (self.requests.get(name), machine, condition["type"] == "Approved")
         {
             assert_eq!(asked.barred, None, "{name} was approved");

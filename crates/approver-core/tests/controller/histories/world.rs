@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use approver_core::Reason;
 use approver_core::identity::{Fingerprint, RevocationList};
 use approver_core::testing::Csr;
-use approver_core::{Machine, Reason};
 
 use super::Step;
 use super::truth::{Asked, Key, Opening, Stored, Truth};
 use crate::api_server::{ApiServer, Backup, CSRS, EVENTS, Fault, RECORDS};
+use crate::fleet::Machine;
 use crate::fleet::{Fleet, Source, attested, bootstrap, renewal, serving};
 use crate::scene::{Replica, pass};
 
@@ -251,8 +252,7 @@ impl World {
             return;
         }
         let (own, mut twin) = (machine.clone(), machine.clone());
-        (twin.instance, twin.account, twin.started) =
-            (Some("twin".into()), Some("other".into()), Some(self.fleet.now()));
+        (twin.id, twin.account, twin.started) = ("twin".into(), Some("other".into()), Some(self.fleet.now()));
         self.fleet.put(twin, NAMES[name]);
         self.rotate(name);
         pass(3.0).await;
