@@ -43,14 +43,17 @@ async fn its_config_and_samples_give_the_same_json() {
     }
 }
 
-/// An upgrade with `--reuse-values` brings that release's defaults alone, so every later key is missing.
 #[tokio::test]
 async fn its_chart_values_give_an_approver_that_works() {
     let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(2));
     upgrade(&cluster, "tests/released/chart", &[]).await;
     let defaults = format!("--values={}", repository("tests/released/chart/values.yaml").display());
-    for (n, flag) in [(0, "--reuse-values"), (1, &defaults)] {
-        upgrade(&cluster, CHART, &[flag]).await;
+    // That would bring the old defaults alone, and so a pod with no security context.
+    let mut helm = tool("helm");
+    helm.args(["upgrade", "lab", "--reuse-values", "--kubeconfig", &cluster.admin_kubeconfig]).arg(repository(CHART));
+    Process::run(&mut helm).await.expect(1, "upgrade with --reset-then-reuse-values");
+    for (n, flag) in [(0, "--set=replicaCount=2"), (1, &defaults)] {
+        upgrade(&cluster, CHART, &["--reset-then-reuse-values", flag]).await;
         let pod = "{.spec.replicas}{..priorityClassName}{..runAsUser}{..readOnlyRootFilesystem}{..containerPort}";
         let kept = cluster.kubectl_ok(&format!("get deployment lab-kube-approver -o jsonpath={pod}")).await;
         assert_eq!(kept, "2system-cluster-critical65532true8080 8081");
@@ -101,7 +104,7 @@ async fn its_records_open_whole_and_its_revocations_hold_through_each_upgrade_st
     assert_eq!(it.fates(&NodeKey::signed_by_hand(cluster, &ca, &honest.name), &honest).await, [ISSUED; 2]);
     drop(approver);
 
-    upgrade(cluster, CHART, &["--reuse-values"]).await;
+    upgrade(cluster, CHART, &["--reset-then-reuse-values"]).await;
     let approver = it.approver().await;
     holds(3).await;
     it.follow(CHANGELOG, "Revoke again", "").await.expect(0, STOPPED);

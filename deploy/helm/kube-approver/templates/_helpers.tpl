@@ -1,14 +1,15 @@
-{{/* An upgrade with --reuse-values brings an earlier release's defaults, so a later value may be missing. */}}
-
 {{/* The release's name, with the chart's added unless it is there. It leaves room for a suffix. */}}
 {{- define "approver.name" -}}
+{{- if not (hasKey .Values "workloadKubeconfig") }}
+{{- fail "these values lack this chart's defaults: upgrade with --reset-then-reuse-values, and not --reuse-values" }}
+{{- end }}
 {{- $chart := .Values.nameOverride | default .Chart.Name }}
 {{- $joined := ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name) }}
 {{- .Values.fullnameOverride | default $joined | trunc 48 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "approver.account" -}}
-{{- .Values.serviceAccount.name | default (dig "create" true .Values.serviceAccount | ternary (include "approver.name" .) "") | required "with serviceAccount.create off, serviceAccount.name is needed" -}}
+{{- .Values.serviceAccount.name | default (.Values.serviceAccount.create | ternary (include "approver.name" .) "") | required "with serviceAccount.create off, serviceAccount.name is needed" -}}
 {{- end -}}
 
 {{/* Takes the root and a component. */}}
@@ -22,7 +23,7 @@ app.kubernetes.io/component: {{ last . }}
 {{- define "approver.labels" -}}
 {{- $chart := .root.Chart }}
 {{- $standard := dict "app.kubernetes.io/version" $chart.AppVersion "app.kubernetes.io/managed-by" .root.Release.Service "helm.sh/chart" (printf "%s-%s" $chart.Name $chart.Version | replace "+" "_") }}
-{{- toYaml (mergeOverwrite $standard (.root.Values.commonLabels | default dict) (.labels | default dict) (include "approver.selector" (list .root .component) | fromYaml)) }}
+{{- toYaml (mergeOverwrite $standard .root.Values.commonLabels (.labels | default dict) (include "approver.selector" (list .root .component) | fromYaml)) }}
 {{- end -}}
 
 {{/* Takes the same, with a name, any annotations, and a namespace: the release's if empty, and none if clusterWide. */}}
@@ -41,7 +42,7 @@ metadata:
 
 {{/* Takes the root and whether the pod is on the node's network. */}}
 {{- define "approver.ports" -}}
-{{- $ports := (first .).Values.ports | default dict }}
+{{- $ports := (first .).Values.ports }}
 metrics: {{ $ports.metrics | default (last . | ternary 24780 8080) | int }}
 health: {{ $ports.health | default (last . | ternary 24781 8081) | int }}
 {{- end -}}
@@ -49,16 +50,14 @@ health: {{ $ports.health | default (last . | ternary 24781 8081) | int }}
 {{/* What every pod of the chart has. Takes the root, its account, ConfigMap, arguments, variables, volumes and mounts. */}}
 {{- define "approver.pod" -}}
 {{- $values := .root.Values }}
-{{- $ports := include "approver.ports" (list .root (.hostNetwork | default false)) | fromYaml }}
-{{- $podSecurity := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "fsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
-{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+{{- $ports := include "approver.ports" (list .root (.hostNetwork | default false)) | fromYaml -}}
 serviceAccountName: {{ .account }}
 enableServiceLinks: false
 {{- with $values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
 securityContext:
-  {{- toYaml ($values.securityContext | default $podSecurity) | nindent 2 }}
+  {{- toYaml $values.securityContext | nindent 2 }}
 volumes:
   - name: config
     configMap: {name: {{ .name }}}
@@ -91,7 +90,7 @@ containers:
     resources:
       {{- toYaml $values.resources | nindent 6 }}
     securityContext:
-      {{- toYaml ($values.containerSecurityContext | default $security) | nindent 6 }}
+      {{- toYaml $values.containerSecurityContext | nindent 6 }}
     volumeMounts:
       - {name: config, mountPath: /etc/kube-approver, readOnly: true}
       {{- range .mounts }}
@@ -101,7 +100,7 @@ containers:
 
 {{/* A role and its binding. Takes what its metadata does, an account, and the template of its rules. */}}
 {{- define "approver.grant" -}}
-{{- if dig "create" true (.root.Values.rbac | default dict) }}
+{{- if .root.Values.rbac.create }}
 {{- $kind := .clusterWide | default false | ternary "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -40,11 +40,11 @@
 {{- $args = append $args "--no-deny" }}
 {{- end }}
 
-{{- $volumes := .Values.extraVolumes | default list }}
-{{- $mounts := .Values.extraVolumeMounts | default list }}
+{{- $volumes := .Values.extraVolumes }}
+{{- $mounts := .Values.extraVolumeMounts }}
 {{- if $management }}
-{{- $secret := .Values.workloadKubeconfig | default dict }}
-{{- $args = concat $args (list (print "--kubeconfig=/etc/workload/" ($secret.key | default "value")) "--leader-election-namespace=kube-system") }}
+{{- $secret := .Values.workloadKubeconfig }}
+{{- $args = concat $args (list (print "--kubeconfig=/etc/workload/" $secret.key) "--leader-election-namespace=kube-system") }}
 {{- $volumes = append $volumes (dict "name" "workload" "secret" (dict "secretName" ($secret.secretName | default (print .Values.config.clusterApi.cluster "-kubeconfig")))) }}
 {{- $mounts = append $mounts (dict "name" "workload" "mountPath" "/etc/workload" "readOnly" true) }}
 {{- end }}
@@ -95,7 +95,7 @@ spec:
       # Recreate would otherwise wait for ever on a pod whose node is dead. A kubelet still gives it two seconds.
       terminationGracePeriodSeconds: 0
       {{- end }}
-      {{- with hasKey .Values "priorityClassName" | ternary .Values.priorityClassName "system-cluster-critical" }}
+      {{- with .Values.priorityClassName }}
       priorityClassName: {{ . | quote }}
       {{- end }}
       {{- if $kubeadm }}

@@ -29,7 +29,7 @@ spec:
       {{- $selector | nindent 6 }}
   endpoints:
     {{- $endpoint := dict "port" "metrics" }}
-    {{- $more := deepCopy (.endpointAdditionalProperties | default dict) }}
+    {{- $more := deepCopy .endpointAdditionalProperties }}
     {{- if eq $.Values.profile "management" }}
     {{- /* The alerts and the dashboard tell workload clusters apart by this. */}}
     {{- $_ := set $more "relabelings" (prepend ($more.relabelings | default list) (dict "targetLabel" "cluster" "replacement" $.Values.config.clusterApi.cluster)) }}
@@ -43,7 +43,7 @@ spec:
 
 {{- with .Values.prometheusRule }}
 {{- if .enabled }}
-{{- $labels := .alertLabels | default dict }}
+{{- $labels := .alertLabels }}
 {{- $runbooks := .runbookUrl }}
 ---
 apiVersion: monitoring.coreos.com/v1

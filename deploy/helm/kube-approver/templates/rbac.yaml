@@ -89,7 +89,7 @@
 {{- $name := include "approver.name" . }}
 {{- $account := include "approver.account" . }}
 {{- $grant := dict "root" . "component" "approver" "account" $account }}
-{{- if dig "create" true .Values.serviceAccount }}
+{{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "approver.metadata" (merge (dict "name" $account "annotations" .Values.serviceAccount.annotations) $grant) }}
