@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::LazyLock;
 
-use approver_core::cluster::{Event, NodeReport, Objects, SlimCsr, Watch};
+use approver_core::cluster::{Event, SlimNode, Objects, SlimCsr, Watch};
 use approver_core::identity::NodeIdentity;
 use bytes::Bytes;
 use futures::stream;
@@ -77,7 +77,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (list, watch) = (bodies.next().unwrap_or_default(), bodies.next().unwrap_or_default());
     RUNTIME.block_on(async {
         check::<SlimCsr>(list, watch).await;
-        check::<NodeReport>(list, watch).await;
+        check::<SlimNode>(list, watch).await;
         check::<NodeIdentity>(list, watch).await;
     });
 });

@@ -8,7 +8,7 @@
 use std::sync::LazyLock;
 
 use approver_core::csr::{self, CLIENT_SIGNER, SERVING_SIGNER};
-use approver_core::testing::raw::{Raw, SAN, Signer, dns, extension, extension_request, pem, seq};
+use fakes::raw::{Raw, SAN, Signer, dns, extension, extension_request, pem, seq};
 use approver_core::testing::{no_nodes, verifier_fn};
 use approver_core::{Answer, Approver, Kind, San};
 use tokio::runtime::{Builder, Runtime};

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use approver_core::cluster::deciding_client;
 use approver_core::csr::{self, CertificateSigningRequest, State};
-use approver_core::testing::raw::*;
 use approver_core::testing::{Csr, verifier_fn};
 use approver_core::{Answer, Approver, Controller, Kind, Request, San};
 use approver_ops::kubeconfig;
+use fakes::raw::*;
 use fastrand::Rng;
 use futures::{StreamExt, stream};
 use lab::{Cluster, eventually};

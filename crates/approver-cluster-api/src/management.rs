@@ -6,16 +6,17 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use approver_core::cluster::{Event, Objects, Read, SILENCE_LIMIT, Sight, Watch};
+use approver_core::cluster::{Event, Objects, Read, SILENCE_LIMIT, Watch, WatchStatus};
 use approver_core::source::Changes;
 use approver_core::text::quote;
 use approver_core::{ApiError, NodeName, Unavailable};
 use futures::TryStreamExt;
+use futures::future::join_all;
 use kube::Client;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::fleet::{Fleet, Listing};
@@ -130,13 +131,10 @@ impl<const OF_CONTROL_PLANE: bool> Kind for Templates<OF_CONTROL_PLANE> {
 }
 
 /// How the watch on one kind stands.
-#[derive(Default)]
 struct View {
-    sight: Sight,
+    status: WatchStatus,
     /// A place in [`VERSIONS`].
     version: AtomicUsize,
-    /// Why it was last out of sight. It is `None` until the first attempt has ended, well or not.
-    failure: Mutex<Option<String>>,
 }
 
 pub(crate) struct Management {
@@ -147,27 +145,28 @@ pub(crate) struct Management {
 
 impl Management {
     pub(crate) fn new(client: Client) -> Self {
-        Self { client, views: Default::default(), changes: Changes::default() }
+        let kinds = [
+            Cluster::PLURAL,
+            Machine::PLURAL,
+            KubeadmConfig::PLURAL,
+            Templates::<false>::PLURAL,
+            Templates::<true>::PLURAL,
+        ];
+        let views = kinds.map(|what| View { status: WatchStatus::new(what), version: AtomicUsize::new(0) });
+        Self { client, views, changes: Changes::default() }
     }
 
     pub(crate) fn sees_the_cluster(&self, fleet: &Fleet) -> bool {
-        fleet.cluster.is_some() && self.views.iter().all(|view| view.sight.is_current())
+        fleet.cluster.is_some() && self.views.iter().all(|view| view.status.is_current())
     }
 
     /// Waits out the first lists, and fails unless every view is current.
-    // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
     pub(crate) async fn check_current(&self) -> Result<(), Unavailable> {
         if self.changes.is_dead() {
             return Err(out_of_reach("its watches have died"));
         }
-        let started = Instant::now();
-        while self.views.iter().any(|view| view.failure.lock().is_none()) && started.elapsed() < SILENCE_LIMIT {
-            sleep(Duration::from_millis(20)).await;
-        }
-        match self.views.iter().find(|view| !view.sight.is_current()) {
-            Some(view) => Err(out_of_reach(view.failure.lock().as_deref().unwrap_or("its first list has not ended"))),
-            None => Ok(()),
-        }
+        _ = timeout(SILENCE_LIMIT, join_all(self.views.iter().map(|view| view.status.tried()))).await;
+        self.views.iter().try_for_each(|view| view.status.check()).map_err(|cause| out_of_reach(&cause))
     }
 
     /// One object as it is now.
@@ -186,64 +185,52 @@ impl Management {
     pub(crate) async fn follow<K: Kind>(&self, fleet: &RwLock<Fleet>, policy: &Policy) -> Infallible {
         let view = &self.views[K::VIEW];
         loop {
-            let mut missing = None;
             for version in 0..VERSIONS.len() {
                 view.version.store(version, Relaxed);
-                missing = Some(self.follow_version::<K>(fleet, policy).await);
+                self.follow_version::<K>(fleet, policy).await;
             }
             if K::IS_OPTIONAL {
                 self.forget_all_but::<K>(&HashSet::new(), fleet, policy);
-                self.gain(view, K::PLURAL, Instant::now() + LOOK_AGAIN + SILENCE_LIMIT);
+                let is_news = !view.status.is_current();
+                view.status.assume_current();
+                if is_news {
+                    self.changes.of_all();
+                }
                 sleep(LOOK_AGAIN).await;
-            } else if let Some(error) = missing {
-                view.sight.lose(&error);
-                *view.failure.lock() =
-                    Some(format!("it serves no {}.{}; see clusterApi.kubeconfig", K::PLURAL, K::GROUP));
+            } else {
+                let cause = format!("it serves no {}.{}; see clusterApi.kubeconfig", K::PLURAL, K::GROUP);
+                warn!("{}", out_of_reach(&cause));
+                view.status.set_failed(cause);
                 sleep(LOOK_AGAIN / 5).await;
             }
         }
     }
 
     /// Ends when the version is not served.
-    async fn follow_version<K: Kind>(&self, fleet: &RwLock<Fleet>, policy: &Policy) -> ApiError {
-        let (view, mut watch, mut listed) =
-            (&self.views[K::VIEW], Watch::new(self.objects::<K>(policy)), HashSet::new());
+    async fn follow_version<K: Kind>(&self, fleet: &RwLock<Fleet>, policy: &Policy) {
+        let mut listed = HashSet::new();
         let take_in = |read: Read<K>| {
             let name = read.as_ref().map_or_else(|unreadable| &*unreadable.identity.name, K::name).to_owned();
             let it = read
                 .inspect_err(|_| warn!("{} of the {} cannot be read, so it counts as absent", quote(&name), K::PLURAL));
             (K::set(&mut fleet.write(), &name, it.ok(), policy), name)
         };
-        loop {
-            match watch.next().await {
-                Ok(Event::Listing) => listed.clear(),
-                Ok(Event::Listed(read)) => _ = listed.insert(take_in(read).1),
-                Ok(Event::ListEnded) => self.forget_all_but::<K>(&std::mem::take(&mut listed), fleet, policy),
-                Ok(Event::CurrentUntil(until)) => self.gain(view, K::PLURAL, until),
-                Ok(Event::Changed(read)) => self.tell(take_in(read).0),
-                Ok(Event::Deleted(gone)) => self.tell(K::set(&mut fleet.write(), &gone.name, None, policy)),
-                Err(error) if error.is_not_found() => return error,
-                Err(error) => {
-                    view.sight.lose(&error);
-                    *view.failure.lock() = Some(error.to_string());
-                }
-            }
-        }
+        let take = |event| match event {
+            Event::Listing => listed.clear(),
+            Event::Listed(read) => _ = listed.insert(take_in(read).1),
+            Event::ListEnded => self.forget_all_but::<K>(&std::mem::take(&mut listed), fleet, policy),
+            Event::Changed(read) => self.tell(take_in(read).0),
+            Event::Deleted(gone) => self.tell(K::set(&mut fleet.write(), &gone.name, None, policy)),
+            Event::Synced => self.changes.of_all(),
+            Event::Failed(_) => {}
+        };
+        Watch::new(self.objects::<K>(policy), &self.views[K::VIEW].status).until(ApiError::is_not_found, take).await;
     }
 
     fn forget_all_but<K: Kind>(&self, listed: &HashSet<String>, fleet: &RwLock<Fleet>, policy: &Policy) {
         let mut fleet = fleet.write();
         for name in K::known(&fleet).into_iter().filter(|name| !listed.contains(name)) {
             K::set(&mut fleet, &name, None, policy);
-        }
-    }
-
-    fn gain(&self, view: &View, what: &str, until: Instant) {
-        let was_current = view.sight.is_current();
-        view.sight.renew(what, until);
-        *view.failure.lock() = Some(format!("the watch on {what} has gone silent"));
-        if !was_current {
-            self.changes.of_all();
         }
     }
 

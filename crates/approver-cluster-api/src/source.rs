@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::identity::Origin;
 use approver_core::source::{Changes, Fate, Found, Source};
 use approver_core::{Context, Reason, Request, Unavailable, async_trait};
-use futures::FutureExt;
 use futures::future::try_join_all;
 use kube::Client;
 use parking_lot::RwLock;
@@ -22,7 +20,7 @@ use tokio::time::sleep;
 
 use crate::facts::Facts;
 use crate::fleet::{Fleet, Listing};
-use crate::management::{Kind, Management, Templates};
+use crate::management::{Management, Templates};
 use crate::{Cluster, KubeadmConfig, Machine, Policy, Survey, Template};
 
 /// One Cluster's Machines as a [`Source`], and so a [`Verifier`](approver_core::Verifier).
@@ -73,7 +71,7 @@ impl ClusterApi {
         let shared =
             Arc::new(Shared { policy, fleet: RwLock::default(), management: Some(Management::new(management)) });
         let mut watches = JoinSet::new();
-        watches.spawn(shared.clone().supervise());
+        watches.spawn(shared.clone().follow());
         Self { shared, _watches: watches }
     }
 
@@ -128,31 +126,22 @@ impl ClusterApi {
 
 impl Shared {
     /// None of these ends. If one does all the same, no fact is given any more, and a controller ends too.
-    async fn supervise(self: Arc<Self>) {
-        let all = async {
-            tokio::select! {
-                () = self.follow::<Cluster>() => {}
-                () = self.follow::<Machine>() => {}
-                () = self.follow::<KubeadmConfig>() => {}
-                () = self.follow::<Templates<false>>() => {}
-                () = self.follow::<Templates<true>>() => {}
-                () = self.tell_of_sight() => {}
+    async fn follow(self: Arc<Self>) {
+        let Self { policy, fleet, management: Some(management) } = &*self else { return };
+        let _lifeline = management.changes.lifeline();
+        let tell_if_lost = async {
+            loop {
+                management.changes.set_lost(!management.sees_the_cluster(&fleet.read()));
+                sleep(Duration::from_secs(1)).await;
             }
         };
-        _ = AssertUnwindSafe(all).catch_unwind().await;
-        self.management.iter().for_each(|management| management.changes.set_dead());
-    }
-
-    async fn follow<K: Kind>(&self) {
-        if let Some(management) = &self.management {
-            match management.follow::<K>(&self.fleet, &self.policy).await {}
-        }
-    }
-
-    async fn tell_of_sight(&self) {
-        while let Some(management) = &self.management {
-            management.changes.set_lost(!management.sees_the_cluster(&self.fleet.read()));
-            sleep(Duration::from_secs(1)).await;
+        tokio::select! {
+            _ = management.follow::<Cluster>(fleet, policy) => {}
+            _ = management.follow::<Machine>(fleet, policy) => {}
+            _ = management.follow::<KubeadmConfig>(fleet, policy) => {}
+            _ = management.follow::<Templates<false>>(fleet, policy) => {}
+            _ = management.follow::<Templates<true>>(fleet, policy) => {}
+            () = tell_if_lost => {}
         }
     }
 

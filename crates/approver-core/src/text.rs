@@ -73,7 +73,6 @@ pub fn deserialize_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Resul
 }
 
 /// For `#[serde(deserialize_with)]`. A key whose value a template left blank must not widen its entry by vanishing.
-#[doc(hidden)]
 pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     Option::deserialize(deserializer)?.map(Some).ok_or_else(|| serde::de::Error::custom("this key needs a value"))
 }

@@ -64,7 +64,18 @@ pub struct Config {
     #[cfg(feature = "aws")]
     pub aws: approver_aws::Policy,
     #[cfg(not(feature = "aws"))]
-    pub(crate) aws: crate::sources::aws::Section,
+    pub(crate) aws: AwsSection,
+}
+
+/// The `aws` section in a build without AWS. Its domains count under another source too.
+#[cfg(not(feature = "aws"))]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct AwsSection {
+    pub(crate) domains: Vec<DnsName>,
+    pub(crate) allow: Vec<Value>,
+    #[serde(flatten)]
+    others: serde_json::Map<String, Value>,
 }
 
 impl Config {
@@ -78,8 +89,17 @@ impl Config {
         (self.domains, self.aws.domains) = (domains, Vec::new());
     }
 
+    /// Puts the domains under one of their two keys.
+    pub(crate) fn join_domains(&mut self) {
+        self.aws.domains.append(&mut self.domains);
+    }
+
+    /// Whether its source may be in the cluster that is judged.
+    pub fn may_read_the_judged_cluster(&self) -> bool {
+        self.cluster_api.as_ref().is_some_and(|section| section.kubeconfig.is_none())
+    }
+
     /// Whether it names any machine that may join, or needs none named.
-    #[doc(hidden)]
     pub fn admits_anybody(&self) -> bool {
         self.cloud != Cloud::Aws || !self.aws.allow.is_empty()
     }

@@ -184,9 +184,11 @@ impl Installation {
             None => Config::default(),
         };
         let mut config = (self.run.lay_over)(from_file)?;
-        config.aws.domains.append(&mut config.domains);
+        config.join_domains();
         #[cfg(feature = "aws")]
-        let config = crate::sources::aws::with_variables(config, &self.expanded.variables);
+        if config.aws.region.is_none() {
+            config.aws.region = self.expanded.variables.get("AWS_REGION").and_then(|region| region.parse().ok());
+        }
         Ok(config)
     }
 

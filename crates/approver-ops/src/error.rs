@@ -31,18 +31,18 @@ impl Error {
         self.kind
     }
 
-    #[doc(hidden)]
+    /// The binary's own: it keeps the kind of any such error within.
     pub fn of(error: anyhow::Error) -> Self {
         Self { kind: error.downcast_ref().map_or(ErrorKind::Failed, Self::kind), message: causes(error.as_ref()) }
     }
 }
 
-#[doc(hidden)]
+/// The binary's own: an error of the kind [`ErrorKind::BadInput`].
 pub fn bad_input(message: impl Display) -> anyhow::Error {
     Error { kind: ErrorKind::BadInput, message: message.to_string() }.into()
 }
 
-#[doc(hidden)]
+/// The binary's own: an error of the kind [`ErrorKind::TimedOut`].
 pub fn timed_out(after: Duration, status: impl Display) -> anyhow::Error {
     let message = format!("timed out after {}: {status}", humantime::format_duration(after));
     Error { kind: ErrorKind::TimedOut, message }.into()

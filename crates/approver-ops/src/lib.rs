@@ -6,6 +6,9 @@
 //! | Learn whether nodes can join and renew | [`doctor::examine`] |
 //! | Get a kubelet's first certificate, on its node | `join::Join`, with the default feature `aws` |
 //!
+//! The modules [`connect`], [`deployed`], [`expansion`], [`init`], [`input`], [`kubeconfig`], [`output`] and [`revoke`] are
+//! the binary's own, as is any item that says so. They may change in any release.
+//!
 //! ```no_run
 //! use approver_core::{Controller, cluster};
 //! use approver_ops::{Config, Policy, doctor};
@@ -35,30 +38,27 @@ mod policy;
 mod rights;
 mod sources;
 
-// These serve the binary, and are no part of the public API.
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod connect;
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod deployed;
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod expansion;
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod init;
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod input;
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod kubeconfig;
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod output;
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod revoke;
 
 pub use config::{Cloud, Config};
 pub use error::{Error, ErrorKind};
-#[doc(hidden)]
 pub use error::{bad_input, timed_out};
 pub use policy::Policy;
 
-/// How many requests to judge at once. It fills a source's batches.
-#[doc(hidden)]
+/// The binary's own: how many requests to judge at once. It fills a source's batches.
 pub const CONCURRENCY: usize = 256;

@@ -1,7 +1,7 @@
 //! The cluster's Nodes, as `doctor` and `init` read them.
 
-use approver_core::cluster::{NodeReport, Objects, Read, SlimNode};
-use approver_core::{ApiError, NodeState};
+use approver_core::ApiError;
+use approver_core::cluster::{Objects, Read, SlimNode};
 use futures::TryStreamExt;
 use kube::{Api, Client};
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use serde_json::Value;
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 pub(crate) struct Node {
-    pub(crate) report: NodeReport,
+    pub(crate) slim: SlimNode,
     /// The zone and instance of its `providerID`.
     pub(crate) provider: Option<(String, String)>,
     /// It does not if it is Fargate's, HyperPod's, hybrid or virtual.
@@ -27,23 +27,16 @@ impl TryFrom<Value> for Node {
         let (labels, provider) = (&node["metadata"]["labels"], node["spec"]["providerID"].as_str());
         let compute = labels["eks.amazonaws.com/compute-type"].as_str();
         let noted = |key: &str| node["metadata"]["annotations"][key].as_str().map(str::to_owned);
-        let report = NodeReport::deserialize(&node)?;
+        let slim = SlimNode::deserialize(&node)?;
         let is_foreign = matches!(compute, Some("fargate" | "hybrid"))
             || labels["type"] == "virtual-kubelet"
-            || report.slim.name.starts_with("hyperpod-");
+            || slim.name.starts_with("hyperpod-");
         Ok(Self {
-            report,
+            slim,
             provider: provider.and_then(provider_of).map(|(zone, instance)| (zone.to_owned(), instance.to_owned())),
             needs_certificate: !is_foreign,
             cluster: noted("cluster.x-k8s.io/cluster-namespace").zip(noted("cluster.x-k8s.io/cluster-name")),
         })
-    }
-}
-
-impl Node {
-    pub(crate) fn entry(&self) -> (String, NodeState) {
-        SlimNode { name: self.report.slim.name.clone(), state: self.report.slim.state, addresses: Vec::new() }
-            .into_entry()
     }
 }
 
@@ -55,7 +48,7 @@ pub(crate) fn provider_of(id: &str) -> Option<(&str, &str)> {
 pub(crate) async fn read(client: &Client) -> Result<Vec<Node>, ApiError> {
     let or_its_name = |read: Read<Node>| {
         read.unwrap_or_else(|why| Node {
-            report: NodeReport::from_read(Err(why)),
+            slim: SlimNode::from_read(Err(why)),
             provider: None,
             needs_certificate: true,
             cluster: None,

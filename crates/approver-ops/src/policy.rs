@@ -9,6 +9,7 @@ use approver_core::Approver;
 use approver_core::checks::{IpPrefixes, PrimaryAddressesOnly, ResolveDns, SystemResolver};
 use approver_core::identity::Records;
 use approver_core::source::Place;
+use futures::future::BoxFuture;
 use kube::Client;
 use prometheus_client::registry::Registry;
 
@@ -30,7 +31,7 @@ impl fmt::Debug for Policy {
 impl Policy {
     /// Validates a config. Nothing is contacted.
     pub fn new(mut config: Config) -> Result<Self, Error> {
-        config.aws.domains.append(&mut config.domains);
+        config.join_domains();
         let config = config.with_defaults();
         if config.records_identities() && !config.judges_clients() {
             let flaw = "recordIdentities must see client certificates, which this cloud or signers leaves out";
@@ -59,8 +60,7 @@ impl Policy {
         Ok(judged.into_iter().fold(approver, Approver::in_cluster))
     }
 
-    /// The same, but only the source reads the `judged` cluster.
-    #[doc(hidden)]
+    /// The binary's own: the same, but only the source reads the `judged` cluster.
     pub async fn approver_in_no_cluster(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Approver> {
         Ok(self.with_checks(Approver::new(self.source.verifier(judged, registry).await?)))
     }
@@ -69,29 +69,18 @@ impl Policy {
         self.config.records_identities().then(|| self.config.identity_retention.unwrap_or(Records::RETENTION))
     }
 
-    /// An approver that has its facts from files, and any notes on those.
-    #[doc(hidden)]
+    /// The binary's own: an approver that has its facts from files, and any notes on those.
     pub fn approver_on(&self, files: &[PathBuf]) -> Result<(Approver, Vec<String>)> {
         let (verifier, notes) = self.source.verifier_on(files)?;
         Ok((self.with_checks(Approver::new(verifier)), notes))
     }
 
-    #[doc(hidden)]
-    pub fn may_read_the_judged_cluster(&self) -> bool {
-        self.source.may_read_the_judged_cluster()
+    /// The binary's own: fails if the approver could approve nothing. What it returns finds out where that runs.
+    pub async fn start(&self) -> Result<BoxFuture<'static, Place>> {
+        self.source.start().await
     }
 
-    #[doc(hidden)]
-    pub async fn check_credentials(&self) -> Result<()> {
-        self.source.check_credentials().await
-    }
-
-    #[doc(hidden)]
-    pub async fn whereabouts(&self) -> Place {
-        self.source.whereabouts().await
-    }
-
-    #[doc(hidden)]
+    /// The binary's own: whether the source could have a machine of this id.
     pub fn is_machine_id(&self, text: &str) -> bool {
         self.source.is_machine_id(text)
     }

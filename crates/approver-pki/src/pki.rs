@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::Leadership;
-use approver_core::cluster::{self, Sight, with_grace};
+use approver_core::cluster::{self, WatchStatus, with_grace};
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, CustomResourceExt};
@@ -40,8 +40,8 @@ impl Readiness {
 /// A set of controllers, each off until it is switched on.
 pub struct Pki {
     context: Context,
-    users: Option<(Issuer, Sight)>,
-    enrollment: Option<(Enroller, Sight)>,
+    users: Option<(Issuer, WatchStatus)>,
+    enrollment: Option<(Enroller, WatchStatus)>,
     trust: Option<Publication>,
     synced: cluster::Readiness,
 }
@@ -83,16 +83,18 @@ impl Pki {
     /// Keeps a kubeconfig for `endpoint` fresh for each [`UserCredential`] within `limits`.
     #[must_use]
     pub fn users(mut self, limits: UserLimits, endpoint: Endpoint) -> Self {
-        let sight = self.users.map_or_else(|| self.synced.add_watch(), |(_, sight)| sight);
-        self.users = Some((Issuer::new(limits, endpoint), sight));
+        let status =
+            self.users.map_or_else(|| self.synced.add(WatchStatus::new("usercredentials")), |(_, status)| status);
+        self.users = Some((Issuer::new(limits, endpoint), status));
         self
     }
 
     /// Enrolls and renews each [`Enrollment`] in `namespace`, with its expiry as a metric.
     #[must_use]
     pub fn enrollment(mut self, namespace: &str, registry: &mut Registry) -> Self {
-        let sight = self.enrollment.map_or_else(|| self.synced.add_watch(), |(_, sight)| sight);
-        self.enrollment = Some((Enroller::new(namespace, registry), sight));
+        let status =
+            self.enrollment.map_or_else(|| self.synced.add(WatchStatus::new("enrollments")), |(_, status)| status);
+        self.enrollment = Some((Enroller::new(namespace, registry), status));
         self
     }
 
@@ -117,15 +119,15 @@ impl Pki {
     async fn run_until(&self, stop: CancellationToken) {
         let (context, client, stop) = (&self.context, &self.context.client, &stop);
         let users = async {
-            let Some((reconciler, sight)) = &self.users else { return };
+            let Some((reconciler, status)) = &self.users else { return };
             let objects = Api::namespaced(client.clone(), &reconciler.limits.namespace);
-            let runner = Runner { reconciler, context, objects, sight };
+            let runner = Runner { reconciler, context, objects, status };
             tokio::join!(runner.run(stop), stop.run_until_cancelled(reconciler.sweep_forever(context)));
         };
         let enrollment = async {
-            let Some((reconciler, sight)) = &self.enrollment else { return };
+            let Some((reconciler, status)) = &self.enrollment else { return };
             let objects = Api::namespaced(client.clone(), &reconciler.namespace);
-            Runner { reconciler, context, objects, sight }.run(stop).await;
+            Runner { reconciler, context, objects, status }.run(stop).await;
         };
         let trust = async {
             let Some(publication) = &self.trust else { return };

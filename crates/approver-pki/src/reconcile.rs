@@ -5,8 +5,7 @@ use std::convert::Infallible;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use approver_core::cluster::{self, Notice, Objects, Sight, Watch};
-use approver_core::queue::Backoff;
+use approver_core::cluster::{self, Event, Notice, Objects, Watch, WatchStatus};
 use approver_core::queue::{Queue, Work};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -26,7 +25,6 @@ const WORKERS: usize = 16;
 /// Secrets are not watched, as that would need the right to list them all. So a refusal is looked
 /// at again, in case a token or a Secret's owner has changed.
 const REFUSAL_POLL: Duration = Duration::from_secs(10);
-const AFTER_A_CONFLICT: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(100));
 /// A certificate that is due as soon as it is issued must not be renewed in a loop.
 pub(crate) const MIN_RENEWAL_GAP: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
 
@@ -91,7 +89,7 @@ pub(crate) struct Runner<'a, R: Reconcile> {
     pub(crate) reconciler: &'a R,
     pub(crate) context: &'a Context,
     pub(crate) objects: Api<R::Object>,
-    pub(crate) sight: &'a Sight,
+    pub(crate) status: &'a WatchStatus,
 }
 
 impl<R: Reconcile> Runner<'_, R> {
@@ -110,27 +108,21 @@ impl<R: Reconcile> Runner<'_, R> {
     }
 
     async fn watch(&self, queue: &Queue<String>) -> Infallible {
-        let mut watch = Watch::new(Objects::of(self.objects.clone()));
         let mut seen = HashMap::new();
-        loop {
-            match watch.next().await {
-                Ok(cluster::Event::Listing | cluster::Event::ListEnded) => {}
-                Ok(cluster::Event::CurrentUntil(until)) => self.sight.renew(&R::Object::plural(&()), until),
-                Ok(cluster::Event::Listed(read) | cluster::Event::Changed(read)) => match read {
-                    Ok(Watched { metadata: intent }) => {
-                        if seen.insert(intent.name.clone(), intent.clone()).as_ref() != Some(&intent) {
-                            queue.add(intent.name, 0);
-                        }
-                    }
-                    Err(unreadable) => warn!("{unreadable}"),
-                },
-                Ok(cluster::Event::Deleted(gone)) => {
-                    seen.remove(&gone.name);
-                    queue.add(gone.name, 0);
+        let take = |event| match event {
+            Event::Listed(Ok(Watched { metadata: intent })) | Event::Changed(Ok(Watched { metadata: intent })) => {
+                if seen.insert(intent.name.clone(), intent.clone()).as_ref() != Some(&intent) {
+                    queue.add(intent.name, 0);
                 }
-                Err(error) => self.sight.lose(&error),
             }
-        }
+            Event::Listed(Err(unreadable)) | Event::Changed(Err(unreadable)) => warn!("{unreadable}"),
+            Event::Deleted(gone) => {
+                seen.remove(&gone.name);
+                queue.add(gone.name, 0);
+            }
+            Event::Listing | Event::ListEnded | Event::Synced | Event::Failed(_) => {}
+        };
+        Watch::new(Objects::of(self.objects.clone()), self.status).forever(take).await
     }
 
     async fn work(&self, work: Work<String>) {
@@ -174,7 +166,7 @@ impl<R: Reconcile> Runner<'_, R> {
 
         let is_news = set_ready(R::conditions(&mut status), ready.clone());
         if object.status() != Some(&status) {
-            self.write_status(object.clone(), status).await?;
+            self.write_status(&object, &status).await?;
         }
         if is_news {
             self.context.check_leading()?;
@@ -183,22 +175,22 @@ impl<R: Reconcile> Runner<'_, R> {
         Ok(Some(retry))
     }
 
-    async fn write_status(&self, mut object: R::Object, status: R::Status) -> Result<(), Error> {
-        let (name, uid) = (object.name_any(), object.uid());
-        let params = PostParams::default();
-        let mut retries = AFTER_A_CONFLICT.retries(4);
-        loop {
-            self.context.check_leading()?;
-            *object.status_mut() = Some(status.clone());
-            match cluster::call("write the status", self.objects.replace_status(&name, &params, &object)).await {
-                Err(error) if error.is_conflict() && retries.wait().await => {}
-                written => return Ok(written.map(drop)?),
+    async fn write_status(&self, read: &R::Object, status: &R::Status) -> Result<(), Error> {
+        let (name, params) = (&read.name_any(), &PostParams::default());
+        let attempt = |known: Option<R::Object>| async move {
+            let mut object = match known {
+                Some(object) => object,
+                None => cluster::call("read the object", self.objects.get(name)).await?,
+            };
+            if object.uid() == read.uid() && self.context.check_leading().is_ok() {
+                *object.status_mut() = Some(status.clone());
+                cluster::call("write the status", self.objects.replace_status(name, params, &object)).await?;
             }
-            object = cluster::call("read the object", self.objects.get(&name)).await?;
-            if object.uid() != uid {
-                return Ok(());
-            }
-        }
+            Ok(())
+        };
+        let mut known = Some(read.clone());
+        cluster::despite_conflicts(|| attempt(known.take())).await?;
+        self.context.check_leading()
     }
 
     async fn announce(&self, object: &R::Object, is_ready: bool, Condition { reason, message, .. }: Condition) {

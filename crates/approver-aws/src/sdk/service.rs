@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use approver_core::Look;
 use approver_core::queue::{Backoff, RateLimit};
+use backon::Retryable;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -13,7 +14,7 @@ use super::failure::{ATTEMPT_DEADLINE, Failure, Operation};
 use super::metrics::Metrics;
 use super::room::Health;
 
-const ATTEMPTS: u32 = 3;
+const ATTEMPTS: usize = 3;
 const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 const THROTTLED: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
@@ -121,28 +122,22 @@ impl Service {
         operation: Operation,
         send: impl Fn() -> F,
     ) -> Result<T, Failure> {
-        let mut retries = RETRY.retries(ATTEMPTS - 1);
-        loop {
-            let failure = match self.attempt(permit, operation, send()).await {
-                Ok(output) => return Ok(output),
-                Err(failure) => failure,
-            };
-            let is_worth_repeating =
-                matches!(failure, Failure::Throttled) || (failure.is_outage() && !permit.has_fallback);
-            if !is_worth_repeating || !retries.wait().await {
-                return Err(failure);
-            }
-        }
+        let Permit { has_token, look, has_fallback, .. } = permit;
+        (|| self.attempt(std::mem::take(has_token), *look, operation, send()))
+            .retry(RETRY.delays().take(ATTEMPTS - 1))
+            .when(|failure| matches!(failure, Failure::Throttled) || (failure.is_outage() && !*has_fallback))
+            .await
     }
 
     async fn attempt<T, E: Into<Failure>>(
         &self,
-        permit: &mut Permit,
+        has_token: bool,
+        look: Look,
         operation: Operation,
         send: impl Future<Output = Result<T, E>>,
     ) -> Result<T, Failure> {
-        if !std::mem::take(&mut permit.has_token) {
-            if permit.look == Look::Again {
+        if !has_token {
+            if look == Look::Again {
                 self.rounds.acquire().await;
             }
             self.token().await;

@@ -1,4 +1,4 @@
-//! `adopt`: take the next certificate that each of some nodes shows as its own.
+//! `adopt`: trust the present certificates of some nodes, which are not on record.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +10,10 @@ use approver_ops::{CONCURRENCY, bad_input};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
+use crate::commands::deployed::Access;
 use crate::exit::Outcome;
 use crate::output::OutputArgs;
-use crate::policy::{Access, PolicyArgs};
+use crate::policy::PolicyArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

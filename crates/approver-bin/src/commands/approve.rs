@@ -9,9 +9,10 @@ use approver_ops::output::Progress;
 use approver_ops::{bad_input, connect, timed_out};
 use tokio::time::{Instant, timeout_at};
 
+use crate::commands::deployed::Access;
 use crate::exit::Outcome;
 use crate::output;
-use crate::policy::{Access, PolicyArgs};
+use crate::policy::PolicyArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -7,9 +7,10 @@ use approver_ops::doctor::{self, Finding, Options, ServiceAccount, Status, group
 use approver_ops::output::count;
 
 use super::run;
+use crate::commands::deployed::Access;
 use crate::exit::Outcome;
 use crate::output::{self, OutputArgs};
-use crate::policy::{Access, PolicyArgs};
+use crate::policy::PolicyArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

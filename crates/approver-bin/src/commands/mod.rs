@@ -3,6 +3,7 @@
 pub(crate) mod adopt;
 pub(crate) mod approve;
 pub(crate) mod check;
+mod deployed;
 pub(crate) mod doctor;
 pub(crate) mod identities;
 pub(crate) mod init;

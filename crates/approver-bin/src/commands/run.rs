@@ -68,7 +68,7 @@ pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Ou
     let policy = args.policy.resolve()?;
     let approver = args.policy.approver(&policy, &mut registry).await?;
     // A replica that could approve nothing must not turn ready.
-    policy.check_credentials().await?;
+    let place = policy.start().await?;
     let (client, server) = args.policy.cluster.deciding_client().await?;
 
     if args.dry_run && std::mem::take(&mut args.service.leader_election) {
@@ -85,7 +85,7 @@ pub(crate) async fn execute(mut args: Args, mut registry: Registry) -> Result<Ou
     let (readiness, termination) = (controller.readiness(), service::termination()?);
     // No verdict waits for this: a private network may have no way to STS.
     tokio::spawn(async move {
-        let place = policy.whereabouts().await;
+        let place = place.await;
         info!(
             version = env!("CARGO_PKG_VERSION"),
             cluster = server,

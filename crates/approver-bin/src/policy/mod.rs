@@ -6,19 +6,17 @@ mod aws;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use approver_core::IpPrefix;
 use approver_core::checks::NodeNamePattern;
-use approver_core::text::{causes, list, parse_duration};
+use approver_core::text::parse_duration;
 use approver_core::{Approver, DnsName, Pattern, Signers};
-use approver_ops::deployed::{Deployed, Installation};
-use approver_ops::{Cloud, Config, Policy, bad_input};
+use approver_ops::{Cloud, Config, Policy};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use futures::future::OptionFuture;
 use prometheus_client::registry::Registry;
 use tracing::warn;
 
-use crate::commands::run;
 use crate::connect::ClusterArgs;
 
 #[derive(clap::Args)]
@@ -98,13 +96,6 @@ pub(crate) struct PolicyArgs {
     identity_retention: Option<Duration>,
 }
 
-/// What a command does to the cluster. One that writes takes no policy from a dry run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
-    Reads,
-    Writes,
-}
-
 impl PolicyArgs {
     /// Whether these say who may join. The other flags only adjust a policy.
     pub(crate) fn is_given(&self) -> bool {
@@ -120,35 +111,9 @@ impl PolicyArgs {
         self.lay_over(self.config.as_ref().map(Config::load).transpose()?.unwrap_or_default()).map(with_warnings)
     }
 
-    /// The policy that was given, or else the deployed one.
-    pub(crate) async fn or_deployed(&self, access: Access) -> Result<Policy> {
-        if self.is_given() {
-            return self.resolve();
-        }
-        let read = async {
-            let client = self.cluster.client().await?;
-            let Deployed { mut installations, mut passed_over } = Deployed::read(&client, run::read_flags).await?;
-            let dry_runs = installations.extract_if(.., |it| access == Access::Writes && !it.may_approve);
-            passed_over.extend(dry_runs.map(|it| it.to_string()));
-            let chosen = Installation::choose(&installations)?.with_context(|| match &passed_over[..] {
-                [] => "the chart is not installed".to_owned(),
-                names => format!("the account of {} may approve no kubelet's CSR, so it is passed over", list(names)),
-            })?;
-            let config = chosen.config(&client).await?;
-            eprintln!("using the config of {chosen}");
-            anyhow::Ok(config)
-        };
-        let config = read.await.map_err(|error| {
-            let cause = causes(error.as_ref());
-            bad_input(format!(
-                "no instance is allowed: give --config or --allowed-asgs, as no deployed config was read: {cause}"
-            ))
-        })?;
-        self.lay_over(config).map(with_warnings)
-    }
-
     pub(crate) async fn approver(&self, policy: &Policy, registry: &mut Registry) -> Result<Approver> {
-        let judged = OptionFuture::from(policy.may_read_the_judged_cluster().then(|| self.cluster.deciding_client()));
+        let judged =
+            OptionFuture::from(policy.config().may_read_the_judged_cluster().then(|| self.cluster.deciding_client()));
         policy.approver_in_no_cluster(judged.await.transpose()?.as_ref().map(|(client, _)| client), registry).await
     }
 

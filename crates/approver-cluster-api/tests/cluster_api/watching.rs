@@ -1,89 +1,51 @@
 //! A management cluster in memory, which changes, lags and fails.
 
-use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::Purpose;
 use approver_core::identity::Origin;
 use approver_core::source::{Fate, Source};
-use axum::Router;
-use axum::body::Body;
-use axum::http::{StatusCode, Uri};
-use axum::response::{IntoResponse, Response};
-use futures::StreamExt;
-use futures::channel::mpsc::{UnboundedSender, unbounded};
-use parking_lot::Mutex;
+use fakes::api_server::{ANY, ApiServer, Fault};
 use tokio::time::sleep;
 
 use super::*;
 
-#[derive(Default)]
-struct Store {
-    objects: Vec<Value>,
-    /// By resource.
-    watches: HashMap<String, UnboundedSender<String>>,
-    /// Every path with this in it gets this status.
-    fault: Option<(&'static str, u16)>,
-    /// What the Cluster becomes once a Machine has been read alone.
-    next_cluster: Option<Value>,
-}
+struct Management(ApiServer);
 
-#[derive(Clone)]
-struct Management(Arc<Mutex<Store>>);
-
-fn resource(object: &Value) -> String {
-    format!("{}s", object["kind"].as_str().unwrap().to_lowercase())
-}
-
-fn status(code: u16) -> Response {
-    (StatusCode::from_u16(code).unwrap(), json!({"code": code, "message": "as arranged"}).to_string()).into_response()
+/// Where an object is stored.
+fn place(object: &Value) -> (&'static str, &str) {
+    let resource = format!("{}s", object["kind"].as_str().unwrap().to_lowercase());
+    (resource.leak(), object["metadata"]["name"].as_str().unwrap())
 }
 
 impl Management {
+    /// With a fault, every path that has its part gets its status.
     fn start(fault: Option<(&'static str, u16)>) -> (Self, Arc<ClusterApi>) {
-        let it = Self(Arc::new(Mutex::new(Store { objects: two_machines(TRUSTED), fault, ..Store::default() })));
-        let server = it.clone();
-        let client = kube::Client::new(Router::new().fallback(async move |uri| server.answer(&uri)), "default");
-        (it, Arc::new(ClusterApi::watch(client, policy())))
+        let api = ApiServer::default();
+        two_machines(TRUSTED).into_iter().for_each(|object| _ = api.store().put(place(&object).0, object));
+        fault.into_iter().for_each(|(part, code)| api.fail(ANY, part, Fault::Status(code)));
+        let source = Arc::new(ClusterApi::watch(api.client(), policy()));
+        (Self(api), source)
     }
 
-    fn answer(&self, uri: &Uri) -> Response {
-        let (store, mut path) = (&mut *self.0.lock(), uri.path().split('/').skip(6));
-        if let Some((_, code)) = store.fault.filter(|(part, _)| uri.path().contains(part)) {
-            return status(code);
+    /// Puts an object in the place of one of [`two_machines`], or with `None` deletes that.
+    fn change(&self, at: usize, object: Option<Value>) {
+        let (first, mut store) = (two_machines(TRUSTED).remove(at), self.0.store());
+        let (resource, name) = place(&first);
+        match object {
+            Some(object) => _ = store.put(resource, object),
+            None => store.get(resource, name).into_iter().for_each(|_| _ = store.delete(resource, name)),
         }
-        let kind = path.next().unwrap();
-        let all = Vec::from_iter(store.objects.iter().filter(|it| resource(it) == kind).cloned());
-        if let Some(name) = path.next() {
-            store.next_cluster.take_if(|_| kind == "machines").into_iter().for_each(|next| store.objects[4] = next);
-            let found = all.iter().find(|it| it["metadata"]["name"] == name);
-            return found.map_or_else(|| status(404), |it| it.to_string().into_response());
-        }
-        if uri.query().unwrap().contains("watch=true") {
-            let (sender, lines) = unbounded();
-            store.watches.insert(kind.to_owned(), sender);
-            return Body::from_stream(lines.map(Ok::<_, Infallible>)).into_response();
-        }
-        json!({"metadata": {"resourceVersion": "1"}, "items": all}).to_string().into_response()
     }
 
-    /// Puts an object in the place of one of [`two_machines`], or with `None` deletes that. No watch hears of it.
-    fn set_quietly(&self, at: usize, object: Option<Value>) -> Value {
-        std::mem::replace(&mut self.0.lock().objects[at], object.unwrap_or(json!({"kind": "Gone"})))
+    /// The same, and no watch hears of it.
+    fn set_quietly(&self, at: usize, object: Option<Value>) {
+        self.0.quietly(|| self.change(at, object));
     }
 
     async fn set(&self, at: usize, object: Option<Value>) {
-        let old = self.set_quietly(at, object.clone());
-        let (change, object) = object.map_or(("DELETED", old), |new| ("MODIFIED", new));
-        self.tell(&resource(&object), change, &object).await;
-    }
-
-    async fn tell(&self, resource: &str, change: &str, object: &Value) {
-        self.0.lock().watches[resource]
-            .unbounded_send(format!("{}\n", json!({"type": change, "object": object})))
-            .unwrap();
+        self.change(at, object);
         sleep(Duration::from_millis(10)).await;
     }
 }
@@ -133,8 +95,9 @@ async fn a_new_list_drops_what_went_while_the_watch_was_down() {
     {
         let (management, source) = Management::start(None);
         assert_eq!(ask(&source, bootstrap("a", "a")).await, "AutoApproved");
-        let gone = management.set_quietly(at, None);
-        management.tell(&resource(&gone), "ERROR", &json!({"code": 410})).await;
+        management.set_quietly(at, None);
+        management.0.store().expire(place(&two_machines(TRUSTED)[at]).0);
+        sleep(Duration::from_millis(10)).await;
         assert_eq!(ask(&source, bootstrap("a", "a")).await, "Unavailable");
         sleep(Duration::from_secs(2)).await;
         assert_eq!(ask(&source, bootstrap("a", "a")).await, expected);
@@ -167,7 +130,7 @@ async fn only_its_own_cluster_pauses_it() {
         assert_eq!(ask(&source, Csr::renewal("c")).await, "InstanceNotFound");
         let mut cluster = paused();
         cluster["metadata"]["name"] = json!(name);
-        management.tell("clusters", "MODIFIED", &cluster).await;
+        management.set(4, Some(cluster)).await;
         assert_eq!(ask(&source, Csr::renewal("c")).await, expected);
     }
 }
@@ -203,7 +166,11 @@ async fn a_machine_is_gone_only_if_it_is_missing_between_two_sights_of_a_cluster
         management.set(2, None).await;
         management.set_quietly(2, machine);
         management.set_quietly(4, before);
-        management.0.lock().next_cluster = Some(after);
+        management.0.after_each_call(move |store, verb, resource, _| {
+            if (verb, resource) == ("get", "machines") {
+                store.put("clusters", after.clone());
+            }
+        });
         assert_eq!(source.fate("fleet.b", &Origin::default()).await, Ok(fate));
     }
 }

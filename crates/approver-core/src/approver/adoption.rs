@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use jiff::Timestamp;
 
 use super::inquiry::Inquiry;
@@ -23,9 +24,9 @@ impl Approver {
     /// for whose name a thief may have a key.
     pub async fn adopt(&self, node: &NodeName, by: &str, force: bool) -> Result<String, Objection> {
         let records = self.records().ok_or_else(keeps_none)?;
-        let mut retries = AFTER_A_CHANGE.retries(4);
-        loop {
-            let ((holder, suspect), now) = (self.adoptee(node, force).await?, self.now());
+        // `None` if the record has changed since it was judged.
+        let attempt = || async {
+            let ((holder, suspect), now) = (self.adoptee(node, force).await.map_err(Some)?, self.now());
             let open = |record: &mut Record| {
                 holder.was_judged_by(record).then_some(())?;
                 if record.standing.is_of_another_token(holder.token.as_deref()) {
@@ -41,12 +42,13 @@ impl Approver {
                 Some(())
             };
             match records.write(&holder.machine, now, open).await {
-                Ok(_) => return Ok(holder.machine),
-                Err(NotRecorded::Changed) if retries.wait().await => {}
-                Err(NotRecorded::Changed) => return Err(Unavailable::new("its record keeps changing").into()),
-                Err(NotRecorded::Failed(error)) => return Err(Unavailable::from(error).into()),
+                Ok(_) => Ok(holder.machine),
+                Err(NotRecorded::Changed) => Err(None),
+                Err(NotRecorded::Failed(error)) => Err(Some(Unavailable::from(error).into())),
             }
-        }
+        };
+        let adopted = attempt.retry(AFTER_A_CHANGE.delays().take(4)).when(Option::is_none).await;
+        adopted.map_err(|why| why.unwrap_or_else(|| Unavailable::new("its record keeps changing").into()))
     }
 
     /// Says what [`adopt`](Self::adopt) would, and writes nothing.

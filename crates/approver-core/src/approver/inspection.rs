@@ -1,22 +1,22 @@
 //! Gathers what the [rules](crate::rules::verified) need to know about one Node.
 
 use super::inquiry::Inquiry;
-use crate::cluster::NodeReport;
+use crate::cluster::SlimNode;
 use crate::records::Origin;
-use crate::rules::verified::{self, Claims, Sighting};
+use crate::rules::verified::{self, Claims, Inspection};
 use crate::{Approver, Look, Objection, Request, San, Unavailable};
 
 impl Approver {
     /// What [`Controller::verify_nodes`](crate::Controller::verify_nodes) would report of a Node that stays as it is:
     /// `NoMachine`, `FalseProviderId` or `FalseAddress`. It says nothing where the source fails or does not know.
-    pub async fn inspect(&self, node: &NodeReport) -> Option<Objection> {
-        self.sight(node, Look::First).await?.finding(node.is_ready())
+    pub async fn inspect(&self, node: &SlimNode) -> Option<Objection> {
+        self.inspect_at(node, Look::First).await?.finding(node.is_ready())
     }
 
     /// `None` for a Node that is ignored.
-    pub(crate) async fn sight(&self, node: &NodeReport, look: Look) -> Option<Sighting> {
-        let name = node.slim.name.parse().ok().filter(|name| self.scope.check_node(name).is_ok())?;
-        let request = Request::serving_by_node(&name, node.slim.addresses.iter().map(|it| San::parse(it)).collect());
+    pub(crate) async fn inspect_at(&self, node: &SlimNode, look: Look) -> Option<Inspection> {
+        let name = node.name.parse().ok().filter(|name| self.scope.check_node(name).is_ok())?;
+        let request = Request::serving_by_node(&name, node.addresses.iter().map(|it| San::parse(it)).collect());
         let mut inquiry = Inquiry::new(self, &request, look);
         inquiry.asks_every_check = true;
         let facts = inquiry.finish().await;
@@ -40,8 +40,8 @@ impl Approver {
             })
         };
         Some(match claims.await {
-            Ok(claims) => verified::sight(&request, &facts, &claims, self.now()),
-            Err(unavailable) => Sighting::Failed(unavailable.to_string()),
+            Ok(claims) => verified::inspect(&request, &facts, &claims, self.now()),
+            Err(unavailable) => Inspection::Failed(unavailable.to_string()),
         })
     }
 }

@@ -25,6 +25,6 @@ impl Nodes for HashMap<String, NodeState> {
 impl Nodes for kube::Client {
     async fn get(&self, name: &NodeName) -> Result<Option<NodeState>, Unavailable> {
         let node = SlimNode::all(self).get(name.as_str()).await?;
-        Ok(node.map(|read| SlimNode::from_read(read).into_entry().1))
+        Ok(node.map(|read| SlimNode::from_read(read).entry().1))
     }
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use x509_parser::parse_x509_certificate;
 
-use crate::cluster::{ApiError, NodeReport, Objects, Recent, Server};
+use crate::cluster::{ApiError, Objects, Recent, Server, SlimNode};
 use crate::records::sans_of;
 use crate::rules::reserved::ControlPlaneNode;
 use crate::source::Reserved;
@@ -45,8 +45,8 @@ impl Reservations {
     /// By a list of one name, as the approver has no right to `get` Nodes.
     pub(super) async fn control_plane_node(&self, name: &NodeName) -> Result<Option<ControlPlaneNode>, Unavailable> {
         let named = Objects::of(Api::<Node>::all(self.client.clone())).fields(&format!("metadata.name={name}"));
-        let nodes: Vec<_> = named.list().map_ok(NodeReport::from_read).try_collect().await.map_err(out_of_sight)?;
-        Ok(nodes.into_iter().find(NodeReport::is_control_plane).map(|NodeReport { slim, .. }| ControlPlaneNode {
+        let nodes: Vec<_> = named.list().map_ok(SlimNode::from_read).try_collect().await.map_err(out_of_sight)?;
+        Ok(nodes.into_iter().find(SlimNode::is_control_plane).map(|slim| ControlPlaneNode {
             created: slim.state.and_then(|state| state.created),
             reports: slim.addresses.iter().chain([&slim.name]).map(|text| San::parse(text)).collect(),
         }))

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use backon::Retryable;
 use http::header::RETRY_AFTER;
 use http::response::Parts;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
@@ -23,6 +24,8 @@ pub(super) const WATCH_SECONDS: u32 = 30;
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// The API server takes at most 3 MiB for an object, and escaping can make JSON six times as long.
 pub(super) const MAX_OBJECT_BYTES: usize = 20 << 20;
+/// One of any writers that conflict gets through, so about this many can write to one object at once.
+const RIVAL_WRITERS: usize = 199;
 /// No answer may put a retry off for longer.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -152,6 +155,14 @@ pub(super) async fn call_within<T>(
 ) -> Result<T, ApiError> {
     let result = timeout(deadline, call).await.map_err(|_| too_slow(action, deadline))?;
     result.map_err(|error| ApiError::from_kube(action, &error))
+}
+
+/// Repeats a read and its write until nobody else has written in between.
+pub async fn despite_conflicts<T, F: Future<Output = Result<T, ApiError>>>(
+    attempt: impl FnMut() -> F,
+) -> Result<T, ApiError> {
+    let pauses = std::iter::repeat_with(|| Duration::from_millis(fastrand::u64(..200)));
+    attempt.retry(pauses.take(RIVAL_WRITERS)).when(ApiError::is_conflict).await
 }
 
 /// Makes a write whose answer is not needed, and does not parse it: the write has been made even if

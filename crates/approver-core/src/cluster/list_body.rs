@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::timeout;
 
 use super::call::{MAX_OBJECT_BYTES, SILENCE_LIMIT, too_large};
-use super::objects::{Header, Read};
+use super::read::{Header, Read};
 
 pub(super) type Body = Pin<Box<dyn AsyncBufRead + Send>>;
 

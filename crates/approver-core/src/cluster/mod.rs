@@ -6,7 +6,7 @@
 //! | One call, with a deadline and an error that a person can read | [`call`] |
 //! | Lists and watches that parse each object alone | [`Objects`], [`Watch`] |
 //! | CSRs and Nodes, read only as far as judging needs | [`SlimCsr`], [`SlimNode`] |
-//! | Whether the watches are current | [`Sight`], [`Readiness`] |
+//! | Whether the watches are current | [`WatchStatus`], [`Readiness`] |
 //! | One replica at a time | [`Election`] |
 //! | Events | [`Notice`] |
 //! | Stopping | [`with_grace`] |
@@ -19,23 +19,25 @@ mod list_body;
 mod node;
 mod notice;
 mod objects;
-mod readiness;
+mod read;
 mod recent;
 mod server;
 mod shutdown;
-mod slim;
+mod slim_csr;
+mod status;
 mod watch;
 
-pub use self::call::{ApiError, SILENCE_LIMIT, call, own_username};
+pub use self::call::{ApiError, SILENCE_LIMIT, call, despite_conflicts, own_username};
 pub(crate) use self::call::{CALL_DEADLINE, send, too_slow};
 pub use self::connect::{client, deciding_client};
 pub use self::election::{Election, Leadership};
-pub use self::node::NodeState;
+pub use self::node::{NodeState, SlimNode};
 pub use self::notice::Notice;
-pub use self::objects::{AnsweredBy, Identity, Objects, Read, Unreadable};
-pub use self::readiness::{Readiness, Sight};
+pub use self::objects::{AnsweredBy, Objects};
+pub use self::read::{Identity, Read, Unreadable};
 pub(crate) use self::recent::{A_MOMENT, Recent};
 pub use self::server::Server;
 pub use self::shutdown::with_grace;
-pub use self::slim::{NodeReport, SlimCsr, SlimNode};
+pub use self::slim_csr::SlimCsr;
+pub use self::status::{Readiness, WatchStatus};
 pub use self::watch::{Event, Watch};

@@ -1,7 +1,18 @@
-//! The little that the rules need to know about a Node.
+//! A Node, read only for the fields that are needed.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, NodeAddress};
+use kube::api::ObjectMeta;
+use kube::{Api, Client};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::notice::Notice;
+use super::objects::Objects;
+use super::read::Read;
+use crate::request::labels::NodeLabels;
 
 /// A Node's age and Ready condition. A node writes the rest of its own object, so that proves nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +44,144 @@ impl From<&Node> for NodeState {
             ready: ready.is_some_and(|condition| condition.status == "True"),
             last_heartbeat: ready.and_then(|condition| Some(condition.last_heartbeat_time.as_ref()?.0)),
             created: node.metadata.creation_timestamp.as_ref().map(|time| time.0),
+        }
+    }
+}
+
+/// What is read of a Node. But for its uid, its creation time and the labels that NodeRestriction guards, its kubelet
+/// wrote all of it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(from = "WireNode")]
+pub struct SlimNode {
+    /// Its name.
+    pub name: String,
+    /// Its uid.
+    pub uid: String,
+    /// When it was registered.
+    pub created: Option<Timestamp>,
+    /// Its state, or `None` if that cannot be read.
+    pub state: Option<NodeState>,
+    /// What its kubelet would ask to have in a serving certificate.
+    pub addresses: Vec<String>,
+    /// Its `providerID`.
+    pub provider_id: Option<String>,
+    /// Whether it is unschedulable.
+    pub is_cordoned: bool,
+    /// Sorted. A map would take half a kilobyte more for each Node.
+    pub(crate) labels: Vec<(String, String)>,
+}
+
+impl SlimNode {
+    /// Either marks a Node of the control plane. NodeRestriction keeps a kubelet from setting or removing them.
+    const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
+    /// The cluster's Nodes.
+    pub fn all(client: &Client) -> Objects<Self> {
+        Objects::of(Api::<Node>::all(client.clone()))
+    }
+
+    /// A Node of which only the name can be read exists all the same.
+    pub fn from_read(read: Read<Self>) -> Self {
+        read.unwrap_or_else(|why| Self { name: why.identity.name, uid: why.identity.uid, ..Self::default() })
+    }
+
+    /// Its name and the state to judge by.
+    pub fn entry(&self) -> (String, NodeState) {
+        (self.name.clone(), self.state.unwrap_or(NodeState::UNREADABLE))
+    }
+
+    /// The value of one of its labels.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str())
+    }
+
+    /// Whether it is labelled as one of the control plane.
+    pub fn is_control_plane(&self) -> bool {
+        Self::CONTROL_PLANE_LABELS.iter().any(|key| self.label(key).is_some())
+    }
+
+    /// The machine that its verified label names.
+    pub fn verified_machine(&self) -> Option<&str> {
+        self.label(&format!("{}machine", NodeLabels::PREFIX))
+    }
+
+    /// A warning about it.
+    pub fn notice(&self, reason: &str, message: &str) -> Notice {
+        let metadata = ObjectMeta { name: Some(self.name.clone()), uid: Some(self.uid.clone()), ..Default::default() };
+        Notice::new("kube-approver", &Node { metadata, ..Default::default() }, reason, message).warning(true)
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.state.unwrap_or(NodeState::UNREADABLE).ready
+    }
+
+    /// A heartbeat says nothing new.
+    pub(crate) fn says_the_same_as(&self, other: &Self) -> bool {
+        (&self.uid, &self.provider_id, &self.labels, &self.addresses, self.is_ready())
+            == (&other.uid, &other.provider_id, &other.labels, &other.addresses, other.is_ready())
+    }
+}
+
+/// What no verdict needs is of any type, so that it cannot make a Node in a file unreadable.
+#[derive(Deserialize)]
+struct WireNode {
+    metadata: Option<Metadata>,
+    spec: Option<Spec>,
+    status: Option<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: Option<String>,
+    creation_timestamp: Option<Timestamp>,
+    uid: Value,
+    labels: Option<BTreeMap<String, Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Value,
+    unschedulable: Value,
+}
+
+#[derive(Default, Deserialize)]
+struct Status {
+    conditions: Option<Vec<Condition>>,
+    addresses: Option<Vec<NodeAddress>>,
+}
+
+/// The API server stores times up to the end of the year 9999, which is later than a [`Timestamp`] goes.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    last_heartbeat_time: Option<String>,
+}
+
+impl From<WireNode> for SlimNode {
+    fn from(WireNode { metadata, spec, status }: WireNode) -> Self {
+        let Metadata { name, creation_timestamp: created, uid, labels } = metadata.unwrap_or_default();
+        let (spec, Status { conditions, addresses }) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready").unwrap_or_default();
+        let heartbeat = ready.last_heartbeat_time.map(|time| time.parse::<Timestamp>()).transpose();
+        let text = |value: Value| String::deserialize(value).ok();
+        Self {
+            name: name.unwrap_or_default(),
+            uid: text(uid).unwrap_or_default(),
+            created,
+            state: heartbeat.ok().map(|last_heartbeat| NodeState {
+                ready: ready.status == "True",
+                last_heartbeat,
+                created,
+            }),
+            addresses: addresses.into_iter().flatten().map(|it| it.address).collect(),
+            provider_id: text(spec.provider_id),
+            is_cordoned: spec.unschedulable == true,
+            labels: labels.into_iter().flatten().map(|(key, value)| (key, text(value).unwrap_or_default())).collect(),
         }
     }
 }

@@ -11,12 +11,12 @@ use kube::api::{GetParams, ListParams, WatchParams};
 use kube::core::Request;
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::call::{ApiError, CALL_DEADLINE, SILENCE_LIMIT, WATCH_SECONDS, call, call_within};
 use super::list_body::{Body, ListBody};
-use crate::text::{causes, printable, quote};
+use super::read::{Read, read};
+use crate::text::causes;
 
 /// Bounds what the API server has to hold for one answer.
 const PAGE_SIZE: u32 = 250;
@@ -24,42 +24,6 @@ const PAGE_SIZE: u32 = 250;
 const MOST_OBJECTS: usize = 1_000_000;
 const MOST_PAGES: usize = 10_000;
 const MOST_BYTES: u64 = 4 << 30;
-
-/// One object, or why it could not be read. That is no reason to leave the others unread.
-pub type Read<T> = Result<T, Unreadable>;
-
-/// An object that does not parse.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{} cannot be read: {cause}", quote(&identity.name))]
-pub struct Unreadable {
-    /// Which one it is.
-    pub identity: Identity,
-    cause: String,
-}
-
-/// The part of an object that the API server writes, and that always parses.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Identity {
-    /// Its name.
-    pub name: String,
-    /// Its uid.
-    pub uid: String,
-    /// Its version.
-    pub resource_version: String,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Header {
-    #[serde(default)]
-    pub(super) metadata: Identity,
-}
-
-impl Header {
-    pub(super) fn unreadable(self, cause: &serde_json::Error) -> Unreadable {
-        Unreadable { identity: self.metadata, cause: printable(&cause.to_string(), 200) }
-    }
-}
 
 /// Which cluster an answer is from. A client that can be pointed at another cluster puts this into each response's
 /// extensions, and a [`Watch`](super::Watch) then starts over there: one cluster's versions mean nothing to the next.
@@ -214,12 +178,6 @@ impl Pages {
             }
         }
     }
-}
-
-/// Fails only if `text` is not an object at all.
-pub(super) fn read<T: DeserializeOwned>(text: &str) -> serde_json::Result<(Identity, Read<T>)> {
-    let header: Header = serde_json::from_str(text)?;
-    Ok((header.metadata.clone(), serde_json::from_str(text).map_err(|cause| header.unreadable(&cause))))
 }
 
 pub(super) fn failed(action: &str, cause: &io::Error) -> ApiError {

@@ -3,7 +3,7 @@
 //! A silent connection looks like a quiet cluster. So the server is asked to end each watch after
 //! 30 s, and one that has not ended 5 s after that is dead.
 
-use std::fmt;
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::call::{ApiError, MAX_OBJECT_BYTES, SILENCE_LIMIT, too_large};
 use super::list_body::{Body, ended_early, went_silent};
-use super::objects::{Identity, Objects, Pages, Read, failed, read};
+use super::objects::{Objects, Pages, failed};
+use super::read::{Identity, Read, read};
+use super::status::WatchStatus;
 use crate::queue::Backoff;
 
 /// A watch that ends sooner did not work, and resuming it would spin.
@@ -33,8 +35,10 @@ pub enum Event<T> {
     Listed(Read<T>),
     /// The list is complete.
     ListEnded,
-    /// Unless an error comes first, the view counts as current until then.
-    CurrentUntil(Instant),
+    /// The view has become current.
+    Synced,
+    /// It has ceased to be, and the watch will try again.
+    Failed(ApiError),
     /// An object is new or has changed.
     Changed(Read<T>),
     /// An object is gone.
@@ -43,8 +47,12 @@ pub enum Event<T> {
 
 /// Follows some [`Objects`]. It goes on where it was after being throttled, and starts over with a list after any other
 /// error.
+#[expect(missing_debug_implementations, reason = "a connection has none")]
 pub struct Watch<T> {
     objects: Objects<T>,
+    status: WatchStatus,
+    /// Whether an object that cannot be read leaves the whole view unknown.
+    is_strict: bool,
     stage: Stage,
     /// That of the last thing seen.
     version: String,
@@ -69,35 +77,53 @@ struct Line<'a> {
     object: &'a RawValue,
 }
 
-impl<T> fmt::Debug for Watch<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watch").field("objects", &self.objects).finish_non_exhaustive()
-    }
-}
-
 impl<T: DeserializeOwned> Watch<T> {
-    /// Nothing is asked of the server before the first [`next`](Self::next).
-    pub fn new(objects: Objects<T>) -> Self {
-        let stage = Stage::Start(Box::default());
-        Self { objects, stage, version: String::new(), failures: 0, pause: Duration::ZERO, is_behind: false }
+    /// One that keeps `status` up to date, once it runs.
+    pub fn new(objects: Objects<T>, status: &WatchStatus) -> Self {
+        let (status, stage) = (status.clone(), Stage::Start(Box::default()));
+        let (is_strict, version, failures, pause, is_behind) = Default::default();
+        Self { objects, status, is_strict, stage, version, failures, pause, is_behind }
     }
 
-    /// The next event. After an error, call it again: it backs off by itself.
-    ///
-    /// A watch whose `next` was cancelled may have lost an event, and must be dropped.
-    pub async fn next(&mut self) -> Result<Event<T>, ApiError> {
-        if !self.pause.is_zero() {
-            sleep(std::mem::take(&mut self.pause)).await;
+    pub(crate) fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
+    }
+
+    /// Hands every event to `take`, and rides out every failure.
+    pub async fn forever(mut self, mut take: impl FnMut(Event<T>)) -> Infallible {
+        loop {
+            self.until(|_| false, &mut take).await;
         }
-        let event = self.advance().await;
-        event.inspect_err(|error| self.recover_from(error))
     }
 
-    /// Makes an error of an event that leaves the whole view in doubt.
-    pub(crate) fn give_up(&mut self, cause: &str) -> ApiError {
-        let error = ApiError::new(&self.objects.action("watch"), None, cause);
-        self.recover_from(&error);
-        error
+    /// The same up to a failure that the caller deals with, which is neither logged nor noted in the status. Call it again
+    /// to go on after a pause, but not once it has been cancelled: an event may have been lost.
+    pub async fn until(
+        &mut self,
+        is_for_the_caller: impl Fn(&ApiError) -> bool,
+        mut take: impl FnMut(Event<T>),
+    ) -> ApiError {
+        loop {
+            if !self.pause.is_zero() {
+                sleep(std::mem::take(&mut self.pause)).await;
+            }
+            let error = match self.advance().await {
+                Ok(Event::Listed(Err(why)) | Event::Changed(Err(why))) if self.is_strict => {
+                    ApiError::new(&self.objects.action("watch"), None, &why.to_string())
+                }
+                Ok(event) => {
+                    take(event);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            self.recover_from(&error);
+            if is_for_the_caller(&error) {
+                return error;
+            }
+            self.status.fail(&error);
+            take(Event::Failed(error));
+        }
     }
 
     fn recover_from(&mut self, error: &ApiError) {
@@ -130,8 +156,8 @@ impl<T: DeserializeOwned> Watch<T> {
                 Stage::Opening => {
                     let opened = Instant::now();
                     self.stage = Stage::Watching { body: self.objects.open_watch(&self.version).await?, opened };
-                    if !self.is_behind {
-                        return Ok(Event::CurrentUntil(opened + SILENCE_LIMIT));
+                    if !self.is_behind && self.status.renew(opened + SILENCE_LIMIT) {
+                        return Ok(Event::Synced);
                     }
                 }
                 Stage::Watching { body, opened } => {
@@ -139,7 +165,9 @@ impl<T: DeserializeOwned> Watch<T> {
                         && (opened.elapsed() > 10 * CAUGHT_UP || timeout(CAUGHT_UP, body.fill_buf()).await.is_err())
                     {
                         self.is_behind = false;
-                        return Ok(Event::CurrentUntil(*opened + SILENCE_LIMIT));
+                        if self.status.renew(*opened + SILENCE_LIMIT) {
+                            return Ok(Event::Synced);
+                        }
                     }
                     let line = timeout_at(*opened + SILENCE_LIMIT, read_line(body)).await;
                     let lasted = opened.elapsed();

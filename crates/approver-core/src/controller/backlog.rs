@@ -40,6 +40,8 @@ pub(super) enum Next {
     At(Instant),
     /// The same, or as soon as there is news of this name, from its Node or from the source.
     AtOrOnChange(Instant, NodeName),
+    /// A write failed. Try again then, or as much later as the queue's rate limit says.
+    Retry(Instant),
     /// The entry rests with a task that needs no turn.
     Rest(Task),
     Forget,
@@ -141,7 +143,8 @@ impl Backlog {
         let entry = self.entries.get(&key).ok_or(None)?;
         self.bytes_in_work[lane as usize] += entry.task.bytes();
         // A look that failed has taught nothing.
-        let is_unknown = lane == Lane::First || (lane == Lane::Soon && entry.notes.failing_since.is_some());
+        let is_unknown =
+            lane == Lane::First || (matches!(lane, Lane::Soon | Lane::Retry) && entry.notes.failing_since.is_some());
         let look = if is_unknown { Look::First } else { Look::Again };
         Ok(Turn {
             lane,
@@ -162,6 +165,7 @@ impl Backlog {
             // It is gone, or has changed and gets a first look again.
             (_, None) => None,
             (Next::At(round), _) => Some(round),
+            (Next::Retry(due), _) => return work.retry_at(due),
             (Next::AtOrOnChange(round, node), _) => {
                 self.set_blocker(&key, Some(node));
                 Some(round)

@@ -79,7 +79,7 @@ impl Running {
             return self.backlog.lock().list_again(signer);
         }
         if let Some(name) = name.filter(|_| certificate.is_client() && records.awaiting(&uid).is_none()) {
-            records.doubt(name, Filed::new(csr, None));
+            records.note_unjudged(name, Filed::new(csr, None));
         }
         self.issued.fetch_add(1, Relaxed);
         let entry = Entry::about(csr, Task::Record(csr.clone()), signer, Duration::ZERO);
@@ -95,11 +95,11 @@ impl Running {
             Ok(next) => next,
             Err(NotRecorded::Changed) => Next::At(Instant::now()),
             Err(NotRecorded::Failed(error)) => {
-                Next::At(self.record_later(turn, csr, &error.to_string()).max(Instant::now() + error.retry_after()))
+                Next::Retry(self.record_later(turn, csr, &error.to_string()).max(Instant::now() + error.retry_after()))
             }
         };
         if matches!(next, Next::Forget) {
-            records.end_doubt(&uid);
+            records.note_judged(&uid);
         }
         // #[gamma::skip(relational.ge_to_gt, reason = "a tuned threshold")]
         if turn.lane == Lane::Background && self.issued.load(Relaxed).wrapping_sub(issued_before) >= SIGNER_IS_BUSY {
@@ -136,6 +136,7 @@ impl Running {
                 }
             }
         };
+        self.queue.release_retries();
         log(csr, certificate, Some((&record.machine, &record.spec.origin)));
         Ok(Next::Forget)
     }
@@ -176,7 +177,7 @@ impl Running {
     pub(super) async fn watch_records(self: Arc<Self>, records: Records) {
         let begins = || self.recording().map(|_| self.setup.approver.now());
         let if_undefined = if self.setup.dry_run { IfUndefined::TakeAsNone } else { IfUndefined::Define };
-        records.follow(if_undefined, begins, |_| None).await
+        records.follow(if_undefined, begins, |_| false).await;
     }
 
     pub(super) async fn record_node_changes(self: Arc<Self>, records: Records) {
@@ -194,7 +195,7 @@ impl Running {
 
     pub(super) async fn sweep_records(self: Arc<Self>, records: Records) {
         loop {
-            let may_act = || self.may_decide() && records.sight().is_current();
+            let may_act = || self.may_decide() && records.status().is_current();
             // A new leader sweeps at once, for the Nodes that were deleted while nobody watched.
             while !may_act() {
                 sleep(Duration::from_secs(1)).await;

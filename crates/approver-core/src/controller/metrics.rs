@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -19,9 +20,10 @@ use crate::{Decision, Kind, Reason, Verdict};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+#[derive(Default)]
 pub(super) struct Metrics {
     decisions: Family<Labels<3>, Counter>,
-    pub(super) decision_duration: Histogram,
+    decision_duration: Durations,
     pending: Gauge,
     oldest_pending: Gauge,
     queue_depth: Gauge,
@@ -45,32 +47,11 @@ pub(super) struct Metrics {
     pub(super) node_checks_failing: OptionalGauge,
 }
 
-impl Default for Metrics {
+struct Durations(Histogram);
+
+impl Default for Durations {
     fn default() -> Self {
-        Self {
-            decisions: Family::default(),
-            decision_duration: Histogram::new(exponential_buckets(0.005, 2.0, 13)),
-            pending: Gauge::default(),
-            oldest_pending: Gauge::default(),
-            queue_depth: Gauge::default(),
-            retries: Counter::default(),
-            approved_by_others: Counter::default(),
-            audit_violations: Family::default(),
-            leader: Gauge::default(),
-            synced: Gauge::default(),
-            unreadable: Family::default(),
-            ignored_pending: Gauge::default(),
-            waiting_nodes: Gauge::default(),
-            refused_renewals: Family::default(),
-            renewal_reasons: Mutex::default(),
-            last_refusal: Family::default(),
-            last_violation: Family::default(),
-            unverified_nodes: Family::default(),
-            revoked_nodes: OptionalGauge::default(),
-            gate_open: OptionalGauge::default(),
-            reserved_synced: OptionalGauge::default(),
-            node_checks_failing: OptionalGauge::default(),
-        }
+        Self(Histogram::new(exponential_buckets(0.005, 2.0, 13)))
     }
 }
 
@@ -80,7 +61,7 @@ impl Metrics {
         registry.register(
             "decision_duration_seconds",
             "Time to judge a CSR and write the verdict",
-            self.decision_duration.clone(),
+            self.decision_duration.0.clone(),
         );
         registry.register("pending_requests", "Kubelet CSRs that wait for a verdict", self.pending.clone());
         registry.register("oldest_pending_seconds", "Age of the oldest of them", self.oldest_pending.clone());
@@ -130,6 +111,10 @@ impl Metrics {
             "When an approval by others last broke a rule",
             self.last_violation.clone(),
         );
+    }
+
+    pub(super) fn observe_duration(&self, duration: Duration) {
+        self.decision_duration.0.observe(duration.as_secs_f64());
     }
 
     pub(super) fn count(&self, decision: &Decision, now: Timestamp) {

@@ -43,7 +43,7 @@ use self::labels::{LOOKS_AT_ONCE, Verification};
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
 use self::rounds::Rounds;
-use crate::cluster::{Readiness, Sight, with_grace};
+use crate::cluster::{Readiness, WatchStatus, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use crate::queue::{Lane, Queue};
 use crate::records::RevocationView;
@@ -97,9 +97,8 @@ pub struct Controller {
     metrics: Metrics,
     readiness: Readiness,
     /// The signers that it watches.
-    signers: Vec<(&'static str, Sight)>,
-    /// `None` if it judges nothing that depends on Nodes.
-    nodes: Option<Sight>,
+    signers: Vec<(&'static str, WatchStatus)>,
+    nodes: WatchStatus,
 }
 
 impl fmt::Debug for Controller {
@@ -137,11 +136,15 @@ impl Controller {
         let signers =
             [approver.judges_serving().then_some(SERVING_SIGNER), approver.judges_clients().then_some(CLIENT_SIGNER)];
         let readiness = Readiness::default();
-        approver.revocations = RevocationView::watched(readiness.add_watch());
-        approver.records().iter().for_each(|records| readiness.add(records.sight()));
+        approver.revocations = RevocationView::watched(readiness.add(WatchStatus::new("the revocation list")));
+        approver.records().iter().for_each(|records| _ = readiness.add(records.status().clone()));
         Self {
-            signers: signers.into_iter().flatten().map(|signer| (signer, readiness.add_watch())).collect(),
-            nodes: approver.judges_clients().then(|| readiness.add_watch()),
+            signers: signers
+                .into_iter()
+                .flatten()
+                .map(|signer| (signer, readiness.add(WatchStatus::new(signer))))
+                .collect(),
+            nodes: WatchStatus::new("nodes"),
             readiness,
             client,
             approver,
@@ -151,6 +154,10 @@ impl Controller {
             verifies_nodes: false,
             metrics: Metrics::default(),
         }
+    }
+
+    fn watches_nodes(&self) -> bool {
+        self.verifies_nodes || self.approver.judges_clients()
     }
 
     /// Logs and counts verdicts, and writes nothing at all: no conditions and no Events.
@@ -202,9 +209,9 @@ impl Controller {
     ///
     /// Faults of the API server or the verifier are logged and retried. The only error is a panic
     /// in one of the controller's tasks, such as in your verifier.
-    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), TaskDied> {
-        if self.verifies_nodes && self.nodes.is_none() {
-            self.nodes = Some(self.readiness.add_watch());
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskDied> {
+        if self.watches_nodes() {
+            self.readiness.add(self.nodes.clone());
         }
         let _required = self.leadership.require(self.readiness());
         // What does not finish stays pending, for the next leader.
@@ -224,7 +231,7 @@ impl Controller {
             queue: backlog.queue.clone(),
             backlog: Mutex::new(backlog),
             rounds: Rounds::starting_now(),
-            nodes: NodeCache::new(self.client.clone(), self.nodes.clone().unwrap_or_default()),
+            nodes: NodeCache::new(self.client.clone(), self.nodes.clone()),
             outbox: Outbox::default(),
             recent_grants: RecentGrants::default(),
             issued: AtomicUsize::new(0),
@@ -239,10 +246,10 @@ impl Controller {
         background.spawn(running.clone().send_events());
         background.spawn(running.clone().measure());
         background.spawn(running.clone().watch_revocations());
-        for (signer, sight) in &running.setup.signers {
-            background.spawn(running.clone().watch_requests(signer, sight.clone()));
+        for (signer, status) in &running.setup.signers {
+            background.spawn(running.clone().watch_requests(signer, status.clone()));
         }
-        if running.setup.nodes.is_some() {
+        if running.setup.watches_nodes() {
             background.spawn(running.clone().watch_nodes());
         }
         if running.setup.approver.judges_clients() && !running.setup.dry_run {
@@ -268,7 +275,8 @@ impl Controller {
             background.spawn(running.clone().settle_approvals(records.clone()));
         }
 
-        let [mut first, mut soon, mut again, mut issued, mut looks] = std::array::from_fn(|_| JoinSet::new());
+        let [mut first, mut soon, mut again, mut retries, mut issued, mut looks] =
+            std::array::from_fn(|_| JoinSet::new());
         loop {
             let is_early = running.nodes.is_early();
             let first_looks = if is_early { EARLY_LOOKS } else { FIRST_LOOKS };
@@ -280,31 +288,20 @@ impl Controller {
                     let is_the_sources = running.setup.approver.changes().is_some_and(Changes::is_dead);
                     return Err(TaskDied(if is_the_sources { "it was the source's" } else { "it returned" }.to_owned()));
                 }
-                Some(ended) = first.join_next() => ended?,
-                Some(ended) = soon.join_next() => ended?,
-                Some(ended) = again.join_next() => ended?,
-                Some(ended) = issued.join_next() => ended?,
-                Some(ended) = looks.join_next() => ended?,
                 () = running.nodes.until_early_is(!is_early) => {}
-                turn = running.next_turn(Lane::Background), if issued.len() < RECORDERS => {
-                    issued.spawn(running.clone().work(turn));
-                }
-                turn = running.next_turn(Lane::Soon), if soon.len() < LOOKS_IN_A_ROUND => {
-                    soon.spawn(running.clone().work(turn));
-                }
-                turn = running.next_turn(Lane::Revisit), if again.len() < LOOKS_IN_A_ROUND => {
-                    again.spawn(running.clone().work(turn));
-                }
-                turn = running.next_turn(Lane::First), if first.len() < first_looks => {
-                    first.spawn(running.clone().work(turn));
-                }
+                step = running.serve(Lane::Background, &mut issued, RECORDERS) => step?,
+                step = running.serve(Lane::Soon, &mut soon, LOOKS_IN_A_ROUND) => step?,
+                step = running.serve(Lane::Revisit, &mut again, LOOKS_IN_A_ROUND) => step?,
+                step = running.serve(Lane::Retry, &mut retries, LOOKS_IN_A_ROUND) => step?,
+                step = running.serve(Lane::First, &mut first, first_looks) => step?,
+                Some(ended) = looks.join_next() => ended?,
                 work = running.next_look(), if running.verification.is_some() && looks.len() < LOOKS_AT_ONCE => {
                     looks.spawn(running.clone().look_at_node(work));
                 }
             }
         }
 
-        let lanes = [first, soon, again, issued];
+        let lanes = [first, soon, again, retries, issued];
         info!(in_flight = lanes.iter().map(JoinSet::len).sum::<usize>(), "shutting down");
         for mut lane in lanes {
             while lane.join_next().await.is_some() {}
@@ -318,7 +315,7 @@ impl Running {
     /// A stale view of CSRs does no harm, as a verdict's write names the version that was judged. So
     /// work begins while they are still being listed.
     fn may_decide(&self) -> bool {
-        self.setup.leadership.is_leading() && self.setup.nodes.as_ref().is_none_or(Sight::is_current)
+        self.setup.leadership.is_leading() && (!self.setup.watches_nodes() || self.setup.nodes.is_current())
     }
 
     /// A verdict needs only its own Nodes, so it need not wait for a long first list of them all.
@@ -326,7 +323,17 @@ impl Running {
         (self.nodes.is_early() && self.setup.leadership.is_leading()) || self.may_decide()
     }
 
-    /// Cancelling this loses nothing.
+    /// Reaps one of a lane's workers, or starts one if it has fewer than `most`. Cancelling this loses nothing.
+    async fn serve(self: &Arc<Self>, lane: Lane, workers: &mut JoinSet<()>, most: usize) -> Result<(), JoinError> {
+        let has_room = workers.len() < most;
+        tokio::select! {
+            biased;
+            Some(ended) = workers.join_next() => return ended,
+            turn = self.next_turn(lane), if has_room => workers.spawn(self.clone().work(turn)),
+        };
+        Ok(())
+    }
+
     async fn next_turn(&self, lane: Lane) -> Turn {
         let leadership = &self.setup.leadership;
         let attempt = || match if lane == Lane::First { self.may_conclude() } else { self.may_decide() } {
@@ -346,10 +353,9 @@ impl Running {
         self.outbox.send_all(&self.setup.client).await;
     }
 
-    /// It returns, which ends the controller, if the source has died.
     async fn measure(self: Arc<Self>) {
         let Controller { metrics, approver, leadership, readiness, .. } = &self.setup;
-        while !approver.changes().is_some_and(Changes::is_dead) {
+        loop {
             let summary = self.backlog.lock().summarize(approver.now());
             metrics.observe_cluster(&summary, self.nodes.unreadable(), approver.now());
             approver.records().iter().for_each(|it| metrics.observe_unreadable("nodeidentities", it.unreadable()));

@@ -9,7 +9,7 @@ use kube::Client;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use crate::cluster::{Sight, SlimNode};
+use crate::cluster::{SlimNode, WatchStatus};
 use crate::{NodeName, NodeState, Nodes, Unavailable};
 
 /// The state of each Node, which is `None` if it cannot be read.
@@ -18,15 +18,15 @@ pub(super) type States = HashMap<String, Option<NodeState>>;
 pub(super) struct NodeCache {
     states: RwLock<States>,
     /// While this is not current, a Node that is missing may well exist.
-    pub(super) sight: Sight,
+    pub(super) status: WatchStatus,
     /// True while the first list is under way and taking long. The API server is then asked about each Node.
     is_early: watch::Sender<bool>,
     client: Client,
 }
 
 impl NodeCache {
-    pub(super) fn new(client: Client, sight: Sight) -> Self {
-        Self { states: RwLock::default(), sight, is_early: watch::Sender::default(), client }
+    pub(super) fn new(client: Client, status: WatchStatus) -> Self {
+        Self { states: RwLock::default(), status, is_early: watch::Sender::default(), client }
     }
 
     pub(super) fn is_early(&self) -> bool {
@@ -88,9 +88,7 @@ impl Nodes for NodeCache {
                 true = self.is_known_to_be_absent(name) => return Ok(None),
             }
         }
-        if !self.sight.is_current() {
-            return Err(Unavailable::new("the watch on Nodes is down"));
-        }
+        self.status.check().map_err(Unavailable::new)?;
         Ok(self.peek(name.as_str()))
     }
 }

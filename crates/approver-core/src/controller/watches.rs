@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
-use kube::Api;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -15,7 +13,7 @@ use super::Running;
 use super::backlog::is_wanted;
 use super::entry::{self, Entry, Key, Task};
 use super::node_cache::States;
-use crate::cluster::{Event, NodeReport, Objects, Read, Sight, SlimCsr, Unreadable, Watch};
+use crate::cluster::{Event, Read, SlimCsr, SlimNode, Unreadable, Watch, WatchStatus};
 use crate::csr::{self, CertificateSigningRequest, State};
 use crate::source::Changes;
 use crate::text::{printable, quote};
@@ -59,12 +57,13 @@ impl Newest {
 }
 
 impl Running {
-    pub(super) async fn watch_requests(self: Arc<Self>, signer: &'static str, sight: Sight) {
+    pub(super) async fn watch_requests(self: Arc<Self>, signer: &'static str, status: WatchStatus) {
         let mut newest = Newest { created: self.setup.approver.now(), uids: None };
         let approver = &self.setup.approver;
         // Without these, every request would be held and every certificate would look new.
-        while !approver.revocations.was_tried() || approver.records().is_some_and(|it| !it.sight().is_current()) {
-            sleep(Duration::from_millis(10)).await;
+        approver.revocations.tried().await;
+        if let Some(records) = approver.records() {
+            records.status().current().await;
         }
         loop {
             let wants_list = async {
@@ -74,35 +73,32 @@ impl Running {
             };
             tokio::select! {
                 biased;
-                never = self.follow_requests(signer, &sight, &mut newest) => match never {},
+                never = self.follow_requests(signer, &status, &mut newest) => match never {},
                 () = wants_list => {}
             }
         }
     }
 
-    async fn follow_requests(&self, signer: &'static str, sight: &Sight, newest: &mut Newest) -> Infallible {
-        let mut watch = Watch::new(SlimCsr::of_signer(&self.setup.client, signer));
+    async fn follow_requests(&self, signer: &'static str, status: &WatchStatus, newest: &mut Newest) -> Infallible {
         let mut before = newest.clone();
-        loop {
-            match watch.next().await {
-                Ok(Event::Listing) => {
-                    before = newest.clone();
-                    self.backlog.lock().begin_list(signer);
-                }
-                Ok(Event::Listed(csr)) => self.observe(csr, signer, SeenIn::List(&before), newest),
-                Ok(Event::ListEnded) => self.backlog.lock().end_list(signer),
-                Ok(Event::CurrentUntil(until)) => self.gain(sight, signer, until),
-                Ok(Event::Changed(csr)) => self.observe(csr, signer, SeenIn::Watch, newest),
-                Ok(Event::Deleted(gone)) => {
-                    self.note_end(&gone.uid);
-                    let (key, mut backlog) = (Key::from(gone.uid), self.backlog.lock());
-                    if backlog.get(&key).is_some_and(|entry| !entry.task.outlives_its_csr()) {
-                        backlog.remove(&key);
-                    }
-                }
-                Err(error) => sight.lose(&error),
+        let take = |event| match event {
+            Event::Listing => {
+                before = newest.clone();
+                self.backlog.lock().begin_list(signer);
             }
-        }
+            Event::Listed(csr) => self.observe(csr, signer, SeenIn::List(&before), newest),
+            Event::ListEnded => self.backlog.lock().end_list(signer),
+            Event::Changed(csr) => self.observe(csr, signer, SeenIn::Watch, newest),
+            Event::Deleted(gone) => {
+                self.note_end(&gone.uid);
+                let (key, mut backlog) = (Key::from(gone.uid), self.backlog.lock());
+                if backlog.get(&key).is_some_and(|entry| !entry.task.outlives_its_csr()) {
+                    backlog.remove(&key);
+                }
+            }
+            Event::Synced | Event::Failed(_) => {}
+        };
+        Watch::new(SlimCsr::of_signer(&self.setup.client, signer), status).forever(take).await
     }
 
     fn observe(&self, csr: Read<SlimCsr>, signer: &'static str, seen_in: SeenIn<'_>, newest: &mut Newest) {
@@ -175,10 +171,11 @@ impl Running {
         match self.setup.approver.revocations.follow(&self.setup.client).await {}
     }
 
+    /// It returns, which ends the controller, if the source has died.
     pub(super) async fn watch_source(self: Arc<Self>, changes: Changes) {
         let mut news = changes.subscribe();
-        loop {
-            match news.recv().await {
+        while let Some(heard) = changes.while_alive(news.recv()).await {
+            match heard {
                 Ok(Some(name)) => {
                     self.backlog.lock().wake_blocked_by(&name);
                     self.verification.iter().for_each(|it| it.hear_of(name.as_str()));
@@ -189,41 +186,36 @@ impl Running {
     }
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {
-        let mut watch = Watch::new(Objects::<NodeReport>::of(Api::<Node>::all(self.setup.client.clone())));
         let (mut listed, mut first_list) = (States::new(), Some(Instant::now()));
-        loop {
-            let event = watch.next().await;
-            first_list =
-                first_list.filter(|_| matches!(event, Ok(Event::Listing | Event::Listed(_) | Event::ListEnded)));
+        let take = |event| {
+            first_list = first_list.filter(|_| matches!(event, Event::Listing | Event::Listed(_) | Event::ListEnded));
             match event {
-                Ok(Event::Listing) => listed.clear(),
-                Ok(Event::Listed(node)) => {
-                    let (name, state) = self.read_node(node, true);
-                    listed.insert(name, state);
-                }
-                Ok(Event::ListEnded) => {
+                Event::Listing => listed.clear(),
+                Event::Listed(node) => listed.extend([self.read_node(node, true)]),
+                Event::ListEnded => {
                     self.verification.iter().for_each(|it| it.end_list(|name| listed.contains_key(name)));
                     self.nodes.replace(std::mem::take(&mut listed));
                     self.backlog.lock().wake_blocked();
                 }
-                Ok(Event::CurrentUntil(until)) => self.gain(&self.nodes.sight, "nodes", until),
-                Ok(Event::Changed(node)) => {
+                Event::Changed(node) => {
                     let (name, state) = self.read_node(node, false);
                     self.change_node(&name, || self.nodes.set(name.clone(), state));
                 }
-                Ok(Event::Deleted(gone)) => {
+                Event::Deleted(gone) => {
                     self.verification.iter().for_each(|it| it.forget(&gone.name));
                     self.change_node(&gone.name, || self.nodes.remove(&gone.name));
                 }
-                Err(error) => self.nodes.sight.lose(&error),
+                Event::Synced => self.queue.stir(),
+                Event::Failed(_) => {}
             }
             self.nodes.set_early(first_list.is_some_and(|began| began.elapsed() > LONG_LIST));
-        }
+        };
+        match Watch::new(SlimNode::all(&self.setup.client), &self.nodes.status).forever(take).await {}
     }
 
-    fn read_node(&self, read: Read<NodeReport>, is_listed: bool) -> (String, Option<NodeState>) {
-        let node = NodeReport::from_read(read);
-        let (name, state) = (node.slim.name.clone(), node.slim.state);
+    fn read_node(&self, read: Read<SlimNode>, is_listed: bool) -> (String, Option<NodeState>) {
+        let node = SlimNode::from_read(read);
+        let (name, state) = (node.name.clone(), node.state);
         if state.is_none() && !self.nodes.is_unreadable(&name) {
             warn!("the Ready condition of the Node {} cannot be read, so it counts as Ready", quote(&name));
         }
@@ -245,11 +237,6 @@ impl Running {
         {
             self.backlog.lock().wake_blocked_by(&name);
         }
-    }
-
-    fn gain(&self, sight: &Sight, what: &str, until: Instant) {
-        sight.renew(what, until);
-        self.queue.stir();
     }
 }
 

@@ -63,12 +63,12 @@ impl Running {
         let started = Instant::now();
         let decision = self.setup.approver.judge(csr, Purpose::Verdict(&self.nodes, turn.look)).await;
         if !self.setup.dry_run
-            && let Err(again_at) = self.write(turn, csr, &decision).await
+            && let Err(next) = self.write(turn, csr, &decision).await
         {
             self.setup.metrics.retries.inc();
-            return (Next::At(again_at), WakeOn::NewFacts);
+            return (next, WakeOn::NewFacts);
         }
-        self.setup.metrics.decision_duration.observe(started.elapsed().as_secs_f64());
+        self.setup.metrics.observe_duration(started.elapsed());
         self.report(turn, csr, &decision);
         let next = match decision.verdict {
             Verdict::Approve | Verdict::Deny => Next::Rest(Task::Concluded),
@@ -96,13 +96,13 @@ impl Running {
     }
 
     /// Writes an approval or a denial. The error says when to judge afresh.
-    async fn write(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) -> Result<(), Instant> {
+    async fn write(&self, turn: &Turn, csr: &CertificateSigningRequest, decision: &Decision) -> Result<(), Next> {
         if !matches!(decision.verdict, Verdict::Approve | Verdict::Deny) {
             return Ok(());
         }
         // Another replica may have been quicker, and nothing of this verdict must then go on record.
         if !self.may_conclude() || !self.backlog.lock().is_unchanged(turn) {
-            return Err(Instant::now());
+            return Err(Next::At(Instant::now()));
         }
         let its_turn = async {
             let permit = self.writers.acquire().await;
@@ -114,17 +114,17 @@ impl Running {
             Ok(permit)
         };
         let write = self.setup.approver.write(&self.setup.client, csr, decision, its_turn);
-        write.await.map_err(|not_written| match not_written {
-            NotWritten::Expired => Instant::now(),
+        write.await.inspect(|()| self.queue.release_retries()).map_err(|not_written| match not_written {
+            NotWritten::Expired => Next::At(Instant::now()),
             NotWritten::Failed(cause) if cause.is_conflict() || cause.is_not_found() => {
                 debug!(csr = csr.name_any(), "it changed while it was being judged");
                 self.note_end(&turn.key);
-                self.after_failure(turn)
+                Next::At(self.after_failure(turn))
             }
             NotWritten::Failed(cause) | NotWritten::Unrecorded(cause) => {
                 let (verdict, reason, message) = (Verdict::Hold, Reason::UNAVAILABLE, cause.with_remedy());
                 self.report(turn, csr, &Decision { verdict, reason, message, ..decision.clone() });
-                self.after_failure(turn).max(Instant::now() + cause.retry_after())
+                Next::Retry(self.after_failure(turn).max(Instant::now() + cause.retry_after()))
             }
         })
     }

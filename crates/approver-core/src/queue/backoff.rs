@@ -23,28 +23,8 @@ impl Backoff {
         full.mul_f64(1.0 - fastrand::f64() / 5.0).max(self.first)
     }
 
-    /// At most this many retries, with these delays before them.
-    pub fn retries(self, most: u32) -> Retries {
-        Retries { backoff: self, made: 0, most }
-    }
-}
-
-/// The retries of one piece of work.
-#[derive(Debug)]
-pub struct Retries {
-    backoff: Backoff,
-    made: u32,
-    most: u32,
-}
-
-impl Retries {
-    /// Waits for the next retry, or says at once that there is none left.
-    pub async fn wait(&mut self) -> bool {
-        let has_more = self.made < self.most;
-        if has_more {
-            self.made += 1;
-            tokio::time::sleep(self.backoff.delay(self.made - 1)).await;
-        }
-        has_more
+    /// Every delay in turn, without end. This is a schedule for `backon`, which does all retrying in place.
+    pub fn delays(self) -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
+        (0..u32::MAX).map(move |failures| self.delay(failures))
     }
 }

@@ -6,7 +6,7 @@
 //!   goes first, and equal ranks go in order of arrival.
 //! - Retries back off per key from 200 ms to 100 s, and share a bucket of 10 a second, burst 100.
 //!
-//! A [`Controller`](crate::Controller) runs on one too. It has workers for each lane, and retries in rounds.
+//! A [`Controller`](crate::Controller) runs on one too. It has workers for each lane, and a write that fails is a retry.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() {
@@ -88,6 +88,13 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     /// Cuts short a key's delay.
     pub(crate) fn wake(&self, key: &K) {
         self.change(|state| state.wake(key));
+    }
+
+    /// Lets the retries that are due go on with no token, as whatever failed works again.
+    pub(crate) fn release_retries(&self) {
+        if self.ready_in(Lane::Retry) > 0 {
+            self.change(State::release_retries);
+        }
     }
 
     /// Forgets a key and its failures. If it is in work, that work is not retried.
@@ -179,6 +186,11 @@ impl<K: Clone + Eq + Hash> Work<K> {
     /// Finishes as a failure: the key comes back after its backoff.
     pub fn retry(mut self) {
         self.ending = Ending::RetryAt(Instant::now() + RETRY_BACKOFF.delay(self.failures));
+    }
+
+    /// The same, at a time of the caller's choosing.
+    pub(crate) fn retry_at(mut self, due: Instant) {
+        self.ending = Ending::RetryAt(due);
     }
 
     /// Finishes as a success, and has the key come back in a lane at the time of a round.

@@ -124,6 +124,14 @@ impl<K: Clone + Eq + Hash> State<K> {
         }
     }
 
+    pub(super) fn release_retries(&mut self) {
+        for key in std::mem::take(&mut self.lines[Lane::Retry as usize].ready).into_values() {
+            if let Some(&(ticket, _)) = self.entries.get(&key) {
+                self.make_ready(key, ticket, Lane::Revisit);
+            }
+        }
+    }
+
     pub(super) fn remove(&mut self, key: &K) {
         match self.entries.get_mut(key) {
             Some((_, Place::Ready(lane, order))) => self.lines[*lane as usize].ready.remove(order),

@@ -5,24 +5,11 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
 use x509_parser::parse_x509_certificate;
 
-use super::{Fingerprint, NodeIdentitySpec, Standing};
+use super::{Fingerprint, Life, NodeIdentitySpec, Standing};
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::{Kind, Requester};
-
-/// A first client certificate, and the renewals that descend from it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Life {
-    /// When its bootstrap was filed, or else when its certificate was first seen in use. A kubelet that gave up on one
-    /// request uses the later one, whichever is issued first.
-    pub(crate) began: Timestamp,
-    /// The SHA-256 of its bootstrap's public key. A life with none ends no other.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) key: Option<Fingerprint>,
-    pub(crate) certificates: Vec<Fingerprint>,
-}
 
 impl Standing {
     /// Whether the machine has begun anew since this certificate of its record. One that has no life is older than all.

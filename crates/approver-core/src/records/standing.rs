@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Life, NodeIdentity};
+use super::{Fingerprint, NodeIdentity};
 
 const ANNOTATION: &str = "kube-approver.io/standing";
 
@@ -40,6 +40,18 @@ pub struct Standing {
     /// When its id was last found to have passed to a machine with another token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) remade: Option<Timestamp>,
+}
+
+/// A first client certificate, and the renewals that descend from it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Life {
+    /// When its bootstrap was filed, or else when its certificate was first seen in use. A kubelet that gave up on one
+    /// request uses the later one, whichever is issued first.
+    pub(crate) began: Timestamp,
+    /// The SHA-256 of its bootstrap's public key. A life with none ends no other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<Fingerprint>,
+    pub(crate) certificates: Vec<Fingerprint>,
 }
 
 impl Standing {

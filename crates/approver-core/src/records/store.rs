@@ -21,11 +21,10 @@ use super::definition;
 use super::index::Index;
 use super::lister::{Lister, ProofOf};
 use super::{Certificate, Fingerprint, NodeIdentity};
-use crate::cluster::{A_MOMENT, ApiError, Event, Read, Recent, SILENCE_LIMIT, Sight, Watch};
+use crate::cluster::{A_MOMENT, ApiError, Event, Read, Recent, Watch, WatchStatus};
 use crate::records::{Filed, Record};
 use crate::{Kind, NodeName, Request, Unavailable};
 
-const WHAT: &str = "nodeidentities";
 /// Each write in flight holds a connection to the API server.
 const WRITERS: usize = 32;
 const FOR_GOOD: Duration = Duration::from_hours(100 * 366 * 24);
@@ -42,7 +41,7 @@ pub struct Records {
 pub(super) struct Shared {
     pub(super) client: Option<Client>,
     pub(super) index: RwLock<Index>,
-    pub(super) sight: Sight,
+    status: WatchStatus,
     /// The machines whose records are being written. Each has one writer at a time.
     pub(super) busy: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     pub(super) writers: Semaphore,
@@ -53,7 +52,7 @@ pub(super) struct Shared {
     last_reading: Recent<Result<(), ApiError>>,
     lister: Lister,
     /// By the CSR's uid.
-    pub(super) doubted: Mutex<HashMap<String, (NodeName, Filed)>>,
+    pub(super) unjudged: Mutex<HashMap<String, (NodeName, Filed)>>,
 }
 
 /// What to do in a cluster that has no CRD for the records.
@@ -92,10 +91,10 @@ impl Records {
     }
 
     fn new(client: Option<Client>) -> Self {
-        let (index, sight, busy, node_changes, is_kept, last_reading, lister, doubted) = Default::default();
-        let writers = Semaphore::new(WRITERS);
+        let (index, busy, node_changes, is_kept, last_reading, lister, unjudged) = Default::default();
+        let (status, writers) = (WatchStatus::new("nodeidentities"), Semaphore::new(WRITERS));
         let shared =
-            Shared { client, index, sight, busy, writers, node_changes, is_kept, last_reading, lister, doubted };
+            Shared { client, index, status, busy, writers, node_changes, is_kept, last_reading, lister, unjudged };
         Self { shared: shared.into(), retention: Self::RETENTION }
     }
 
@@ -140,49 +139,53 @@ impl Records {
 
     fn settle(&self, index: Index) {
         self.shared.index.write().replace(index);
-        self.shared.sight.renew(WHAT, Instant::now() + FOR_GOOD);
+        self.shared.status.renew(Instant::now() + FOR_GOOD);
     }
 
-    /// Keeps the view current. If there is no record, recording begins at the time that `begins` gives. It ends
-    /// when `gives_up` makes something of a failure.
-    pub(crate) async fn follow<T>(
+    /// Keeps the view current, up to a failure that `is_final`. If there is no record, recording begins at the time that
+    /// `begins` gives.
+    pub(crate) async fn follow(
         &self,
         if_undefined: IfUndefined,
         begins: impl Fn() -> Option<Timestamp>,
-        gives_up: impl Fn(&ApiError) -> Option<T>,
-    ) -> T {
-        let Shared { client: Some(client), index, sight, .. } = &*self.shared else {
+        is_final: impl Fn(&ApiError) -> bool,
+    ) -> ApiError {
+        let Shared { client: Some(client), index, status, .. } = &*self.shared else {
             return std::future::pending().await;
         };
         self.shared.is_kept.store(true, Relaxed);
-        let (mut watch, mut listed) = (Watch::new(NodeIdentity::all(client)), Index::default());
-        loop {
-            match watch.next().await {
-                Ok(Event::Listing) => listed = Index::default(),
-                Ok(Event::Listed(read)) => listed.take_in(noted(&read)),
-                Ok(Event::ListEnded) => index.write().replace(std::mem::take(&mut listed)),
-                Ok(Event::CurrentUntil(until)) => sight.renew(WHAT, until),
-                Ok(Event::Changed(read)) => index.write().take_in(noted(&read)),
-                Ok(Event::Deleted(gone)) => index.write().remove(&gone.name),
-                Err(error) if let Some(end) = gives_up(&error) => return end,
-                Err(error) if error.is_not_found() => {
-                    *index.write() = Index::default();
-                    if if_undefined == IfUndefined::TakeAsNone {
-                        sight.waive(Instant::now() + SILENCE_LIMIT);
-                    } else {
-                        sight.waive(Instant::now());
-                        definition::create(client).await.unwrap_or_else(|error| sight.lose(&error));
-                    }
-                }
-                Err(error) => sight.lose(&error),
-            }
+        let begin = |index: &mut Index| index.since = index.since.or_else(|| begins().filter(|_| status.is_current()));
+        let (mut watch, mut listed) = (Watch::new(NodeIdentity::all(client), status), Index::default());
+        let mut take = |event| {
             let mut index = index.write();
-            index.since = index.since.or_else(|| begins().filter(|_| sight.is_current()));
+            match event {
+                Event::Listing => listed = Index::default(),
+                Event::Listed(read) => listed.take_in(noted(&read)),
+                Event::ListEnded => index.replace(std::mem::take(&mut listed)),
+                Event::Changed(read) => index.take_in(noted(&read)),
+                Event::Deleted(gone) => index.remove(&gone.name),
+                Event::Synced | Event::Failed(_) => {}
+            }
+            begin(&mut index);
+        };
+        loop {
+            let error = watch.until(|error| is_final(error) || error.is_not_found(), &mut take).await;
+            if is_final(&error) {
+                return error;
+            }
+            *index.write() = Index::default();
+            if if_undefined == IfUndefined::TakeAsNone {
+                status.assume_current();
+                begin(&mut index.write());
+            } else {
+                status.set_failed(error.to_string());
+                definition::create(client).await.unwrap_or_else(|error| status.fail(&error));
+            }
         }
     }
 
-    pub(crate) fn sight(&self) -> &Sight {
-        &self.shared.sight
+    pub(crate) fn status(&self) -> &WatchStatus {
+        &self.shared.status
     }
 
     pub(crate) fn unreadable(&self) -> usize {
@@ -218,11 +221,7 @@ impl Records {
     }
 
     pub(super) fn check_current(&self) -> Result<(), Unavailable> {
-        self.shared
-            .sight
-            .is_current()
-            .then_some(())
-            .ok_or_else(|| Unavailable::new(format!("the watch on {WHAT} is down")))
+        self.shared.status.check().map_err(Unavailable::new)
     }
 
     /// The record that has or awaits the certificate that a node asks with. Where that is not given, the only one with
@@ -250,13 +249,13 @@ impl Records {
     }
 
     /// Remembers a client certificate that is about to be judged, in case its CSR is deleted before that is done.
-    pub(crate) fn doubt(&self, name: NodeName, issued: Filed) {
-        self.shared.doubted.lock().insert(issued.uid.clone(), (name, issued));
+    pub(crate) fn note_unjudged(&self, name: NodeName, issued: Filed) {
+        self.shared.unjudged.lock().insert(issued.uid.clone(), (name, issued));
     }
 
     // #[gamma::skip(fn_value, reason = "it only frees memory")]
-    pub(crate) fn end_doubt(&self, uid: &str) {
-        self.shared.doubted.lock().remove(uid);
+    pub(crate) fn note_judged(&self, uid: &str) {
+        self.shared.unjudged.lock().remove(uid);
     }
 
     /// When recording began, if it has.

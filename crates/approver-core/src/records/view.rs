@@ -75,9 +75,9 @@ impl Records {
         // Before the index, which has a certificate by the time that it is no longer pending.
         let mut strays = Vec::new();
         if let Some(filed) = &filed {
-            let doubted = self.shared.doubted.lock();
-            let doubted = doubted.values().filter(|(own, _)| own == request.node()).map(|(_, it)| it);
-            strays.extend(doubted.chain(&**filed).filter(|it| it.issued.is_some()).cloned());
+            let unjudged = self.shared.unjudged.lock();
+            let unjudged = unjudged.values().filter(|(own, _)| own == request.node()).map(|(_, it)| it);
+            strays.extend(unjudged.chain(&**filed).filter(|it| it.issued.is_some()).cloned());
         }
         let node_change = self.shared.node_changes.lock().get(request.node().as_str()).copied();
         let index = self.shared.index.read();

@@ -1,7 +1,9 @@
 //! The writes to a record. Each names the version that it read, so replicas and commands can share them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use backon::Retryable;
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
@@ -12,7 +14,7 @@ use crate::cluster::{self, ApiError};
 
 const ACTION: &str = "write a NodeIdentity";
 /// Only another process can get in between a read and its write.
-const ATTEMPTS: usize = 4;
+const RETRIES: usize = 3;
 
 pub(crate) enum NotRecorded {
     /// The record is not as it was judged by, or is gone.
@@ -52,9 +54,9 @@ impl Records {
         let mut empty = NodeIdentity::new(machine, Default::default());
         empty.spec.recording_since = self.since().unwrap_or(now);
         // A machine that is new takes one call.
-        let mut is_stored = self.shared.index.read().machines.contains_key(machine);
-        let mut attempts = 1..ATTEMPTS;
-        loop {
+        let mut may_be_stored = self.shared.index.read().machines.contains_key(machine);
+        let (empty, change) = (&empty, &change);
+        let attempt = |is_stored: bool| async move {
             let stored = if is_stored { self.read(client, machine).await? } else { None };
             let mut stored = stored.unwrap_or_else(|| empty.clone());
             let mut record = Record::with_spec(&stored, stored.spec.clone());
@@ -68,15 +70,14 @@ impl Records {
             stored.spec = record.spec.clone();
             stored.set_standing(&record.standing);
             // Boxed, as every task that may come to write would carry this large future.
-            match Box::pin(store(client, &stored)).await {
-                Ok(written) => {
-                    self.shared.index.write().insert((&written).into());
-                    return Ok(record);
-                }
-                Err(error) if error.is_conflict() && attempts.next().is_some() => is_stored = true,
-                Err(error) => return Err(error.into()),
-            }
-        }
+            let written = Box::pin(store(client, &stored)).await?;
+            self.shared.index.write().insert((&written).into());
+            Ok(record)
+        };
+        (|| attempt(std::mem::replace(&mut may_be_stored, true)))
+            .retry(std::iter::repeat_n(Duration::ZERO, RETRIES))
+            .when(|why| matches!(why, NotRecorded::Failed(error) if error.is_conflict()))
+            .await
     }
 
     /// Whether a write to its record would have to wait for another.

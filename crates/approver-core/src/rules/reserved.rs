@@ -24,21 +24,6 @@ pub(crate) struct ControlPlaneNode {
     pub(crate) reports: BTreeSet<San>,
 }
 
-/// Why something is reserved in every cluster, if it is.
-pub(super) fn everywhere(san: &San) -> Option<&'static str> {
-    let name = match san {
-        San::Ip(address) => {
-            return (address.is_loopback() || address.is_unspecified()).then_some("it is every host's own address");
-        }
-        San::Dns(name) => name,
-    };
-    match Vec::from_iter(name.split('.'))[..] {
-        [.., "localhost"] => Some("it is every host's own name"),
-        ["kubernetes"] | ["kubernetes", "default"] | [_, _, "svc", ..] => Some("it is the name of a Service"),
-        _ => None,
-    }
-}
-
 impl ReservedView {
     /// The unlisted SANs that are reserved, each with the cause.
     pub(crate) fn asked<'a>(&'a self, who: &'a Identification) -> impl Iterator<Item = (&'a San, &'static str)> {
@@ -46,7 +31,7 @@ impl ReservedView {
             // Some clients take an address that is written as a name.
             let spelt = if let San::Dns(name) = san { &San::parse(name) } else { san };
             let mut entries = self.reserved.iter().chain(who.host().into_iter().flat_map(|it| &it.addresses.reserved));
-            Some((san, everywhere(spelt).or_else(|| Some(entries.find(|it| it.covers(spelt))?.why))?))
+            Some((san, Reserved::everywhere(spelt).or_else(|| Some(entries.find(|it| it.covers(spelt))?.why))?))
         })
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct Claims {
 
 /// One look at one Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Sighting {
+pub(crate) enum Inspection {
     /// Something could not be read, for this cause.
     Failed(String),
     /// The source does not know.
@@ -54,34 +54,36 @@ pub(crate) enum Sighting {
     },
 }
 
-pub(crate) fn sight(request: &Request, facts: &Facts, claims: &Claims, now: Timestamp) -> Sighting {
+pub(crate) fn inspect(request: &Request, facts: &Facts, claims: &Claims, now: Timestamp) -> Inspection {
     let Facts { who, revoked, records, .. } = facts;
     let is_listed = revoked.as_ref().is_ok_and(|listed| revocation::check(request, who.host(), listed).is_some());
     if is_listed || facts.view().is_some_and(|(view, _)| view.own.iter().any(|own| own.spec.revoked.is_some())) {
-        return Sighting::Revoked;
+        return Inspection::Revoked;
     }
     let unread = revoked.as_ref().err().or_else(|| records.as_ref()?.as_ref().err()).map(ToString::to_string);
     let failure = who.objections().iter().find(|it| it.is_unavailable()).map(|it| it.message().to_owned());
     if let Some(cause) = failure.or(unread) {
-        return Sighting::Failed(cause);
+        return Inspection::Failed(cause);
     }
 
     let why = who.objections().first().map_or("", Objection::cause).to_owned();
     let host = match who.host.as_deref() {
         Ok(host) if host.is_admitted() && host.names.all().any(|name| name == request.node()) => host,
-        Ok(host) if host.unsettled().is_some() => return Sighting::Unknown,
+        Ok(host) if host.unsettled().is_some() => return Inspection::Unknown,
         Ok(Host { admission: Admission::Refused(why), .. }) => {
-            return Sighting::NoMachine { why: why.clone(), is_certain: true };
+            return Inspection::NoMachine { why: why.clone(), is_certain: true };
         }
-        Ok(host) if host::may_yet_have_name(request.node(), host) => return Sighting::Unknown,
-        Err(NoHost::NotKnown | NoHost::Ambiguous) => return Sighting::Unknown,
-        Err(NoHost::NotAdmitted) => return Sighting::NoMachine { why, is_certain: true },
-        Ok(_) | Err(NoHost::NotListed) => return Sighting::NoMachine { why, is_certain: claims.is_labelled_one_gone },
+        Ok(host) if host::may_yet_have_name(request.node(), host) => return Inspection::Unknown,
+        Err(NoHost::NotKnown | NoHost::Ambiguous) => return Inspection::Unknown,
+        Err(NoHost::NotAdmitted) => return Inspection::NoMachine { why, is_certain: true },
+        Ok(_) | Err(NoHost::NotListed) => {
+            return Inspection::NoMachine { why, is_certain: claims.is_labelled_one_gone };
+        }
     };
     let id = &host.id;
     if let Some((other, is_gone)) = claims.provider.as_ref().filter(|(other, _)| other != id) {
         let why = format!("its providerID names {}, and its name is that of {id}", quote(other));
-        return Sighting::OfAnother { why, is_a_lie: claims.is_ready || !is_gone };
+        return Inspection::OfAnother { why, is_a_lie: claims.is_ready || !is_gone };
     }
 
     let is_running =
@@ -91,7 +93,7 @@ pub(crate) fn sight(request: &Request, facts: &Facts, claims: &Claims, now: Time
     let own = [("machine", Some(id)), ("group", host.place.group.as_ref())];
     let own = own.into_iter().filter_map(|(key, value)| Some((format!("{}{key}", NodeLabels::PREFIX), value?.clone())));
     let (own, left_out): (Vec<_>, Vec<_>) = own.partition(|(_, value)| labels::is_value(value));
-    Sighting::Verified {
+    Inspection::Verified {
         labels: own.into_iter().chain(host.labels.iter().map(|(key, value)| (key.clone(), value.clone()))).collect(),
         left_out: left_out.into_iter().map(|(key, value)| format!("{key}={}", quote(&value))).collect(),
         false_address: false_address.map(|it| it.message().to_owned()),
@@ -104,7 +106,7 @@ fn has_just_restarted(host: &Host, now: Timestamp) -> bool {
     })
 }
 
-impl Sighting {
+impl Inspection {
     /// What it comes to once it has lasted for [`GRACE`], or for less where it is [due](Self::is_due) at once.
     pub(crate) fn finding(&self, is_ready: bool) -> Option<Objection> {
         match self {
@@ -122,7 +124,7 @@ impl Sighting {
     }
 
     /// The reason that it is on its way to, whose time is counted.
-    pub(crate) fn doubt(&self) -> Option<Reason> {
+    pub(crate) fn mismatch(&self) -> Option<Reason> {
         self.finding(true).map(|it| it.reason())
     }
 
@@ -146,7 +148,7 @@ impl Sighting {
 #[test]
 fn a_node_with_no_machine_loses_its_labels_at_the_second_look_only_if_that_is_certain() {
     for (is_certain, due) in [(true, SECOND_LOOK), (false, GRACE)] {
-        let sighting = Sighting::NoMachine { why: String::new(), is_certain };
-        assert_eq!([due - Duration::from_millis(1), due].map(|it| sighting.labels(it).is_some()), [false, true]);
+        let inspection = Inspection::NoMachine { why: String::new(), is_certain };
+        assert_eq!([due - Duration::from_millis(1), due].map(|it| inspection.labels(it).is_some()), [false, true]);
     }
 }

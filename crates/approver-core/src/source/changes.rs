@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::broadcast;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::NodeName;
 
@@ -16,12 +17,12 @@ const ROOM: usize = 1024;
 pub struct Changes {
     news: broadcast::Sender<Option<NodeName>>,
     is_lost: Arc<AtomicBool>,
-    has_died: Arc<AtomicBool>,
+    death: CancellationToken,
 }
 
 impl Default for Changes {
     fn default() -> Self {
-        Self { news: broadcast::Sender::new(ROOM), is_lost: Arc::default(), has_died: Arc::default() }
+        Self { news: broadcast::Sender::new(ROOM), is_lost: Arc::default(), death: CancellationToken::new() }
     }
 }
 
@@ -41,23 +42,27 @@ impl Changes {
         self.is_lost.store(is_lost, Relaxed);
     }
 
-    /// Says that a task of the source has died, so that its facts will never be current again. A controller then ends.
-    pub fn set_dead(&self) {
-        self.has_died.store(true, Relaxed);
+    /// For a task to hold that must never end. If it does, as by a panic, the facts will never be current again, and a
+    /// controller ends too.
+    pub fn lifeline(&self) -> DropGuard {
+        self.death.clone().drop_guard()
     }
 
-    /// Whether that has been said.
+    /// Whether such a task has ended.
     pub fn is_dead(&self) -> bool {
-        self.has_died.load(Relaxed)
+        self.death.is_cancelled()
     }
 
-    #[doc(hidden)]
+    pub(crate) async fn while_alive<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.death.run_until_cancelled(work).await
+    }
+
+    /// What was last [said](Self::set_lost).
     pub fn is_lost(&self) -> bool {
         self.is_lost.load(Relaxed)
     }
 
-    /// Anything but a name stands for all of them.
-    #[doc(hidden)]
+    /// The news from now on. Anything but a name stands for all of them.
     pub fn subscribe(&self) -> broadcast::Receiver<Option<NodeName>> {
         self.news.subscribe()
     }

@@ -22,6 +22,21 @@ enum What {
 }
 
 impl Reserved {
+    /// Why something is reserved in every cluster, if it is.
+    pub(crate) fn everywhere(san: &San) -> Option<&'static str> {
+        let name = match san {
+            San::Ip(address) => {
+                return (address.is_loopback() || address.is_unspecified()).then_some("it is every host's own address");
+            }
+            San::Dns(name) => name,
+        };
+        match Vec::from_iter(name.split('.'))[..] {
+            [.., "localhost"] => Some("it is every host's own name"),
+            ["kubernetes"] | ["kubernetes", "default"] | [_, _, "svc", ..] => Some("it is the name of a Service"),
+            _ => None,
+        }
+    }
+
     /// One name, wildcard or address. `why` completes the sentence "… is reserved, as …".
     pub fn host(host: &str, why: &'static str) -> Self {
         match San::parse(host.trim_matches(['[', ']'])) {

@@ -1,10 +1,6 @@
 //! Fakes for tests that need no cluster. They panic on misuse, as test helpers should.
 
 pub mod conformance;
-// For this project's own tests and fuzzers: it is no part of the public API.
-#[doc(hidden)]
-#[allow(missing_docs)]
-pub mod raw;
 
 use std::collections::HashMap;
 

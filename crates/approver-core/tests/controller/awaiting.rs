@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::api_server::{CSRS, Fault, NODES, RECORDS};
 use crate::fleet::{bootstrap, renewal, serving};
 use crate::identities::{UNKNOWN, edit, joined, stranger};
 use crate::scene::pass;
+use fakes::api_server::{CSRS, Fault, NODES, RECORDS};
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_replica_leaves_nothing_awaited_and_lets_no_dead_key_in() {

@@ -6,9 +6,9 @@ use approver_core::testing::Csr;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use crate::api_server::{CSRS, RECORDS};
 use crate::fleet::{Fleet, attested};
 use crate::scene::pass;
+use fakes::api_server::{CSRS, RECORDS};
 
 /// A request, the second of its filing, and whether it is approved.
 type Filing = (Csr, i64, bool);

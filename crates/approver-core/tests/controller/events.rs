@@ -5,8 +5,8 @@ use std::time::Duration;
 use approver_core::testing::Csr;
 use approver_core::{Objection, Reason};
 
-use crate::api_server::{CSRS, EVENTS, Fault};
 use crate::scene::{Scene, not_listed, pass};
+use fakes::api_server::{CSRS, EVENTS, Fault};
 
 const VIOLATIONS: &str = r#"audit_violations_total{reason="NotListed"}"#;
 

@@ -6,8 +6,8 @@ use approver_core::cluster::SlimNode;
 use approver_core::testing::Csr;
 use futures::TryStreamExt;
 
-use crate::api_server::{CSRS, Fault, NODES};
 use crate::scene::{Scene, pass};
+use fakes::api_server::{CSRS, Fault, NODES};
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_cluster_is_not_taken_for_a_silent_connection() {
@@ -199,7 +199,7 @@ async fn a_source_whose_watches_have_died_ends_the_controller() {
     let controller = tokio::spawn(scene.controller(&scene.api).run(std::future::pending()));
     pass(5.0).await;
     assert!(!controller.is_finished());
-    changes.set_dead();
+    drop(changes.lifeline());
     let error = controller.await.unwrap().unwrap_err();
     assert!(error.to_string().contains("it was the source's"), "{error}");
 }

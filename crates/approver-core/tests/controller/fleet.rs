@@ -18,9 +18,9 @@ use parking_lot::Mutex;
 use rcgen::{CertificateParams, KeyPair, SerialNumber};
 use serde_json::json;
 
-use crate::api_server::{ApiServer, CSRS, RECORDS};
 use crate::common::{TOKEN, host};
 use crate::scene::{Replica, Scene, not_listed, pass, wall_clock};
+use fakes::api_server::{ApiServer, CSRS, RECORDS};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
@@ -201,7 +201,7 @@ impl Fleet {
     pub(crate) fn fate(&self, name: &str) -> String {
         let state = self.scene.state(name);
         let store = self.scene.api.store();
-        let event = store.all(crate::api_server::EVENTS).find(|event| event["involvedObject"]["name"] == name);
+        let event = store.all(fakes::api_server::EVENTS).find(|event| event["involvedObject"]["name"] == name);
         event
             .filter(|_| state != "Approved")
             .map_or(state.clone(), |it| format!("{state} {}", it["reason"].as_str().unwrap()))

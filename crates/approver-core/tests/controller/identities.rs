@@ -8,10 +8,10 @@ use approver_core::testing::Csr;
 use approver_core::{NodeState, Reason};
 use serde_json::{Value, json};
 
-use crate::api_server::{CSRS, Fault, NODES, RECORDS};
 use crate::fleet::Machine;
 use crate::fleet::{Fleet, attested, bootstrap, renewal, serving};
 use crate::scene::{Replica, pass};
+use fakes::api_server::{CSRS, Fault, NODES, RECORDS};
 
 pub(crate) const UNKNOWN: &str = "Pending CredentialUnknown";
 

@@ -6,11 +6,11 @@ use approver_core::Kind;
 use approver_core::testing::Csr;
 use serde_json::json;
 
-use crate::api_server::{Fault, RECORDS};
 use crate::fleet::{Fleet, SANS, bootstrap, renewal, serving};
 use crate::identities::{edit, joined, stranger};
 use crate::opening::let_through;
 use crate::scene::pass;
+use fakes::api_server::{Fault, RECORDS};
 
 #[tokio::test(start_paused = true)]
 async fn with_no_records_each_certificate_is_logged_once_with_its_machine() {

@@ -4,10 +4,10 @@ use approver_core::identity::Fingerprint;
 use rcgen::KeyPair;
 use serde_json::json;
 
-use crate::api_server::{Fault, RECORDS};
 use crate::fleet::{Fleet, bootstrap, renewal, serving};
 use crate::identities::joined;
 use crate::scene::pass;
+use fakes::api_server::{Fault, RECORDS};
 
 const PASSES: [&str; 2] = ["Approved"; 2];
 const ENDED: [&str; 2] = ["Denied CredentialMismatch"; 2];

@@ -1,6 +1,5 @@
 //! The controller's timing, on a paused clock, against an API server in memory.
 
-mod api_server;
 mod awaiting;
 #[path = "../common/mod.rs"]
 mod common;

@@ -6,8 +6,8 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use crate::api_server::{CSRS, NODES};
 use crate::scene::{Scene, not_listed, pass};
+use fakes::api_server::{CSRS, NODES};
 
 const LAST_SECOND: &str = "9999-12-31T23:59:59Z";
 

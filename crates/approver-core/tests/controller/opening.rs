@@ -9,11 +9,11 @@ use approver_core::{Approver, Reason};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::api_server::{CSRS, Fault, NODES, RECORDS};
 use crate::fleet::Machine;
 use crate::fleet::{Fleet, bootstrap, renewal, serving};
 use crate::identities::{UNKNOWN, edit, joined, stranger};
 use crate::scene::{Replica, pass};
+use fakes::api_server::{CSRS, Fault, NODES, RECORDS};
 
 /// The machine `old` has had the name `a` since before recording began, and has shown no certificate.
 async fn with_an_old_machine() -> (Fleet, Replica) {

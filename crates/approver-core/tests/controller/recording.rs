@@ -5,11 +5,11 @@ use std::time::Duration;
 use approver_core::identity::Fingerprint;
 use jiff::Timestamp;
 
-use crate::api_server::{CSRS, Fault, RECORDS};
 use crate::fleet::Machine;
 use crate::fleet::{Fleet, bootstrap, renewal, serving};
 use crate::identities::joined;
 use crate::scene::pass;
+use fakes::api_server::{CSRS, Fault, RECORDS};
 
 #[tokio::test(start_paused = true)]
 async fn a_machine_that_its_source_omits_for_a_moment_is_not_taken_for_a_dead_one() {

@@ -3,8 +3,8 @@
 use approver_core::testing::Csr;
 use serde_json::json;
 
-use crate::api_server::{ENDPOINTS, Fault};
 use crate::scene::{Scene, pass};
+use fakes::api_server::{ENDPOINTS, Fault};
 
 fn serve_at(scene: &Scene, address: &str) {
     let endpoints = json!([{"addresses": [address]}]);

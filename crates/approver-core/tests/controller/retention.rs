@@ -5,10 +5,10 @@ use std::time::Duration;
 use approver_core::identity::Records;
 use serde_json::json;
 
-use crate::api_server::{CSRS, Fault, RECORDS};
 use crate::fleet::{Fleet, bootstrap, serving};
 use crate::identities::{UNKNOWN, edit, joined};
 use crate::scene::{Replica, pass};
+use fakes::api_server::{CSRS, Fault, RECORDS};
 
 /// The record of `one` is due to be deleted two minutes from the start.
 async fn with_a_terminated_machine() -> (Fleet, Replica) {

@@ -4,10 +4,10 @@ use approver_core::NodeName;
 use approver_core::identity::{NodeIdentity, Note, Revocation, RevocationList};
 use serde_json::json;
 
-use crate::api_server::{BINDINGS, CONFIG_MAPS, EVENTS, Fault, POLICIES, RECORDS};
 use crate::fleet::Fleet;
 use crate::identities::{joined, stranger};
 use crate::scene::pass;
+use fakes::api_server::{BINDINGS, CONFIG_MAPS, EVENTS, Fault, POLICIES, RECORDS};
 
 fn entry(name: &str, machines: &[&str], reason: &str) -> Revocation {
     let mut note = Note::default();

@@ -6,9 +6,9 @@ use approver_core::identity::RevocationList;
 use approver_core::testing::Csr;
 use serde_json::json;
 
-use crate::api_server::{Fault, POLICIES};
 use crate::fleet::{Fleet, bootstrap};
 use crate::scene::pass;
+use fakes::api_server::{Fault, POLICIES};
 
 const REVOKED: &str = "Pending Revoked";
 

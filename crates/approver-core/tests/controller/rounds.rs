@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use approver_core::testing::Csr;
 use approver_core::{Look, Objection, Reason, Unavailable};
 
-use crate::api_server::{Fault, NODES};
 use crate::scene::{Scene, not_listed, pass};
+use fakes::api_server::{Fault, NODES};
 
 #[tokio::test(start_paused = true)]
 async fn a_young_hold_is_looked_at_every_second_and_an_old_one_only_at_the_resync() {

@@ -21,8 +21,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tracing::subscriber::DefaultGuard;
 
-use crate::api_server::{ApiServer, CSRS, EVENTS, NODES};
 use crate::common::host;
+use fakes::api_server::{ApiServer, CSRS, EVENTS, NODES};
 
 pub(crate) async fn pass(seconds: f64) {
     sleep(Duration::from_secs_f64(seconds)).await;

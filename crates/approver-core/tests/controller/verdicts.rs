@@ -7,8 +7,8 @@ use approver_core::testing::Csr;
 use approver_core::{Objection, Reason};
 use serde_json::json;
 
-use crate::api_server::{CSRS, EVENTS, Fault};
 use crate::scene::{Replica, Scene, not_listed, pass};
+use fakes::api_server::{CSRS, EVENTS, Fault};
 
 fn read(scene: &Scene, name: &str) -> CertificateSigningRequest {
     serde_json::from_value(scene.api.store().get(CSRS, name).unwrap()).unwrap()
@@ -147,4 +147,21 @@ async fn a_renewal_counts_as_refused_only_if_it_was_filed_after_the_approved_req
         let counted = replica.metric(r#"refused_renewals{reason="NodeMissing"}"#).filter(|it| *it > 0);
         assert_eq!((&*scene.state("join"), counted), ("Approved", refused), "{order:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_fail_are_retried_within_the_rate_limit_and_all_at_once_when_one_gets_through() {
+    let scene = Scene::new();
+    let _replica = scene.run().await;
+    scene.api.fail("patch", CSRS, Fault::Status(500));
+    (0..400).for_each(|n| scene.join(&format!("n{n}")));
+    pass(0.5).await;
+    assert_eq!(scene.api.take_calls("patch", CSRS), 400, "no first attempt waits for a token");
+    pass(10.0).await;
+    let retries = scene.api.take_calls("patch", CSRS);
+    assert!((150..=200).contains(&retries), "{retries} retries");
+
+    scene.api.recover();
+    pass(2.0).await;
+    assert!((0..400).all(|n| scene.state(&format!("n{n}")) == "Approved"));
 }

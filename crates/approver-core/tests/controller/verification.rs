@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api_server::{CSRS, Fault, NODES, RECORDS};
 use crate::scene::{Replica, Scene, pass, wall_clock};
+use fakes::api_server::{CSRS, Fault, NODES, RECORDS};
 
 const POOL: &str = "node-restriction.kubernetes.io/pool";
 const REASONS: [&str; 3] = ["NoMachine", "FalseProviderId", "FalseAddress"];

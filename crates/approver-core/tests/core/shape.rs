@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{outcome, trusting};
 use approver_core::Purpose;
-use approver_core::testing::raw::*;
+use fakes::raw::*;
 
 const APPROVED: &str = "approve AutoApproved";
 const MALFORMED: &str = "deny MalformedRequest";

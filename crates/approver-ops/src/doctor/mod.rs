@@ -4,18 +4,20 @@ mod bypass;
 mod identities;
 mod installation;
 mod nodes;
-mod prefixes;
 mod protections;
 mod record_writes;
 mod requests;
 mod revocations;
 mod rights;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use approver_core::gate::Gate;
 use approver_core::identity::{NodeIdentity, Records};
 use approver_core::text::causes;
 use approver_core::{ApiError, Approver};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
 
@@ -24,10 +26,10 @@ pub(crate) use self::bypass::is_kubeadms;
 use self::identities::Credentials;
 use self::nodes::Forecast;
 use self::protections::Situation;
+pub(crate) use self::revocations::NOT_FOLLOWED;
 pub(crate) use self::rights::Subject;
 use crate::deployed::{Deployed, Installation, ReadFlags};
 pub use crate::finding::{Finding, Status, grouped};
-use crate::nodes::Node;
 pub use crate::rights::ServiceAccount;
 use crate::{Cloud, Error, Policy, connect, kubelet};
 
@@ -39,10 +41,11 @@ pub struct Options {
     pub service_account: Option<ServiceAccount>,
     /// The name of its Lease. The default is `kube-approver`.
     pub lease: Option<String>,
-    /// With this the chart's installations are checked, and give those two their defaults.
-    #[doc(hidden)]
+    /// The time by which a request's age is told. The default is the present.
+    pub now: Option<Timestamp>,
+    /// The binary's own: with this the chart's installations are checked, and give the first two their defaults.
     pub read_flags: Option<ReadFlags>,
-    #[doc(hidden)]
+    /// The binary's own: whether to compare the policy with the deployed one.
     pub compares_policies: bool,
 }
 
@@ -108,13 +111,20 @@ impl Doctor<'_> {
         let approver = self.policy.approver(Some(client), &mut Default::default()).await?;
         let approver = &view.into_iter().fold(approver, Approver::record_identities);
         let Some(nodes) = self.value("node", crate::nodes::read(client).await) else { return Ok(()) };
-        let states = nodes.iter().map(Node::entry).collect();
+        let states = nodes.iter().map(|node| node.slim.entry()).collect();
         if credentials.is_some() {
             self.add("identity", identities::check_keys(client, &records, &states).await);
         }
         self.findings.extend(identities::check_reused_names(&records, &states));
-        self.add("request", requests::check(client, approver, &states, source, is_shadow).await);
-        self.findings.extend(prefixes::check(approver, self.policy, &nodes).await);
+        let now = options.now.unwrap_or_else(Timestamp::now);
+        self.add("request", requests::check(client, approver, &states, now, is_shadow).await);
+        if approver.judges_serving() {
+            self.findings.push(match approver.reserved(Duration::from_mins(1)).await {
+                Ok(_) => Finding::ok("reserved", "no worker gets a name or an address of the API server"),
+                Err(failure) => Finding::problem("reserved", failure, "mend that, and run doctor again"),
+            });
+        }
+        self.findings.extend(source.check_cluster(client, approver, &nodes).await);
         let forecast = Forecast {
             approver,
             key: &kubelet::new_key()?,

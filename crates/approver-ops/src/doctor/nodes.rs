@@ -34,7 +34,7 @@ impl Forecast<'_> {
         let each: Vec<_> = stream::iter(nodes).map(|node| self.of(node)).buffered(CONCURRENCY).collect().await;
         let mut on_instance: HashMap<String, Vec<&str>> = HashMap::new();
         for (node, (instance, _)) in nodes.iter().zip(&each) {
-            instance.iter().for_each(|id| on_instance.entry(id.clone()).or_default().push(&node.report.slim.name));
+            instance.iter().for_each(|id| on_instance.entry(id.clone()).or_default().push(&node.slim.name));
         }
         let with_instance = |(node, (instance, mut findings)): (&Node, (Option<String>, Vec<Finding>))| {
             findings.extend(instance.into_iter().flat_map(|id| check_alone(node, &id, &on_instance[&id])));
@@ -45,7 +45,7 @@ impl Forecast<'_> {
 
     /// The Node's instance, if one is found, and the findings.
     async fn of(&self, node: &Node) -> (Option<String>, Vec<Finding>) {
-        let SlimNode { name, state, addresses } = &node.report.slim;
+        let SlimNode { name, state, addresses, .. } = &node.slim;
         let renewal = self.approver.judges_clients().then(|| self.judge(name, CLIENT_SIGNER, &[]));
         let asks_to_serve = self.approver.judges_serving() && !addresses.is_empty();
         let serving = asks_to_serve.then(|| self.judge(name, SERVING_SIGNER, addresses));
@@ -65,7 +65,7 @@ impl Forecast<'_> {
             });
         }
         if self.has_machines
-            && let Some(lie) = self.approver.inspect(&node.report).await
+            && let Some(lie) = self.approver.inspect(&node.slim).await
         {
             add_unverified(name, &lie, &mut findings);
         }
@@ -95,7 +95,7 @@ impl Forecast<'_> {
         match verdict {
             Verdict::Ignore if is_renewal && node.needs_certificate => {
                 let fix = "take it out of ignoreNodes and allow its instance, or give it another approver";
-                if self.gate.is_some_and(|gate| gate.renews(&node.report.slim.name)) {
+                if self.gate.is_some_and(|gate| gate.renews(&node.slim.name)) {
                     Finding::warning("node", format!("{message}, so only the built-in approver will renew it"), fix)
                 } else {
                     Finding::problem("node", format!("{message}, and the built-in approver will not renew it"), fix)
@@ -115,9 +115,11 @@ impl Forecast<'_> {
                 "if its kubelet runs, `kube-approver adopt` it, or approve its next request by hand; \
                  if not, delete the Node",
             ),
-            Verdict::Deny | Verdict::Hold => {
-                Finding::problem("node", message, self.source.fix(reason).unwrap_or_else(|| fix(reason)))
-            }
+            Verdict::Deny | Verdict::Hold => Finding::problem(
+                "node",
+                message,
+                self.source.advice(reason, node, false).unwrap_or_else(|| fix(reason)),
+            ),
         }
     }
 
@@ -128,9 +130,10 @@ impl Forecast<'_> {
             let renewal = self.judge(id, CLIENT_SIGNER, &[]).await;
             is_listed_by_id = [serving, renewal].into_iter().flatten().any(|decision| decision.instance.is_some());
         }
-        let innocent = self.source.why_unlisted(node, is_listed_by_id);
+        let innocent = self.source.advice(Reason::INSTANCE_NOT_FOUND, node, is_listed_by_id);
+        let innocent = innocent.unwrap_or("delete the Node if its machine is gone");
         // Only a key keeps a Node Ready, and a thief writes whichever providerID looks innocent.
-        if !node.entry().1.ready {
+        if !node.slim.entry().1.ready {
             return innocent.to_owned();
         }
         format!(
@@ -144,7 +147,7 @@ fn check_alone(node: &Node, instance: &str, nodes_on_it: &[&str]) -> Option<Find
     (nodes_on_it.len() > 1).then(|| {
         let message = format!("{instance} has the Nodes {}", list(nodes_on_it));
         Finding::problem("node", message, "delete the Node that its kubelet does not use, and find out who made it")
-            .about(&node.report.slim.name, "several Nodes on one instance")
+            .about(&node.slim.name, "several Nodes on one instance")
     })
 }
 

@@ -1,9 +1,8 @@
 //! What the cluster's present requests show.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
 
-use approver_core::Purpose;
 use approver_core::cluster::{Read, SlimCsr};
 use approver_core::csr::{CertificateSigningRequest, State};
 use approver_core::text::{list, quote};
@@ -15,7 +14,6 @@ use kube::{Client, ResourceExt};
 use crate::CONCURRENCY;
 use crate::finding::Finding;
 use crate::output::count;
-use crate::sources::Support;
 
 const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 const WHY: &str = "`kube-approver check --pending` says why";
@@ -33,36 +31,32 @@ pub(super) async fn check(
     client: &Client,
     approver: &Approver,
     nodes: &HashMap<String, NodeState>,
-    source: &dyn Support,
+    now: Timestamp,
     is_shadow: bool,
 ) -> Result<Vec<Finding>, ApiError> {
-    let judge = async |read: Read<SlimCsr>| {
-        let Ok(SlimCsr(csr)) = read else { return Ok(None) };
-        let decision = match (has_waited(&csr), source.unknown_sender(&csr).is_some()) {
-            (true, _) => approver.evaluate(&csr, nodes).await,
-            (_, true) => approver.judge(&csr, Purpose::Forecast).await,
-            _ => return Ok(None),
-        };
-        Ok::<_, ApiError>(Some((csr, decision)).filter(|(_, decision)| decision.verdict != Verdict::Ignore))
+    let judge = async |read: Read<SlimCsr>| match read {
+        Ok(SlimCsr(csr)) if has_waited(&csr, now) => {
+            Ok::<_, ApiError>(Some((approver.evaluate(&csr, nodes).await, csr)))
+        }
+        _ => Ok(None),
     };
     let mut judged = pin!(SlimCsr::all(client).list().map_ok(judge).try_buffered(CONCURRENCY));
-    let (mut waiting, mut senders) = (Waiting::default(), BTreeSet::new());
+    let mut waiting = Waiting::default();
     while let Some(next) = judged.try_next().await? {
-        let Some((csr, decision)) = next else { continue };
-        senders.extend(source.unknown_sender(&csr));
+        let Some((decision, csr)) = next else { continue };
         let names = match (decision.verdict, decision.kind) {
-            _ if !has_waited(&csr) => continue,
+            (Verdict::Ignore, _) => continue,
             (Verdict::Approve, Some(Kind::Serving)) if is_shadow => &mut waiting.unserved,
             (Verdict::Approve, _) => &mut waiting.sound,
             _ => waiting.refused.entry(decision.reason.code()).or_default(),
         };
         names.push(quote(&csr.name_any()));
     }
-    Ok(waiting.findings().into_iter().chain(source.check_senders(&senders)).collect())
+    Ok(waiting.findings())
 }
 
-fn has_waited(csr: &CertificateSigningRequest) -> bool {
-    let age = csr.creation_timestamp().map(|time| Timestamp::now().duration_since(time.0));
+fn has_waited(csr: &CertificateSigningRequest, now: Timestamp) -> bool {
+    let age = csr.creation_timestamp().map(|time| now.duration_since(time.0));
     State::of(csr) == State::Pending && age.is_some_and(|age| age >= PATIENCE)
 }
 

@@ -11,8 +11,9 @@ use kube::{Client, ResourceExt};
 use super::rights::Subject;
 use crate::finding::Finding;
 use crate::output::count;
-use crate::revoke::NOT_FOLLOWED;
 
+pub(crate) const NOT_FOLLOWED: &str =
+    "the API server does not follow it; check that its admission plugin ValidatingAdmissionPolicy is on";
 const CHECK: &str = "revocation";
 /// The first minor version of Kubernetes that has ValidatingAdmissionPolicies.
 const FIRST_WITH_POLICIES: u32 = 30;

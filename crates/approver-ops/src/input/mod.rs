@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use approver_core::text::printable;
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 use regex::Regex;
 use serde::de::DeserializeOwned;
 
@@ -79,23 +79,19 @@ fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// UTF-8, or UTF-16 as PowerShell's `>` writes it. Every format read here starts with ASCII, so
-/// UTF-16 shows even without a byte order mark.
+/// UTF-8, or what a byte order mark says, such as the UTF-16 that PowerShell's `>` writes.
 fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or(match bytes[..] {
-        [1..=0x7f, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=0x7f, ..] => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, is_damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    let (text, encoding, is_damaged) = UTF_8.decode(&bytes);
     if let Some(at) = text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
         let line = 1 + text[..at].matches('\n').count();
         return Err(format!("line {line} is not {} text; save the file as UTF-8", encoding.name()));
     }
     // In place, as it may be large.
     let mut text = match text {
-        Cow::Owned(text) => text,
-        Cow::Borrowed(_) => String::from_utf8(bytes).map_err(|error| error.to_string())?,
+        Cow::Borrowed(all) if all.len() == bytes.len() => {
+            String::from_utf8(bytes).map_err(|error| error.to_string())?
+        }
+        text => text.into_owned(),
     };
     // Files that were joined with `cat` keep their marks.
     if text.contains('\u{feff}') {

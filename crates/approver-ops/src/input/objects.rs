@@ -94,7 +94,7 @@ impl Objects {
                 }
                 self.csrs.push(csr);
             }
-            "Node" => self.nodes.extend([document.parse::<SlimNode>()?.into_entry()]),
+            "Node" => self.nodes.extend([document.parse::<SlimNode>()?.entry()]),
             "NodeIdentity" => self.records.push(document.parse()?),
             "" => return Err(document.error("it is not a Kubernetes object; save it with `kubectl get csr -o yaml`")),
             _ => {}

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use approver_core::{NodeName, cluster};
+use backon::Retryable;
 use kube::Client;
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
 use reqwest::Url;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use super::POLL;
 use super::cluster_info::Pin;
 use super::discovery::{Discovery, Endpoint, Failure, Token, download};
-use super::{POLL, kubeadm};
 use crate::output::{Progress, write_private};
 use crate::{Error, bad_input, connect, kubeconfig};
 
@@ -70,14 +71,8 @@ impl Bootstrap {
         Self { way: Way::File { path: path.into(), context, token: None }, naming: Naming::Metadata }
     }
 
-    /// As kubeadm's JoinConfiguration in this file says. The node is named as kubeadm would, here and with the next two.
-    pub fn kubeadm_config(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (bootstrap, name) = kubeadm::read(path.as_ref()).map_err(Error::of)?;
-        Ok(Self { naming: name.map_or(Naming::HostName, Naming::Given), ..bootstrap })
-    }
-
     /// By kubeadm's discovery: the cluster must have signed its `cluster-info` for `token`, and have a CA among `pins`.
-    /// The node asks with that token too, unless there is one for `asking`.
+    /// The node asks with that token too, unless there is one for `asking`. It is named as kubeadm would, here and below.
     pub fn discovery(endpoint: Endpoint, pins: Vec<Pin>, token: Token, asking: Option<Token>) -> Self {
         let (token, discovery) = (asking.unwrap_or_else(|| token.clone()), Discovery { endpoint, token, pins });
         Self { way: Way::Discovery { discovery, token }, naming: Naming::HostName }
@@ -96,17 +91,15 @@ impl Bootstrap {
 
     /// Tries until the cluster is found, or has been shown to be another.
     pub(super) async fn find(&self, progress: &mut Progress<'_>) -> Result<Trusted> {
-        let mut failures: u32 = 0;
-        loop {
-            progress.awaits("the cluster to be found");
-            match self.try_to_find().await {
-                Ok(trusted) => return Ok(trusted),
-                Err(Failure::Lasting(error)) => return Err(error),
-                Err(Failure::Passing(cause)) => progress.say(format!("{cause}; trying again")),
-            }
-            sleep(POLL.delay(failures)).await;
-            failures = failures.saturating_add(1);
-        }
+        progress.awaits("the cluster to be found");
+        let found = (|| self.try_to_find())
+            .retry(POLL.delays())
+            .when(|failure| matches!(failure, Failure::Passing(_)))
+            .notify(|failure, _| progress.say(format!("{failure}; trying again")));
+        found.await.map_err(|failure| match failure {
+            Failure::Lasting(error) => error,
+            passing => passing.into(),
+        })
     }
 
     async fn try_to_find(&self) -> Result<Trusted, Failure> {

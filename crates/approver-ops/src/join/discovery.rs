@@ -67,9 +67,12 @@ pub(super) struct Discovery {
     pub(super) pins: Vec<Pin>,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     /// It is worth another try.
+    #[error("{0}")]
     Passing(String),
+    #[error(transparent)]
     Lasting(anyhow::Error),
 }
 

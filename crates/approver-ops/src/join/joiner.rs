@@ -30,7 +30,7 @@ pub(super) async fn certify(
     progress: &mut Progress<'_>,
 ) -> Result<()> {
     progress.awaits("the AWS region");
-    let (sdk, _) = metadata::patiently(progress, async || connect::settings(join.region.as_ref()).await).await?;
+    let (sdk, _) = metadata::patiently(progress, || connect::settings(join.region.as_ref())).await?;
     let room = store.reserve()?;
 
     let key = kubelet::new_key()?;
@@ -103,7 +103,7 @@ impl Joiner<'_> {
         let mut csr = self.request.clone();
         csr.metadata.generate_name = Some("join-".to_owned());
         progress.awaits("AWS credentials");
-        let credentials = metadata::patiently(progress, async || connect::credentials(&self.sdk).await).await?;
+        let credentials = metadata::patiently(progress, || connect::credentials(&self.sdk)).await?;
         approver_aws::attest(&mut csr, &self.join.cluster_id, &self.sdk, credentials)?;
         progress.awaits("the API server to take the request");
         let name = cluster::call("file the CSR", csrs.create(&PostParams::default(), &csr)).await?.metadata.name;

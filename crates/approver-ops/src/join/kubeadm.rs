@@ -7,7 +7,8 @@ use approver_core::NodeName;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::bootstrap::Bootstrap;
+use super::bootstrap::{Bootstrap, Naming};
+use crate::Error;
 use crate::input::Input;
 
 #[derive(Deserialize)]
@@ -37,8 +38,17 @@ struct ByFile {
     kube_config_path: PathBuf,
 }
 
+impl Bootstrap {
+    /// As kubeadm's JoinConfiguration in this file says. The node is named as kubeadm would.
+    pub fn kubeadm_config(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (mut bootstrap, name) = read(path.as_ref()).map_err(Error::of)?;
+        bootstrap.naming = name.map_or(Naming::HostName, Naming::Given);
+        Ok(bootstrap)
+    }
+}
+
 /// How to reach the cluster, and the node's name if the file gives one.
-pub(super) fn read(path: &Path) -> Result<(Bootstrap, Option<NodeName>)> {
+fn read(path: &Path) -> Result<(Bootstrap, Option<NodeName>)> {
     let input = Input::read(path)?;
     // The parser's own message would quote a line, which may be the token's.
     let options = serde_saphyr::options! { strict_booleans: true };

@@ -7,6 +7,7 @@ use approver_core::NodeName;
 use approver_core::queue::Backoff;
 use approver_core::text::causes;
 use aws_config::imds;
+use backon::Retryable;
 use tokio::time::sleep;
 
 use crate::bad_input;
@@ -21,23 +22,21 @@ fn is_disabled() -> bool {
 }
 
 /// Repeats a step that falls back on metadata until it works. The command's time-out ends this.
-pub(super) async fn patiently<T>(progress: &mut Progress<'_>, step: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let mut failures: u32 = 0;
-    loop {
-        match step().await {
-            Err(error) if !is_disabled() => progress.say(format!("{}; trying again", causes(error.as_ref()))),
-            ended => return ended,
-        }
-        sleep(RETRY.delay(failures)).await;
-        failures = failures.saturating_add(1);
-    }
+pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
+    progress: &mut Progress<'_>,
+    step: impl Fn() -> F,
+) -> Result<T> {
+    step.retry(RETRY.delays())
+        .when(|_| !is_disabled())
+        .notify(|error, _| progress.say(format!("{}; trying again", causes(error.as_ref()))))
+        .await
 }
 
 pub(super) async fn host_name(progress: &mut Progress<'_>) -> Result<NodeName> {
     if is_disabled() {
         return Err(bad_input("instance metadata is disabled, so give --node-name"));
     }
-    let read = async || {
+    let read = || async {
         let names = imds::Client::builder().build().get("/latest/meta-data/local-hostname").await;
         let names = names.context("instance metadata gave no host name, and there is no --node-name")?;
         // With several domains in the DHCP options, the others follow the name.

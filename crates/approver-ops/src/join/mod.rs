@@ -31,7 +31,6 @@ pub use self::bootstrap::Bootstrap;
 use self::bootstrap::Naming;
 pub use self::cluster_info::Pin;
 pub use self::discovery::{Endpoint, Token};
-#[doc(hidden)]
 pub use self::kubeadm::fold;
 use self::store::Store;
 use crate::output::Progress;
@@ -57,7 +56,7 @@ pub struct Join {
     pub timeout: Duration,
     /// The instance's region. The default is the SDK's.
     pub region: Option<Region>,
-    #[doc(hidden)]
+    /// How long a request may be pending before another is filed with a new proof. The default is 10 minutes.
     pub sign_afresh_after: Duration,
 }
 

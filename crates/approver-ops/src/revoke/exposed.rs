@@ -11,8 +11,6 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 
-const ATTEMPTS: usize = 8;
-
 /// Each as `namespace/name`.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Exposed {
@@ -30,8 +28,7 @@ impl Exposed {
     /// Adds this to what is stored, and returns all of that.
     pub(super) async fn store(&self, client: &Client, node: &NodeName) -> Result<Self, ApiError> {
         const ACTION: &str = "store which Secrets it could read";
-        let mut attempts = 1..ATTEMPTS;
-        loop {
+        cluster::despite_conflicts(|| async {
             let mut map = get(client, node).await?;
             let mut all = Self::of(&map);
             all.extend(self.clone());
@@ -50,11 +47,9 @@ impl Exposed {
                 Some(name) => cluster::call(ACTION, maps(client).replace(&name, &PostParams::default(), &map)).await,
                 None => cluster::call(ACTION, maps(client).create(&PostParams::default(), &map)).await,
             };
-            match written {
-                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
-                written => return written.map(|_| all),
-            }
-        }
+            written.map(|_| all)
+        })
+        .await
     }
 
     pub(super) async fn forget(client: &Client, node: &NodeName) -> Result<(), ApiError> {

@@ -32,6 +32,7 @@ use self::targets::Target;
 pub use self::targets::all_records;
 pub use self::undo::undo;
 use crate::deployed::ReadFlags;
+use crate::doctor::NOT_FOLLOWED;
 use crate::output::count;
 
 /// An API server loads its policies once a second.
@@ -143,7 +144,7 @@ impl Containment {
             }
             let why = if self.note.reason.is_empty() { "no reason was given" } else { &self.note.reason };
             let message = printable(&format!("revoked by {}: {why}", self.note.by), 900);
-            if let Err(error) = node.notice(name, &message).record(&self.client).await {
+            if let Err(error) = node.notice("Revoked", &message).record(&self.client).await {
                 warn!("{error}");
             }
         }
@@ -214,6 +215,3 @@ async fn await_effect(has_effect: impl AsyncFn() -> Result<bool, ApiError>) -> R
         }
     }
 }
-
-pub(crate) const NOT_FOLLOWED: &str =
-    "the API server does not follow it; check that its admission plugin ValidatingAdmissionPolicy is on";

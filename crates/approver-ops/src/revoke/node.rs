@@ -1,15 +1,14 @@
 //! A revoked node's Node and pods. It has had the run of both, so only a few fields of each are read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use approver_core::cluster::{self, NodeReport, Notice, Objects};
+use approver_core::cluster::{self, Objects, SlimNode};
 use approver_core::{ApiError, NodeName};
 use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Pod};
-use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
@@ -17,62 +16,13 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::AT_ONCE;
-use crate::nodes::provider_of;
 
 const SWEEPS: usize = 20;
 /// Long enough for a pod that a controller was just making to show.
 const BETWEEN_SWEEPS: Duration = Duration::from_millis(500);
 
-#[derive(Deserialize)]
-pub(super) struct Node {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    uid: String,
-    creation_timestamp: Timestamp,
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    unschedulable: bool,
-    #[serde(rename = "providerID")]
-    provider_id: String,
-}
-
-impl Node {
-    pub(super) async fn get(client: &Client, name: &NodeName) -> Result<Option<Self>> {
-        Ok(Objects::of(Api::<core::Node>::all(client.clone())).get(name.as_str()).await?.transpose()?)
-    }
-
-    pub(super) fn created(&self) -> Timestamp {
-        self.metadata.creation_timestamp
-    }
-
-    pub(super) fn is_cordoned(&self) -> bool {
-        self.spec.unschedulable
-    }
-
-    pub(super) fn is_control_plane(&self) -> bool {
-        NodeReport::CONTROL_PLANE_LABELS.iter().any(|label| self.metadata.labels.contains_key(*label))
-    }
-
-    pub(super) fn claimed_instance(&self) -> Option<&str> {
-        provider_of(&self.spec.provider_id).map(|(_, instance)| instance)
-    }
-
-    pub(super) fn notice(&self, name: &NodeName, message: &str) -> Notice {
-        let (name, uid) = (Some(name.to_string()), Some(self.metadata.uid.clone()));
-        let node = core::Node { metadata: ObjectMeta { name, uid, ..Default::default() }, ..Default::default() };
-        Notice::new("kube-approver", &node, "Revoked", message).warning(true)
-    }
+pub(super) async fn get(client: &Client, name: &NodeName) -> Result<Option<SlimNode>> {
+    Ok(SlimNode::all(client).get(name.as_str()).await?.transpose()?)
 }
 
 pub(super) async fn set_cordon(client: &Client, name: &NodeName, is_cordoned: bool) -> Result<(), ApiError> {
@@ -110,11 +60,11 @@ pub(super) async fn evict(
 ) -> Result<usize> {
     let (mut seen, mut was_clear, mut failure) = (BTreeSet::new(), false, None);
     for _ in 0..SWEEPS {
-        let (node, pods) = (Node::get(client, name).await?, pods(client, name).await?);
+        let (node, pods) = (get(client, name).await?, pods(client, name).await?);
         note(&pods).await?;
         if let Some(node) = &node {
             let nodes = Request::new(core::Node::url_path(&(), None));
-            failure = remove(client, &nodes, name.as_str(), &node.metadata.uid).await.err().or(failure);
+            failure = remove(client, &nodes, name.as_str(), &node.uid).await.err().or(failure);
         }
         let is_clear = node.is_none() && pods.is_empty();
         if is_clear && was_clear {

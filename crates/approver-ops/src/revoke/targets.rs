@@ -6,6 +6,7 @@ use std::pin::pin;
 
 use anyhow::{Result, bail};
 use approver_core::cluster::Objects;
+use approver_core::cluster::SlimNode;
 use approver_core::identity::{Fingerprint, NodeIdentity, NodeIdentitySpec, Note, Revocation, RevocationList};
 use approver_core::text::{list, quote};
 use approver_core::{ApiError, NodeName, San};
@@ -17,7 +18,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use tracing::warn;
 
-use super::node::Node;
+use super::node;
 use crate::output::count;
 use crate::{bad_input, nodes};
 
@@ -26,7 +27,7 @@ const TO_REGISTER: SignedDuration = SignedDuration::from_mins(5);
 
 pub(super) struct Target {
     pub(super) name: NodeName,
-    pub(super) node: Option<Node>,
+    pub(super) node: Option<SlimNode>,
     /// Those of the machines that are revoked with it.
     pub(super) records: Vec<Marked>,
     /// Whether the name's present holder may be none of those.
@@ -44,7 +45,7 @@ impl Target {
         let mut note = common.clone();
         note.machines = self.records.iter().map(|it| it.machine.clone()).collect();
         note.or_another = self.or_another;
-        note.cordoned = self.node.as_ref().is_some_and(|node| !node.is_cordoned());
+        note.cordoned = self.node.as_ref().is_some_and(|node| !node.is_cordoned);
         Revocation::new(self.name.clone(), note)
     }
 }
@@ -120,7 +121,7 @@ impl Search<'_> {
             self.records.iter().filter(|it| it.answers_to(text)).cloned().partition(|it| it.spec.node == text);
         let name = text.parse::<NodeName>().ok();
         let node = match &name {
-            Some(name) => Node::get(self.client, name).await?,
+            Some(name) => node::get(self.client, name).await?,
             None => None,
         };
         let others = if is_a_name { Vec::new() } else { others };
@@ -137,7 +138,7 @@ impl Search<'_> {
     }
 
     /// A name means whoever has it now, so nothing that the node has written can stand in the way.
-    fn by_name(&mut self, name: NodeName, node: Option<Node>, named: &[NodeIdentity]) -> Result<()> {
+    fn by_name(&mut self, name: NodeName, node: Option<SlimNode>, named: &[NodeIdentity]) -> Result<()> {
         let is_listed = self.listed.iter().any(|entry| entry.node == name);
         let meant = match named {
             [_, _, ..] if is_listed && !self.force => &[],
@@ -156,7 +157,7 @@ impl Search<'_> {
 
     async fn by_record(&mut self, record: &NodeIdentity) -> Result<()> {
         let (id, name) = (record.name_any(), record.spec.node.parse::<NodeName>()?);
-        let node = Node::get(self.client, &name).await?;
+        let node = node::get(self.client, &name).await?;
         let successor = self.records.iter().find(|other| other.is_successor_of(record)).map(ResourceExt::name_any);
         if let Some(successor) = successor.or_else(|| newcomer(record, node.as_ref())) {
             self.doubts.push(format!(
@@ -174,11 +175,11 @@ impl Search<'_> {
         let revoked = self.listed.iter().filter(|entry| entry.machines().iter().any(|it| it == id));
         let mut names = Vec::from_iter(revoked.map(|entry| entry.node.clone()));
         if !is_a_nodes_name {
-            let labelled = self.nodes().await?.iter().filter(|node| node.report.verified_machine() == Some(id));
-            names.extend(labelled.flat_map(|node| node.report.slim.name.parse()));
+            let labelled = self.nodes().await?.iter().filter(|node| node.slim.verified_machine() == Some(id));
+            names.extend(labelled.flat_map(|node| node.slim.name.parse()));
         }
         for name in &names {
-            self.add(name.clone(), Node::get(self.client, name).await?, &[], false);
+            self.add(name.clone(), node::get(self.client, name).await?, &[], false);
             if let Some(target) = self.found.get_mut(name).filter(|it| it.records.iter().all(|it| it.machine != id)) {
                 target.records.push(Marked { machine: id.to_owned(), certificates: None });
             }
@@ -194,7 +195,7 @@ impl Search<'_> {
         if !is_a_name {
             let or_else = format!("revoke the node by its name, or give system:node:{name} if that is its name");
             let nodes = self.nodes().await?;
-            let claimants = nodes.iter().filter(|node| goes_by(node, text)).map(|node| &node.report.slim.name);
+            let claimants = nodes.iter().filter(|node| goes_by(node, text)).map(|node| &node.slim.name);
             if let claimants @ [_, ..] = &Vec::from_iter(claimants)[..] {
                 let claimants = list(claimants);
                 bail!("no record has {name}, and the Node {claimants} claims to be that; check it, and {or_else}");
@@ -212,7 +213,7 @@ impl Search<'_> {
     fn is_an_id(&self, text: &str, nodes: &[nodes::Node]) -> bool {
         let is_hex = |digits: &str, least| digits.len() >= least && digits.bytes().all(|it| it.is_ascii_hexdigit());
         let recorded = self.records.iter().filter_map(|it| Some((it.metadata.name.as_deref()?, &it.spec.node)));
-        let labelled = nodes.iter().filter_map(|it| Some((it.report.verified_machine()?, &it.report.slim.name)));
+        let labelled = nodes.iter().filter_map(|it| Some((it.slim.verified_machine()?, &it.slim.name)));
         let namespaces =
             recorded.chain(labelled).filter(|(id, name)| id != name).filter_map(|(id, _)| Some(id.split_once('.')?.0));
         let mut namespaces = namespaces.chain(nodes.iter().filter_map(|it| Some(&*it.cluster.as_ref()?.0)));
@@ -225,8 +226,8 @@ impl Search<'_> {
         self.nodes.get_or_try_init(|| nodes::read(self.client)).await
     }
 
-    fn add(&mut self, name: NodeName, node: Option<Node>, records: &[NodeIdentity], or_another: bool) {
-        if node.as_ref().is_some_and(Node::is_control_plane) {
+    fn add(&mut self, name: NodeName, node: Option<SlimNode>, records: &[NodeIdentity], or_another: bool) {
+        if node.as_ref().is_some_and(SlimNode::is_control_plane) {
             self.doubts.push(format!(
                 "{name} is a control-plane node, which holds the CA's key, so revoking cannot contain it, and it may \
                  run the only approver"
@@ -245,7 +246,7 @@ impl Search<'_> {
 
 /// Whether a Node says that this is its instance, its address or its host name. A node writes those itself.
 fn goes_by(node: &nodes::Node, text: &str) -> bool {
-    let slim = &node.report.slim;
+    let slim = &node.slim;
     node.provider.as_ref().is_some_and(|(_, id)| id == text)
         || slim.name.split('.').next() == Some(text)
         || slim.addresses.iter().any(|own| San::parse(own) == San::parse(text))
@@ -253,8 +254,10 @@ fn goes_by(node: &nodes::Node, text: &str) -> bool {
 
 /// The machine with no record that seems to have this one's name by now. That is its Node's own word, so it counts only
 /// for a Node that came long after the join.
-fn newcomer(record: &NodeIdentity, node: Option<&Node>) -> Option<String> {
-    let node = node.filter(|node| node.created().duration_since(record.spec.joined) > TO_REGISTER)?;
+fn newcomer(record: &NodeIdentity, node: Option<&SlimNode>) -> Option<String> {
+    let node =
+        node.filter(|node| node.created.is_some_and(|at| at.duration_since(record.spec.joined) > TO_REGISTER))?;
     // Another source's machine may run on EC2 too, under an id of its own.
-    node.claimed_instance().filter(|id| *id != record.name_any() && record.name_any().starts_with("i-")).map(quote)
+    let (_, id) = nodes::provider_of(node.provider_id.as_deref()?)?;
+    (id != record.name_any() && record.name_any().starts_with("i-")).then(|| quote(id))
 }

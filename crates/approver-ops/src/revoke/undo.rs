@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Client, ResourceExt};
 use tracing::warn;
 
-use super::node::{self, Node};
+use super::node;
 use super::{AT_ONCE, Exposed, Say, await_effect, targets};
 
 const AFTERWARDS: &str = "
@@ -119,7 +119,7 @@ pub async fn undo(client: &Client, sought: &[String], is_dry_run: bool, say: Say
         let mut certificates = own.flat_map(|record| &record.spec.certificates).map(|it| it.sha256);
         let listed = certificates.find(|it| old.contains_key(&it.to_string()));
         await_effect(async || Ok(!revocations.refuses(name, listed).await?)).await?;
-        let is_cordoned = Node::get(client, name).await?.is_some_and(|node| node.is_cordoned());
+        let is_cordoned = node::get(client, name).await?.is_some_and(|node| node.is_cordoned);
         let cordon =
             if is_cordoned { "; its Node stays cordoned, which is not known to be this command's doing" } else { "" };
         say(&format!("{name} is restored{cordon}"))

@@ -1,29 +1,28 @@
 //! The sources of identity that a config file can name. Each owns its section of that file, and its findings for `doctor`.
 
-#[cfg_attr(not(feature = "aws"), path = "without_aws.rs")]
+#[cfg(feature = "aws")]
 pub(crate) mod aws;
-mod cluster_api;
+pub(crate) mod cluster_api;
 mod none;
 mod static_list;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use approver_core::IpPrefix;
-use approver_core::csr::CertificateSigningRequest;
 use approver_core::source::Place;
-use approver_core::{ApiError, Reason, Unavailable, Verifier, async_trait};
+use approver_core::{ApiError, Approver, Reason, Verifier, async_trait};
+use futures::future::BoxFuture;
 use kube::Client;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
 use crate::finding::Finding;
-use crate::init::{Drafted, Order};
 use crate::nodes::Node;
 use crate::{Cloud, Config, bad_input};
+
+#[cfg(not(feature = "aws"))]
+pub(crate) const NO_AWS: &str = "cloud: aws needs the cargo feature `aws`, which this build was made without";
 
 /// Fails if the source cannot enforce the config, and contacts nothing.
 pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {
@@ -39,7 +38,10 @@ pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {
         return Err(bad_input(format!("{key} has no effect with cloud: {}", json!(config.cloud))));
     }
     match config.cloud {
+        #[cfg(feature = "aws")]
         Cloud::Aws => aws::support(config),
+        #[cfg(not(feature = "aws"))]
+        Cloud::Aws => Err(bad_input(NO_AWS)),
         Cloud::ClusterApi => cluster_api::support(config),
         Cloud::Static => static_list::support(config),
         Cloud::None => none::support(config),
@@ -54,24 +56,9 @@ pub(crate) fn unused_aws_keys(config: &Config) -> Vec<String> {
     keys.map(|(key, _)| format!("aws.{key}")).collect()
 }
 
-/// `client` is for the cluster whose Nodes must pass.
-pub async fn draft(client: impl Future<Output = Result<Client>>, order: &Order) -> Result<Drafted> {
-    match order.base.cloud {
-        Cloud::Aws => aws::draft(client, order).await,
-        Cloud::ClusterApi => cluster_api::draft(&client.await?, order).await,
-        Cloud::Static => static_list::draft(&client.await?, order).await,
-        Cloud::None => Err(bad_input("--cloud none has no machines to draft from; see --cloud static")),
-    }
-}
-
 /// What the commands need of a source. Only its verifier has a say in any verdict.
 #[async_trait]
 pub(crate) trait Support: Send + Sync {
-    /// Whether [`verifier`](Self::verifier) has a use for the cluster that is judged.
-    fn may_read_the_judged_cluster(&self) -> bool {
-        false
-    }
-
     async fn verifier(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Arc<dyn Verifier>>;
 
     /// One that has its facts from files, and any notes on those.
@@ -84,14 +71,10 @@ pub(crate) trait Support: Send + Sync {
         Vec::new()
     }
 
-    /// Fails if the verifier could approve nothing.
-    async fn check_credentials(&self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Where the approver itself is, for its first log line.
-    async fn whereabouts(&self) -> Place {
-        Place::default()
+    /// Fails if the verifier could approve nothing. What it returns finds out where the approver itself is, which can
+    /// take long.
+    async fn start(&self) -> Result<BoxFuture<'static, Place>> {
+        Ok(Box::pin(async { Place::default() }))
     }
 
     fn is_machine_id(&self, _text: &str) -> bool {
@@ -113,33 +96,14 @@ pub(crate) trait Support: Send + Sync {
         Ok(())
     }
 
-    /// What a request comes from, if the policy should know that and does not.
-    fn unknown_sender(&self, _csr: &CertificateSigningRequest) -> Option<String> {
-        None
-    }
-
-    fn check_senders(&self, _unknown: &BTreeSet<String>) -> Option<Finding> {
-        None
-    }
-
-    /// The ranges in which it lets a node have any address, if there are any and it knows whose some of those are.
-    async fn open_ranges(&self, _nodes: &[Node]) -> Result<Option<Ranges>, Unavailable> {
-        Ok(None)
-    }
-
-    /// What to do about a Node for which it lists no machine. `is_listed_by_id` is about its `providerID`.
-    fn why_unlisted(&self, _node: &Node, _is_listed_by_id: bool) -> &'static str {
-        "delete the Node if its machine is gone"
+    /// What is amiss between it and the cluster's Nodes and requests, beyond their verdicts.
+    async fn check_cluster(&self, _judged: &Client, _approver: &Approver, _nodes: &[Node]) -> Vec<Finding> {
+        Vec::new()
     }
 
     /// What to do about a Node that is refused for this reason, where the usual advice is not for this source.
-    fn fix(&self, _reason: Reason) -> Option<&'static str> {
+    /// `is_listed_by_id` says whether it has a machine for the Node's `providerID`.
+    fn advice(&self, _reason: Reason, _node: &Node, _is_listed_by_id: bool) -> Option<&'static str> {
         None
     }
-}
-
-pub(crate) struct Ranges {
-    pub(crate) prefixes: Vec<IpPrefix>,
-    /// The Node whose machine has each address, as far as that is known.
-    pub(crate) owners: BTreeMap<IpAddr, String>,
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use approver_core::queue::Backoff;
+use backon::Retryable;
 use kube::ResourceExt;
 use rcgen::KeyPair;
 
@@ -16,7 +17,7 @@ use crate::error::Retry;
 use crate::{Certificate, Error};
 
 /// What a token was spent on cannot be asked for again, so storing it is tried for about 5 minutes.
-const STORE_ATTEMPTS: u32 = 40;
+const STORE_ATTEMPTS: usize = 40;
 const STORE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 
 pub(super) struct Exchange<'a> {
@@ -109,17 +110,18 @@ impl<'a> Exchange<'a> {
     /// Repeats a write through conflicts, outages and a lapse of leadership, on the Secret as it then is.
     async fn insist(&self, store: &mut Store, change: impl Fn(&mut Store)) -> Result<(), Error> {
         change(store);
-        let mut written = store.save().await;
-        let mut retries = STORE_BACKOFF.retries(STORE_ATTEMPTS);
-        while written.as_ref().is_err_and(|error| error.retry != Retry::Never) && retries.wait().await {
-            written = async {
-                *store = Store::open(self.context, self.object).await?;
-                change(store);
-                store.save().await
-            }
-            .await;
+        let is_passing = |error: &Error| error.retry != Retry::Never;
+        let written = store.save().await;
+        if !written.as_ref().is_err_and(is_passing) {
+            return written;
         }
-        written
+        let afresh = || async {
+            let mut store = Store::open(self.context, self.object).await?;
+            change(&mut store);
+            store.save().await.map(|()| store)
+        };
+        *store = afresh.retry(STORE_BACKOFF.delays().take(STORE_ATTEMPTS)).when(is_passing).await?;
+        Ok(())
     }
 
     fn check_not_refused(&self, store: &Store) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use fakes::api_server::{ANY, Fault};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -70,7 +71,7 @@ impl Ca {
     }
 
     fn reason(&self) -> serde_json::Value {
-        self.scene.get("enrollments/it")["status"]["conditions"][0]["reason"].take()
+        self.scene.get("enrollments", "it")["status"]["conditions"][0]["reason"].take()
     }
 }
 
@@ -108,7 +109,7 @@ async fn a_refusal_that_the_first_release_stored_stops_no_renewal() {
     let ca = Ca::new(HOUR);
     ca.play(async {
         ca.scene.at_minute(1.0).await;
-        let mut secret = ca.scene.get("secrets/out");
+        let mut secret = ca.scene.get("secrets", "out");
         let annotation = &mut secret["metadata"]["annotations"]["kube-approver.io/record"];
         let mut record: serde_json::Value = annotation.as_str().unwrap().parse().unwrap();
         let attempt = crate::certificate::sha256(r#"["uid",null,null]"#);
@@ -126,11 +127,11 @@ async fn what_the_token_bought_is_not_written_without_the_lead_and_not_lost() {
     let ca = Ca { delay: Duration::from_secs(25), ..Ca::new(HOUR) };
     ca.play(async {
         ca.scene.at_minute(0.1).await;
-        ca.scene.state().failing = Some("leases");
+        ca.scene.api.fail(ANY, "leases", Fault::Status(500));
         ca.scene.state().writes.clear();
         ca.scene.at_minute(2.0).await;
         assert_eq!((ca.scene.issued().len(), &ca.scene.state().writes[..]), (1, &[][..]));
-        ca.scene.state().failing = None;
+        ca.scene.api.recover();
         ca.scene.at_minute(4.0).await;
     })
     .await;

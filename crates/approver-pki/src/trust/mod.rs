@@ -56,8 +56,7 @@ impl Trust {
         Self { context, namespace: "kube-system".to_owned(), dry_run: false }
     }
 
-    /// For tests: uses the ConfigMap of that name in another namespace, where no API server rewrites it.
-    #[doc(hidden)]
+    /// The binary's own, for its tests: uses the ConfigMap of that name in another namespace, where no API server rewrites it.
     #[must_use]
     pub fn in_namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), ..self }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fakes::api_server::{ANY, Fault};
 use serde_json::json;
 
 use super::{Endpoint, Issuer, UserLimits};
@@ -34,12 +35,12 @@ async fn a_turn_writes_nothing_once_its_term_has_ended() {
     play(&scene, async {
         // The term ends at about 40:04, while the renewal's first call is under way.
         scene.at_minute(39.9).await;
-        scene.state().slow = Some("secrets");
-        scene.state().failing = Some("leases");
+        scene.api.fail(ANY, "secrets", Fault::Slow(Duration::from_secs(9)));
+        scene.api.fail(ANY, "leases", Fault::Status(500));
         scene.state().writes.clear();
         scene.at_minute(45.0).await;
         assert_eq!(scene.state().writes, []);
-        scene.state().failing = None;
+        scene.api.recover();
         scene.at_minute(48.0).await;
     })
     .await;

@@ -18,9 +18,10 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use kube::Client;
 
 use self::row::{HEADINGS, Row};
+use crate::commands::deployed::Access;
 use crate::exit::Outcome;
 use crate::output::OutputArgs;
-use crate::policy::{Access, PolicyArgs};
+use crate::policy::PolicyArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -176,5 +177,5 @@ fn read_files(paths: &[PathBuf]) -> Result<Objects> {
 }
 
 async fn read_nodes(client: &Client) -> Result<HashMap<String, NodeState>, ApiError> {
-    SlimNode::all(client).list().map_ok(|read| SlimNode::from_read(read).into_entry()).try_collect().await
+    SlimNode::all(client).list().map_ok(|read| SlimNode::from_read(read).entry()).try_collect().await
 }

@@ -31,7 +31,7 @@ impl Running {
         loop {
             if !self.may_decide() {
                 noted = None;
-            } else if noted.as_ref().is_none_or(|noted| *noted != verification.roll.lock().keys_in_use()) {
+            } else if noted.as_ref().is_none_or(|noted| *noted != verification.table.lock().keys_in_use()) {
                 match self.note_label_keys(verification).await {
                     Ok(keys) => noted = Some(keys),
                     Err(error) => {
@@ -44,16 +44,16 @@ impl Running {
         }
     }
 
-    async fn note_label_keys(&self, Verification { roll, .. }: &Verification) -> Result<BTreeSet<String>, ApiError> {
+    async fn note_label_keys(&self, Verification { table, .. }: &Verification) -> Result<BTreeSet<String>, ApiError> {
         const ACTION: &str = "note the keys of nodeLabels";
         let leases = Api::<Lease>::namespaced(self.setup.client.clone(), "kube-system");
         let mut lease = call(ACTION, leases.get_opt(LEASE)).await?.unwrap_or_default();
         let stored = lease.annotations().get(ANNOTATION).into_iter().flat_map(|keys| keys.split(' '));
         let stored = BTreeSet::from_iter(stored.filter(|key| NodeLabels::may_have(key)).map(str::to_owned));
         let keys = {
-            let mut roll = roll.lock();
-            roll.set_former_keys(&stored);
-            roll.keys_in_use()
+            let mut table = table.lock();
+            table.set_former_keys(&stored);
+            table.keys_in_use()
         };
         if keys != stored {
             lease.annotations_mut().insert(ANNOTATION.to_owned(), Vec::from_iter(keys.clone()).join(" "));
@@ -62,7 +62,7 @@ impl Running {
                 None => call(ACTION, leases.create(&PostParams::default(), &lease)).await?,
             };
         }
-        roll.lock().set_former_keys(&keys);
+        table.lock().set_former_keys(&keys);
         Ok(keys)
     }
 }

@@ -6,7 +6,7 @@
 //! ```
 
 mod keys;
-mod roll;
+mod table;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,20 +14,20 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
-use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::core::Request;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info, warn};
 
-use self::roll::{Doubt, Roll};
+use self::table::{Mismatch, NodeTable};
 use super::Running;
 use super::entry::Key;
 use super::events::Topic;
-use crate::cluster::{self, ApiError, NodeReport, Notice};
+use crate::cluster::{self, ApiError, SlimNode};
 use crate::queue::{Lane, Owner, Work};
-use crate::rules::verified::{GRACE, SECOND_LOOK, Sighting};
+use crate::rules::verified::{GRACE, Inspection, SECOND_LOOK};
 use crate::source::Source;
 use crate::{Approver, Look, Objection, Reason};
 
@@ -42,7 +42,7 @@ const KEY_PREFIX: &str = "node/";
 type Labels = BTreeMap<String, String>;
 
 pub(super) struct Verification {
-    roll: Mutex<Roll>,
+    table: Mutex<NodeTable>,
     /// When a look or a write last failed, and when that was last logged.
     failure: Mutex<Option<(Instant, Instant)>>,
 }
@@ -50,7 +50,7 @@ pub(super) struct Verification {
 impl Verification {
     pub(super) fn new(approver: &Approver) -> Self {
         Self {
-            roll: Mutex::new(Roll::new(approver.source().map(Source::node_label_keys).unwrap_or_default())),
+            table: Mutex::new(NodeTable::new(approver.source().map(Source::node_label_keys).unwrap_or_default())),
             failure: Mutex::new(None),
         }
     }
@@ -69,22 +69,22 @@ impl Verification {
         self.failure.lock().is_some_and(|(at, _)| at.elapsed() < 2 * PASS)
     }
 
-    pub(super) fn observe(&self, node: NodeReport, is_listed: bool) {
-        self.roll.lock().put(node, is_listed);
+    pub(super) fn observe(&self, node: SlimNode, is_listed: bool) {
+        self.table.lock().put(node, is_listed);
     }
 
     pub(super) fn end_list(&self, exists: impl Fn(&str) -> bool) {
-        let mut roll = self.roll.lock();
-        roll.retain(exists);
-        roll.begin_pass();
+        let mut table = self.table.lock();
+        table.retain(exists);
+        table.begin_pass();
     }
 
     pub(super) fn forget(&self, name: &str) {
-        self.roll.lock().remove(name);
+        self.table.lock().remove(name);
     }
 
     pub(super) fn hear_of(&self, name: &str) {
-        self.roll.lock().touch(name);
+        self.table.lock().touch(name);
     }
 }
 
@@ -95,29 +95,29 @@ impl Running {
         let (mut pass_began, mut last_step, mut revoked) = (Instant::now(), None::<Instant>, Arc::default());
         loop {
             sleep_until(self.rounds.for_age(Duration::ZERO)).await;
-            let (mut roll, is_deciding) = (verification.roll.lock(), self.may_decide());
+            let (mut table, is_deciding) = (verification.table.lock(), self.may_decide());
             self.setup.metrics.node_checks_failing.set(Some(verification.is_failing().into()));
             for reason in [Reason::NO_MACHINE, Reason::FALSE_PROVIDER_ID, Reason::FALSE_ADDRESS] {
-                self.setup.metrics.observe_unverified(reason, if is_deciding { roll.unverified(reason) } else { 0 });
+                self.setup.metrics.observe_unverified(reason, if is_deciding { table.unverified(reason) } else { 0 });
             }
             if !is_deciding || !self.setup.readiness.is_ready() {
                 continue;
             }
             if let Some(now) = self.setup.approver.revocations.get().ok().filter(|now| !Arc::ptr_eq(now, &revoked)) {
-                now.keys().chain(revoked.keys()).for_each(|name| roll.touch(name.as_str()));
+                now.keys().chain(revoked.keys()).for_each(|name| table.touch(name.as_str()));
                 revoked = now;
             }
-            if !roll.is_in_a_pass() && pass_began.elapsed() >= PASS {
+            if !table.is_in_a_pass() && pass_began.elapsed() >= PASS {
                 pass_began = Instant::now();
-                roll.begin_pass();
+                table.begin_pass();
             }
             let key = |name: &str| Key::from(format!("{KEY_PREFIX}{name}"));
-            roll.changed().for_each(|name| self.queue.add_to(Lane::Idle, key(name), Owner::default(), 1));
+            table.changed().for_each(|name| self.queue.add_to(Lane::Idle, key(name), Owner::default(), 1));
             // #[gamma::skip(relational.ge_to_gt, relational.lt_to_le, reason = "one instant, and a tuned threshold")]
             if last_step.is_none_or(|at| at.elapsed() >= BETWEEN_STEPS)
                 && self.queue.ready_in(Lane::Idle) < LOOKS_AT_ONCE
             {
-                let step = roll.next_of_the_pass(LOOKS_AT_ONCE);
+                let step = table.next_of_the_pass(LOOKS_AT_ONCE);
                 step.iter().for_each(|name| self.queue.add_to(Lane::Idle, key(name), Owner::default(), -1));
                 last_step = (!step.is_empty()).then(Instant::now);
             }
@@ -132,24 +132,24 @@ impl Running {
     }
 
     pub(super) async fn look_at_node(self: Arc<Self>, work: Work<Key>) {
-        let Some(verification @ Verification { roll, .. }) = &self.verification else { return };
-        let Some((node, was_ready)) = roll.lock().take(&work.key()[KEY_PREFIX.len()..]) else { return };
-        let Some(sighting) = self.setup.approver.sight(&node, Look::Again).await else { return };
-        let lasted = self.weigh(&mut roll.lock(), &node, &sighting, was_ready);
-        let mut wanted = sighting.labels(lasted);
-        wanted.iter_mut().for_each(|labels| labels.retain(|key, _| roll.lock().owns(key)));
-        if let Sighting::Failed(cause) = &sighting {
+        let Some(verification @ Verification { table, .. }) = &self.verification else { return };
+        let Some((node, was_ready)) = table.lock().take(&work.key()[KEY_PREFIX.len()..]) else { return };
+        let Some(inspection) = self.setup.approver.inspect_at(&node, Look::Again).await else { return };
+        let lasted = self.track_mismatch(&mut table.lock(), &node, &inspection, was_ready);
+        let mut wanted = inspection.labels(lasted);
+        wanted.iter_mut().for_each(|labels| labels.retain(|key, _| table.lock().owns(key)));
+        if let Inspection::Failed(cause) = &inspection {
             verification.fail(cause);
         }
-        let present = roll.lock().labels_of(&node);
+        let present = table.lock().labels_of(&node);
         let retry_after = match wanted.filter(|wanted| *wanted != present && !self.setup.dry_run && self.may_decide()) {
             Some(wanted) => self.relabel(&node, present, &wanted).await.err().map(|error| {
                 verification.fail(&error.with_remedy());
                 error.retry_after()
             }),
-            None => (sighting.tells_nothing() && present.is_empty()).then_some(Duration::ZERO),
+            None => (inspection.tells_nothing() && present.is_empty()).then_some(Duration::ZERO),
         };
-        let steps = [SECOND_LOOK, GRACE].into_iter().filter(|_| sighting.doubt().is_some());
+        let steps = [SECOND_LOOK, GRACE].into_iter().filter(|_| inspection.mismatch().is_some());
         if let Some(wait) = retry_after {
             work.until_round(self.rounds.for_failure(GRACE).max(Instant::now() + wait), Lane::Idle);
         } else if let Some(wait) = steps.filter_map(|step| step.checked_sub(lasted)).find(|wait| !wait.is_zero()) {
@@ -157,60 +157,60 @@ impl Running {
         }
     }
 
-    /// Keeps the time of a doubt, and reports it once that is up. Returns how long it has lasted.
-    fn weigh(&self, roll: &mut Roll, node: &NodeReport, sighting: &Sighting, was_ready: bool) -> Duration {
-        let name = node.slim.name.as_str();
-        if let Sighting::Verified { left_out, .. } = sighting {
+    /// Keeps the time of a mismatch, and reports it once that is up. Returns how long it has lasted.
+    fn track_mismatch(
+        &self,
+        table: &mut NodeTable,
+        node: &SlimNode,
+        inspection: &Inspection,
+        was_ready: bool,
+    ) -> Duration {
+        let name = node.name.as_str();
+        if let Inspection::Verified { left_out, .. } = inspection {
             // #[gamma::skip(relational.lt_to_le, reason = "it only bounds memory")]
-            for label in left_out.iter().filter(|label| roll.unfit.len() < 1000 && roll.unfit.insert((*label).clone()))
+            for label in
+                left_out.iter().filter(|label| table.unfit.len() < 1000 && table.unfit.insert((*label).clone()))
             {
                 warn!(node = name, "{label} is left out, as no label can hold that value");
             }
         }
-        let Some(reason) = sighting.doubt() else {
-            if let Some(doubt) = roll.doubts.get_mut(name).filter(|_| !sighting.tells_nothing()) {
-                if doubt.reported.take().is_some() {
+        let Some(reason) = inspection.mismatch() else {
+            if let Some(mismatch) = table.mismatches.get_mut(name).filter(|_| !inspection.tells_nothing()) {
+                if mismatch.reported.take().is_some() {
                     info!(node = name, "is no longer reported as unverified");
                 }
-                if doubt.reason != Reason::FALSE_ADDRESS || !doubt.forgive(true) {
-                    roll.doubts.remove(name);
+                if mismatch.reason != Reason::FALSE_ADDRESS || !mismatch.forgive(true) {
+                    table.mismatches.remove(name);
                 }
             }
             return Duration::ZERO;
         };
-        let new = Doubt { reason, since: Instant::now(), reported: None, deleted: None, mended: None };
-        let doubt = roll.doubts.entry(name.into()).or_insert_with(|| new.clone());
-        if doubt.reason != reason {
-            *doubt = new;
-        } else if doubt.mended.is_some() {
-            doubt.forgive(false);
+        let new = Mismatch { reason, since: Instant::now(), reported: None, deleted: None, mended: None };
+        let mismatch = table.mismatches.entry(name.into()).or_insert_with(|| new.clone());
+        if mismatch.reason != reason {
+            *mismatch = new;
+        } else if mismatch.mended.is_some() {
+            mismatch.forgive(false);
         }
-        let lasted = doubt.since.elapsed();
-        if let Some(finding) = sighting.finding(was_ready).filter(|_| sighting.is_due(lasted))
-            && doubt.reported.as_ref() != Some(&node.uid)
+        let lasted = mismatch.since.elapsed();
+        if let Some(finding) = inspection.finding(was_ready).filter(|_| inspection.is_due(lasted))
+            && mismatch.reported.as_ref() != Some(&node.uid)
             && self.report_node(node, &finding)
         {
-            doubt.reported = Some(node.uid.clone());
+            mismatch.reported = Some(node.uid.clone());
         }
-        roll.settle(name);
+        table.settle(name);
         lasted
     }
 
     /// Returns whether it did. Without room for the Event, a later look does.
-    fn report_node(&self, node: &NodeReport, finding: &Objection) -> bool {
-        let metadata =
-            ObjectMeta { name: Some(node.slim.name.clone()), uid: Some(node.uid.clone()), ..Default::default() };
-        let notice = Notice::new(
-            "kube-approver",
-            &Node { metadata, ..Default::default() },
-            finding.reason().code(),
-            finding.message(),
-        );
-        let is_told = self.setup.dry_run || self.outbox.offer(Topic::Violation, &Arc::new(notice.warning(true).once()));
+    fn report_node(&self, node: &SlimNode, finding: &Objection) -> bool {
+        let notice = node.notice(finding.reason().code(), finding.message());
+        let is_told = self.setup.dry_run || self.outbox.offer(Topic::Violation, &Arc::new(notice.once()));
         if is_told {
             let dry_run = self.setup.dry_run.then_some(true);
             error!(
-                node = node.slim.name,
+                node = node.name,
                 reason = finding.reason().code(),
                 dry_run,
                 "the Node is not verified: {}",
@@ -221,15 +221,15 @@ impl Running {
     }
 
     /// The uid keeps this from a Node that was registered since. No version is named, as every heartbeat makes another.
-    async fn relabel(&self, node: &NodeReport, present: Labels, wanted: &Labels) -> Result<(), ApiError> {
+    async fn relabel(&self, node: &SlimNode, present: Labels, wanted: &Labels) -> Result<(), ApiError> {
         let mut labels = Map::from_iter(present.into_keys().map(|key| (key, Value::Null)));
         labels.extend(wanted.iter().map(|(key, value)| (key.clone(), json!(value))));
         let patch = Patch::Merge(json!({"metadata": {"uid": node.uid, "labels": labels}}));
-        let request = Request::new(Node::url_path(&(), None)).patch(&node.slim.name, &PatchParams::default(), &patch);
+        let request = Request::new(Node::url_path(&(), None)).patch(&node.name, &PatchParams::default(), &patch);
         let _permit = self.label_writers.acquire().await;
         match cluster::send(&self.setup.client, cluster::CALL_DEADLINE, "label a Node", request).await {
-            Ok(()) if wanted.is_empty() => info!(node = node.slim.name, "its labels are taken off"),
-            Ok(()) => info!(node = node.slim.name, "is verified and labelled"),
+            Ok(()) if wanted.is_empty() => info!(node = node.name, "its labels are taken off"),
+            Ok(()) => info!(node = node.name, "is verified and labelled"),
             Err(error) if error.is_not_found() || error.is_conflict() => {}
             Err(error) => return Err(error),
         }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use crate::NodeName;
-use crate::cluster::{ApiError, Event, SlimCsr, Watch};
+use crate::cluster::{ApiError, Event, SlimCsr, Watch, WatchStatus};
 use crate::csr::{self, CertificateSigningRequest};
 
 #[derive(Clone)]
@@ -20,33 +20,25 @@ pub(super) enum Seen {
 
 /// Keeps `seen` up to date. A list that is half read is never shown.
 pub(super) async fn follow(client: Client, signer: &str, node: NodeName, seen: watch::Sender<Seen>) -> Infallible {
-    let mut watch = Watch::new(SlimCsr::of_signer(&client, signer));
     let mut csrs: BTreeMap<String, CertificateSigningRequest> = BTreeMap::new();
     let show = |csrs: &BTreeMap<String, CertificateSigningRequest>| {
         seen.send_replace(Seen::Requests(csrs.values().cloned().collect()));
     };
-    loop {
-        match watch.next().await {
-            Ok(Event::Listed(Ok(SlimCsr(csr))) | Event::Changed(Ok(SlimCsr(csr))))
-                if csr::node_name(&csr).as_ref() != Some(&node) => {}
-            Ok(Event::Listed(Err(unreadable)) | Event::Changed(Err(unreadable))) => warn!("the CSR {unreadable}"),
-            Ok(Event::Listing) => csrs.clear(),
-            Ok(Event::Listed(Ok(SlimCsr(csr)))) => _ = csrs.insert(csr.name_any(), csr),
-            Ok(Event::ListEnded) => show(&csrs),
-            Ok(Event::CurrentUntil(_)) if matches!(*seen.borrow(), Seen::Fault(_)) => show(&csrs),
-            Ok(Event::CurrentUntil(_)) => {}
-            Ok(Event::Changed(Ok(SlimCsr(csr)))) => {
-                csrs.insert(csr.name_any(), csr);
-                show(&csrs);
-            }
-            Ok(Event::Deleted(gone)) => {
-                if csrs.remove(&gone.name).is_some() {
-                    show(&csrs);
-                }
-            }
-            Err(error) => {
-                seen.send_replace(Seen::Fault(error));
-            }
+    let take = |event| match event {
+        Event::Listed(Ok(SlimCsr(csr))) | Event::Changed(Ok(SlimCsr(csr)))
+            if csr::node_name(&csr).as_ref() != Some(&node) => {}
+        Event::Listed(Err(unreadable)) | Event::Changed(Err(unreadable)) => warn!("the CSR {unreadable}"),
+        Event::Listing => csrs.clear(),
+        Event::Listed(Ok(SlimCsr(csr))) => _ = csrs.insert(csr.name_any(), csr),
+        Event::ListEnded => show(&csrs),
+        Event::Synced if matches!(*seen.borrow(), Seen::Fault(_)) => show(&csrs),
+        Event::Synced => {}
+        Event::Changed(Ok(SlimCsr(csr))) => {
+            csrs.insert(csr.name_any(), csr);
+            show(&csrs);
         }
-    }
+        Event::Deleted(gone) => csrs.remove(&gone.name).into_iter().for_each(|_| show(&csrs)),
+        Event::Failed(error) => _ = seen.send_replace(Seen::Fault(error)),
+    };
+    Watch::new(SlimCsr::of_signer(&client, signer), &WatchStatus::new(signer)).forever(take).await
 }

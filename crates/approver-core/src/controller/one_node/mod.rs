@@ -118,7 +118,7 @@ impl OneNode {
             self.approver = self.approver.without_records();
         }
         let records = self.approver.records().cloned();
-        let is_final = |error: &ApiError| (error.is_refusal() || error.is_not_found()).then(|| error.clone());
+        let is_final = |error: &ApiError| error.is_refusal() || error.is_not_found();
         let follow_records = OptionFuture::from(
             records.as_ref().map(|records| records.follow(IfUndefined::TakeAsNone, || None, is_final)),
         );
@@ -141,12 +141,9 @@ impl OneNode {
             }
         });
         // A look before the records are in would only say that.
-        let records_are_in = async {
-            while self.approver.records().is_some_and(|records| !records.sight().is_current()) {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
-        _ = timeout(TO_LIST_RECORDS, records_are_in).await;
+        if let Some(records) = self.approver.records() {
+            _ = timeout(TO_LIST_RECORDS, records.status().current()).await;
+        }
         let mut round: u32 = 0;
         loop {
             let current = seen.borrow_and_update().clone();

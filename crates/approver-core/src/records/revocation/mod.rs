@@ -8,7 +8,6 @@ mod policy;
 mod view;
 
 use std::fmt::{self, Debug};
-use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy as Policy, ValidatingAdmissionPolicyBinding as Binding,
@@ -20,19 +19,16 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::time::sleep;
 
 pub(crate) use self::entry::Listed;
 pub use self::entry::{Note, Revocation};
 pub(crate) use self::view::RevocationView;
 use super::Fingerprint;
 use crate::NodeName;
-use crate::cluster::{self, ApiError};
+use crate::cluster::{self, ApiError, despite_conflicts};
 use crate::request::{NODE_USER_PREFIX, NODES_GROUP};
 
 const WRITE: &str = "write the revocation list";
-/// One of any writers that conflict gets through, so this is about how many can write at once.
-const ATTEMPTS: u32 = 200;
 /// On the binding: the uid of the policy that it was last written for.
 const POLICY_UID: &str = "kube-approver.io/policy-uid";
 
@@ -173,14 +169,3 @@ trait Stored: Resource<DynamicType = ()> + Clone + Debug + Serialize + Deseriali
 
 impl Stored for Policy {}
 impl Stored for Binding {}
-
-/// Repeats a read and its write until nobody else has written in between.
-async fn despite_conflicts<T, F: Future<Output = Result<T, ApiError>>>(attempt: impl Fn() -> F) -> Result<T, ApiError> {
-    for _ in 1..ATTEMPTS {
-        match attempt().await {
-            Err(error) if error.is_conflict() => sleep(Duration::from_millis(fastrand::u64(..200))).await,
-            ended => return ended,
-        }
-    }
-    attempt().await
-}

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy as Policy;
 use kube::{Api, Client};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{RevocationList, policy};
 use crate::Unavailable;
-use crate::cluster::{A_MOMENT, ApiError, Event, Objects, Recent, SILENCE_LIMIT, Sight, Watch};
+use crate::cluster::{A_MOMENT, ApiError, Event, Objects, Recent, Watch, WatchStatus};
 use crate::records::{Listed, Revocation};
 
 /// Clones share it. The default is of an approver that has no cluster, for which nobody is revoked.
@@ -20,9 +19,7 @@ pub(crate) struct RevocationView {
     /// `None` until the list has been seen.
     listed: Arc<Mutex<Option<Listed>>>,
     /// `None` unless it is watched.
-    sight: Option<Sight>,
-    /// Why the list was last out of sight.
-    failure: Arc<Mutex<Option<Unavailable>>>,
+    status: Option<WatchStatus>,
     /// Set if it is read for each judgement.
     on_demand: Option<Arc<OnDemand>>,
 }
@@ -61,15 +58,13 @@ impl RevocationView {
     }
 
     /// One that holds every request until it is [followed](Self::follow).
-    pub(crate) fn watched(sight: Sight) -> Self {
-        Self { sight: Some(sight), ..Self::default() }
+    pub(crate) fn watched(status: WatchStatus) -> Self {
+        Self { status: Some(status), ..Self::default() }
     }
 
     pub(crate) fn get(&self) -> Result<Listed, Unavailable> {
-        if self.sight.as_ref().is_none_or(Sight::is_current) {
-            return Ok(self.listed.lock().clone().unwrap_or_default());
-        }
-        Err(self.failure.lock().clone().unwrap_or_else(|| Unavailable::new("the watch on the revocation list is down")))
+        self.status.iter().try_for_each(WatchStatus::check).map_err(Unavailable::new)?;
+        Ok(self.listed.lock().clone().unwrap_or_default())
     }
 
     /// How many names are revoked, once that is known.
@@ -77,46 +72,36 @@ impl RevocationView {
         self.listed.lock().as_ref().map(|listed| listed.len())
     }
 
-    /// Whether the first attempt to see the list has ended, well or not.
-    pub(crate) fn was_tried(&self) -> bool {
-        self.failure.lock().is_some() || self.sight.as_ref().is_none_or(Sight::is_current)
+    /// Waits until the first attempt to see the list has ended, well or not.
+    pub(crate) async fn tried(&self) {
+        if let Some(status) = &self.status {
+            status.tried().await;
+        }
     }
 
     /// Keeps it current. Names that were seen outlast the loss of the right, which an API server that is starting
     /// can deny for a moment.
     pub(crate) async fn follow(&self, client: &Client) -> Infallible {
-        let Some(sight) = &self.sight else { return std::future::pending().await };
+        let Some(status) = &self.status else { return std::future::pending().await };
         let one = format!("metadata.name={}", RevocationList::POLICY);
-        let mut watch = Watch::new(Objects::<Policy>::of(Api::<Policy>::all(client.clone())).fields(&one));
-        let (mut found, mut stands_aside) = (Vec::new(), false);
+        let mut watch = Watch::new(Objects::of(Api::<Policy>::all(client.clone())).fields(&one), status).strict();
+        let (mut found, mut has_warned) = (Vec::new(), false);
         loop {
-            match watch.next().await {
-                Ok(Event::Listing) => found.clear(),
-                Ok(Event::Listed(Ok(policy))) => found = policy::entries(&policy),
-                Ok(Event::ListEnded) => self.take_in(std::mem::take(&mut found)),
-                Ok(Event::CurrentUntil(until)) => {
-                    (stands_aside, *self.failure.lock()) = (false, None);
-                    sight.renew("the revocation list", until);
-                }
-                Ok(Event::Changed(Ok(policy))) => self.take_in(policy::entries(&policy)),
-                Ok(Event::Deleted(_)) => self.take_in(Vec::new()),
-                Ok(Event::Listed(Err(why)) | Event::Changed(Err(why))) => {
-                    self.lose(sight, watch.give_up(&why.to_string()));
-                }
-                Err(error) if is_out_of_reach(&error) => {
-                    if !std::mem::replace(&mut stands_aside, true) {
-                        warn!("a node that is revoked from now on is held only if it has a record: {error}");
-                    }
-                    sight.waive(Instant::now() + SILENCE_LIMIT);
-                }
-                Err(error) => self.lose(sight, error),
+            let take = |event| match event {
+                Event::Listing => found.clear(),
+                Event::Listed(Ok(policy)) => found = policy::entries(&policy),
+                Event::ListEnded => self.take_in(std::mem::take(&mut found)),
+                Event::Changed(Ok(policy)) => self.take_in(policy::entries(&policy)),
+                Event::Deleted(_) => self.take_in(Vec::new()),
+                Event::Synced => has_warned = false,
+                Event::Listed(Err(_)) | Event::Changed(Err(_)) | Event::Failed(_) => {}
+            };
+            let error = watch.until(is_out_of_reach, take).await;
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!("a node that is revoked from now on is held only if it has a record: {error}");
             }
+            status.assume_current();
         }
-    }
-
-    fn lose(&self, sight: &Sight, error: ApiError) {
-        sight.lose(&error);
-        *self.failure.lock() = Some(error.into());
     }
 
     /// After a restore of etcd, these lines are all that says which names to revoke again.

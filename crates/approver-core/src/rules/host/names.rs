@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Advice, guests};
-use crate::rules::reserved;
-use crate::source::{Addresses, Claim, Completeness, Gap, Host};
+use crate::source::{Addresses, Claim, Completeness, Gap, Host, Reserved};
 use crate::text::{list, quote};
 use crate::{NodeName, Objection, Reason, Request, San};
 
@@ -97,7 +96,7 @@ pub(super) fn unlisted_sans(request: &Request, host: &Host) -> Vec<San> {
     let is_vouched_for = |san: &San| match san {
         // Whoever calls a worker `kubernetes` does not mean to give it the API server's name.
         San::Dns(name) if host.names.assigned.iter().any(|own| own.as_str() == name) => {
-            *is_control_plane || reserved::everywhere(san).is_none()
+            *is_control_plane || Reserved::everywhere(san).is_none()
         }
         San::Dns(_) => false,
         // Outside its ranges, what it does not report is held in any case.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use approver_core::identity::{Fingerprint, NodeIdentity};
 use kube::ResourceExt;
 
-use crate::api_server::{CSRS, RECORDS, Store};
+use fakes::api_server::{CSRS, RECORDS, Store};
 
 #[derive(Clone)]
 pub(super) struct Key {

@@ -10,10 +10,10 @@ use approver_core::testing::Csr;
 
 use super::Step;
 use super::truth::{Asked, Key, Opening, Stored, Truth};
-use crate::api_server::{ApiServer, Backup, CSRS, EVENTS, Fault, RECORDS};
 use crate::fleet::Machine;
 use crate::fleet::{Fleet, Source, attested, bootstrap, renewal, serving};
 use crate::scene::{Replica, pass};
+use fakes::api_server::{ApiServer, Backup, CSRS, EVENTS, Fault, RECORDS};
 
 const NAMES: [&str; 2] = ["a", "b"];
 /// Longer than the slowest replica takes over a request.

@@ -14,7 +14,7 @@ use crate::bad_input;
 const CREDENTIALS_DEADLINE: Duration = Duration::from_secs(20);
 
 /// The policy takes on the settings' region.
-pub(super) async fn with_region(mut policy: Policy) -> Result<(SdkConfig, Policy)> {
+pub(crate) async fn with_region(mut policy: Policy) -> Result<(SdkConfig, Policy)> {
     let (sdk, region) = settings(policy.region.as_ref()).await?;
     policy.region = Some(region);
     Ok((sdk, policy))

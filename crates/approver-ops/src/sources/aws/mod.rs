@@ -2,35 +2,34 @@
 
 mod access;
 pub(crate) mod connect;
-mod init;
 mod inventory;
+mod prefixes;
+mod senders;
 mod tokens;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use approver_aws::{AwsVerifier, InstanceId, Instances, Policy, PolicyError, Region, SdkInventory};
-use approver_core::csr::CertificateSigningRequest;
 use approver_core::source::Place;
-use approver_core::text::{list, quote};
-use approver_core::{ApiError, Kind, Unavailable, Verifier, async_trait};
+use approver_core::{ApiError, Approver, IpPrefix, Reason, Verifier, async_trait};
 use aws_config::SdkConfig;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
 use kube::Client;
 use prometheus_client::registry::Registry;
 use tokio::sync::OnceCell;
 use tracing::warn;
 
-pub(super) use self::init::draft;
-use super::{Ranges, Support};
+use super::Support;
 use crate::finding::Finding;
 use crate::nodes::Node;
-use crate::{CONCURRENCY, Config, bad_input};
+use crate::{Config, bad_input};
 
 struct Aws {
     as_written: Policy,
+    /// What every IP SAN must be in.
+    ip_prefixes: Vec<IpPrefix>,
     /// The SDK's settings from their standard chain, and the policy with their region.
     connected: OnceCell<(SdkConfig, Policy)>,
     /// The first verifier's.
@@ -43,13 +42,12 @@ pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
         PolicyError::AttestationNeedsRoles => bad_input(format!("{error} (--cluster-id and --node-roles)")),
         _ => bad_input(error),
     })?;
-    Ok(Box::new(Aws { as_written: config.aws.clone(), connected: OnceCell::new(), inventory: OnceLock::new() }))
-}
-
-/// A config as a process with these variables would take it.
-pub(crate) fn with_variables(mut config: Config, variables: &HashMap<String, String>) -> Config {
-    config.aws.region = config.aws.region.take().or_else(|| variables.get("AWS_REGION")?.parse().ok());
-    config
+    Ok(Box::new(Aws {
+        as_written: config.aws.clone(),
+        ip_prefixes: config.ip_prefixes.clone(),
+        connected: OnceCell::new(),
+        inventory: OnceLock::new(),
+    }))
 }
 
 impl Aws {
@@ -86,16 +84,15 @@ impl Support for Aws {
         self.policy().warnings().into_iter().chain(by_tags).collect()
     }
 
-    async fn check_credentials(&self) -> Result<()> {
-        connect::credentials(&self.connect().await?.0).await.map(drop)
-    }
-
-    async fn whereabouts(&self) -> Place {
-        let Ok((sdk, policy)) = self.connect().await else { return Place::default() };
-        let account = approver_aws::own_account(sdk).await;
-        account.iter().flat_map(|own| policy.unread_account_warnings(own)).for_each(|warning| warn!("{warning}"));
-        let account = Some(account.unwrap_or_else(|cause| format!("unknown: {cause}")));
-        Place { group: None, account, region: policy.region.as_ref().map(Region::to_string) }
+    async fn start(&self) -> Result<BoxFuture<'static, Place>> {
+        let (sdk, policy) = self.connect().await?.clone();
+        connect::credentials(&sdk).await?;
+        Ok(Box::pin(async move {
+            let account = approver_aws::own_account(&sdk).await;
+            account.iter().flat_map(|own| policy.unread_account_warnings(own)).for_each(|warning| warn!("{warning}"));
+            let account = Some(account.unwrap_or_else(|cause| format!("unknown: {cause}")));
+            Place { group: None, account, region: policy.region.as_ref().map(Region::to_string) }
+        }))
     }
 
     fn is_machine_id(&self, text: &str) -> bool {
@@ -125,39 +122,21 @@ impl Support for Aws {
         Err("AWS")
     }
 
-    /// A session's ARN, less the session's name.
-    fn unknown_sender(&self, csr: &CertificateSigningRequest) -> Option<String> {
-        let arn = csr.spec.extra.as_ref()?.get(Kind::TOKEN_EXTRA)?.first().filter(|arn| !self.policy().trusts(arn))?;
-        Some(quote(arn.rsplit_once('/').map_or(arn, |(role, _)| role)))
-    }
-
-    fn check_senders(&self, roles: &BTreeSet<String>) -> Option<Finding> {
-        let message = format!("recent requests come from {}, which aws.nodeRoles does not list", list(roles));
-        let fix = "add the role to aws.nodeRoles if it is your nodes' and trusts only EC2";
-        // With no roles at all, a node's serving request passes, and only a bootstrap is held.
-        let finding = if self.policy().node_roles.is_empty() { Finding::warning } else { Finding::problem };
-        (!roles.is_empty()).then(|| finding("role", message, fix))
-    }
-
-    async fn open_ranges(&self, nodes: &[Node]) -> Result<Option<Ranges>, Unavailable> {
-        let prefixes = Vec::from_iter(self.policy().allow.iter().flat_map(|entry| entry.extra_ip_prefixes.clone()));
-        let Some(inventory) = self.inventory.get().filter(|_| !prefixes.is_empty()) else { return Ok(None) };
-        let each = Vec::from_iter(nodes.iter().map(|node| namesakes(node, inventory)));
-        let found: Vec<_> = stream::iter(each).buffered(CONCURRENCY).try_collect().await?;
-        let mut owners = BTreeMap::new();
-        for (node, instances) in nodes.iter().zip(found) {
-            owners.extend(instances.iter().flat_map(|it| it.addresses()).map(|ip| (ip, node.report.slim.name.clone())));
+    async fn check_cluster(&self, judged: &Client, approver: &Approver, nodes: &[Node]) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(senders::check(judged, approver, self.policy()).await);
+        if let Some(inventory) = self.inventory.get().filter(|_| approver.judges_serving()) {
+            findings.extend(prefixes::check(approver, self.policy(), &self.ip_prefixes, inventory, nodes).await);
         }
-        Ok(Some(Ranges { prefixes, owners }))
+        findings
     }
 
-    fn why_unlisted(&self, node: &Node, is_listed_by_id: bool) -> &'static str {
-        match &node.provider {
+    fn advice(&self, reason: Reason, node: &Node, is_listed_by_id: bool) -> Option<&'static str> {
+        (reason == Reason::INSTANCE_NOT_FOUND).then(|| match &node.provider {
             _ if is_in_another_region(node, self.policy()) => {
                 "its providerID is of another region than the approver's; check aws.region, or add it to aws.accounts"
             }
             _ if is_listed_by_id => "its instance is listed under other names; see aws.nodeNameTag",
-            _ if !node.entry().1.ready => "it is not Ready; delete the Node if its instance is gone",
+            _ if !node.slim.entry().1.ready => "it is not Ready; delete the Node if its instance is gone",
             Some(_) => {
                 "its instance is of another account than the approver's (aws.accounts), or outside \
                  aws.vpcIds"
@@ -166,16 +145,16 @@ impl Support for Aws {
                 "it is of another account, region or VPC than the approver's, or has a name that \
                  EC2 did not give (aws.nodeNameTag), or is not an EC2 instance"
             }
-        }
+        })
     }
 }
 
-fn is_in_another_region(node: &Node, policy: &Policy) -> bool {
+pub(crate) fn is_in_another_region(node: &Node, policy: &Policy) -> bool {
     node.provider.as_ref().and_then(|(zone, _)| Region::of_zone(zone)).is_some_and(|own| !policy.has_region(&own))
 }
 
 /// Every instance that could have a Node's name.
-async fn namesakes(node: &Node, inventory: &SdkInventory) -> Instances {
-    let Ok(name) = node.report.slim.name.parse() else { return Ok(Vec::new()) };
+pub(crate) async fn namesakes(node: &Node, inventory: &SdkInventory) -> Instances {
+    let Ok(name) = node.slim.name.parse() else { return Ok(Vec::new()) };
     inventory.named(&name).await
 }

@@ -1,6 +1,5 @@
 //! `cloud: cluster-api`.
 
-mod init;
 mod inventory;
 
 use std::path::PathBuf;
@@ -14,7 +13,6 @@ use kube::Client;
 use prometheus_client::registry::Registry;
 use tokio::sync::OnceCell;
 
-pub(super) use self::init::draft;
 use super::Support;
 use crate::finding::Finding;
 use crate::nodes::Node;
@@ -35,7 +33,7 @@ pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
 }
 
 /// The management cluster is that of the kubeconfig, or else the pod's own, or else the one that is judged.
-async fn management(kubeconfig: Option<&PathBuf>, judged: Option<&Client>) -> Result<Client> {
+pub(crate) async fn management(kubeconfig: Option<&PathBuf>, judged: Option<&Client>) -> Result<Client> {
     match (kubeconfig, kube::Config::incluster()) {
         (Some(path), _) => Ok(connect::following(path, None).await?.0),
         (None, Ok(own)) => connect::deciding_client(own),
@@ -80,7 +78,7 @@ impl Machines {
         if let sharing @ [_, ..] = &names(|it| it.lacks_a_proof && !it.admitted_by.is_empty())[..]
             && self.judges_clients
         {
-            let message = format!("no token is the own of {}, so no successor could join", list(sharing));
+            let message = format!("{} has no token of its own, so no successor could join", list(sharing));
             let fix =
                 "take any token out of its template; for a pool or Talos set allowSharedToken, or `signers: serving`";
             findings.push(Finding::problem("token", message, fix));
@@ -96,10 +94,6 @@ impl Machines {
 
 #[async_trait]
 impl Support for Machines {
-    fn may_read_the_judged_cluster(&self) -> bool {
-        self.policy.kubeconfig.is_none()
-    }
-
     async fn verifier(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<Arc<dyn Verifier>> {
         Ok(self.source(judged, registry).await?.clone())
     }
@@ -132,12 +126,9 @@ impl Support for Machines {
         format!("its Machine's own token{}", if shared { ", or any token where allowSharedToken is set" } else { "" })
     }
 
-    fn why_unlisted(&self, _: &Node, _: bool) -> &'static str {
-        "add the form of its name to clusterApi.nodeNames, or delete the Node"
-    }
-
-    fn fix(&self, reason: Reason) -> Option<&'static str> {
+    fn advice(&self, reason: Reason, _: &Node, _: bool) -> Option<&'static str> {
         match reason {
+            Reason::INSTANCE_NOT_FOUND => Some("add the form of its name to clusterApi.nodeNames, or delete the Node"),
             Reason::INSTANCE_NOT_ALLOWED => Some("add its group to clusterApi.allow"),
             Reason::INSTANCE_AMBIGUOUS => Some("give its Machine a name that no other has"),
             Reason::SAN_NOT_LISTED | Reason::SAN_NOT_OWNED => Some(

@@ -12,12 +12,13 @@ use crate::bad_input;
 use crate::init::{self, Drafted, Order, scalar};
 use crate::nodes::{self, Node};
 use crate::output::count;
+use crate::sources;
 
 pub(crate) async fn draft(client: &Client, order: &Order) -> Result<Drafted> {
     let nodes = nodes::read(client).await?;
     let base = order.base.cluster_api.clone().map_or_else(|| by_the_nodes(&nodes), Ok)?;
     let kubeconfig = order.management_kubeconfig.as_ref().or(base.kubeconfig.as_ref());
-    let management = super::management(kubeconfig, Some(client)).await?;
+    let management = sources::cluster_api::management(kubeconfig, Some(client)).await?;
     let machines = ClusterApi::watch(management.clone(), base.clone()).survey().await?.machines;
 
     let mut entries: BTreeMap<String, usize> = BTreeMap::new();
@@ -69,10 +70,8 @@ fn by_the_nodes(nodes: &[Node]) -> Result<Policy> {
 /// The forms of the names that are no Machine's, and have one's name in them.
 fn templates<'a>(nodes: &'a [Node], machines: &'a [Member]) -> impl Iterator<Item = String> {
     let known: HashSet<&str> = machines.iter().flat_map(|it| &it.names).map(|name| name.as_str()).collect();
-    nodes.iter().map(|node| &node.report.slim.name).filter(move |name| !known.contains(name.as_str())).filter_map(
-        |name| {
-            let own = machines.iter().filter(|it| name.contains(&it.name)).max_by_key(|it| it.name.len())?;
-            Some(name.replacen(&own.name, "{machine}", 1))
-        },
-    )
+    nodes.iter().map(|node| &node.slim.name).filter(move |name| !known.contains(name.as_str())).filter_map(|name| {
+        let own = machines.iter().filter(|it| name.contains(&it.name)).max_by_key(|it| it.name.len())?;
+        Some(name.replacen(&own.name, "{machine}", 1))
+    })
 }

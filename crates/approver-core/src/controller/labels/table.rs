@@ -7,18 +7,18 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::Reason;
-use crate::cluster::NodeReport;
+use crate::cluster::SlimNode;
 use crate::request::labels::{self, NodeLabels};
 use crate::rules::verified::GRACE;
 
-/// A doubt outlasts its Node by this, so that a key gains nothing by registering the Node anew.
+/// A mismatch outlasts its Node by this, so that a key gains nothing by registering the Node anew.
 const REMEMBERED: Duration = Duration::from_mins(10);
 /// A false address is forgiven this many times more slowly than it is held against a Node.
 const SLOWER_TO_FORGIVE: u32 = 10;
 
 /// What a Node's looks have left.
 #[derive(Clone)]
-pub(super) struct Doubt {
+pub(super) struct Mismatch {
     pub(super) reason: Reason,
     pub(super) since: Instant,
     /// The uid of the Node that it was reported of, once it has been.
@@ -28,7 +28,7 @@ pub(super) struct Doubt {
     pub(super) mended: Option<Instant>,
 }
 
-impl Doubt {
+impl Mismatch {
     /// Counts a time with no false address. If that started the count anew, a Node could hide behind a moment of truth.
     /// Returns whether anything is left.
     pub(super) fn forgive(&mut self, is_still_mended: bool) -> bool {
@@ -41,14 +41,14 @@ impl Doubt {
 }
 
 #[derive(Default)]
-pub(super) struct Roll {
+pub(super) struct NodeTable {
     /// The keys that we own, beside those of our prefix.
     keys: BTreeSet<String>,
     /// Those that we owned under an earlier config, and still take off.
     former_keys: BTreeSet<String>,
     /// With only the labels that we could own.
-    nodes: HashMap<Arc<str>, Arc<NodeReport>>,
-    pub(super) doubts: HashMap<Arc<str>, Doubt>,
+    nodes: HashMap<Arc<str>, Arc<SlimNode>>,
+    pub(super) mismatches: HashMap<Arc<str>, Mismatch>,
     /// Those that have changed since their last look, and whether each has been Ready meanwhile.
     changed: HashMap<Arc<str>, bool>,
     /// What is left of this pass over all of them, the next last.
@@ -57,7 +57,7 @@ pub(super) struct Roll {
     pub(super) unfit: HashSet<String>,
 }
 
-impl Roll {
+impl NodeTable {
     pub(super) fn new(keys: BTreeSet<String>) -> Self {
         Self { keys, ..Self::default() }
     }
@@ -67,14 +67,14 @@ impl Roll {
     }
 
     /// A Node's labels that we own.
-    pub(super) fn labels_of(&self, node: &NodeReport) -> BTreeMap<String, String> {
+    pub(super) fn labels_of(&self, node: &SlimNode) -> BTreeMap<String, String> {
         node.labels.iter().filter(|(key, _)| self.owns(key)).cloned().collect()
     }
 
     /// Takes in the keys that have been noted as ours.
     pub(super) fn set_former_keys(&mut self, noted: &BTreeSet<String>) {
         self.former_keys = noted - &self.keys;
-        let has_one = |node: &NodeReport| node.labels.iter().any(|(key, _)| self.former_keys.contains(key));
+        let has_one = |node: &SlimNode| node.labels.iter().any(|(key, _)| self.former_keys.contains(key));
         for (name, _) in self.nodes.iter().filter(|(_, node)| has_one(node)) {
             self.changed.entry(name.clone()).or_default();
         }
@@ -89,25 +89,25 @@ impl Roll {
     }
 
     /// Takes in a Node. One that a list shows for the first time waits for its turn in a pass.
-    pub(super) fn put(&mut self, mut node: NodeReport, is_listed: bool) {
+    pub(super) fn put(&mut self, mut node: SlimNode, is_listed: bool) {
         node.labels.retain(|(key, _)| labels::is_restricted(key));
         node.labels.shrink_to_fit();
-        let known = self.nodes.get_key_value(&*node.slim.name);
+        let known = self.nodes.get_key_value(&*node.name);
         if known.is_some_and(|(_, known)| known.says_the_same_as(&node)) {
             return;
         }
         let (name, is_due) =
-            known.map_or_else(|| (node.slim.name.as_str().into(), !is_listed), |(name, _)| (name.clone(), true));
+            known.map_or_else(|| (node.name.as_str().into(), !is_listed), |(name, _)| (name.clone(), true));
         if is_due {
             *self.changed.entry(Arc::clone(&name)).or_default() |= node.is_ready();
         }
-        self.doubts.get_mut(&name).into_iter().for_each(|doubt| doubt.deleted = None);
+        self.mismatches.get_mut(&name).into_iter().for_each(|mismatch| mismatch.deleted = None);
         self.nodes.insert(name, node.into());
     }
 
     pub(super) fn remove(&mut self, name: &str) {
         self.nodes.remove(name);
-        self.doubts.get_mut(name).into_iter().for_each(|doubt| doubt.deleted = Some(Instant::now()));
+        self.mismatches.get_mut(name).into_iter().for_each(|mismatch| mismatch.deleted = Some(Instant::now()));
     }
 
     /// Ends a list, which has shown those that `exists` says.
@@ -134,7 +134,7 @@ impl Roll {
     }
 
     /// A Node for a look, and whether it has been Ready since the last.
-    pub(super) fn take(&mut self, name: &str) -> Option<(Arc<NodeReport>, bool)> {
+    pub(super) fn take(&mut self, name: &str) -> Option<(Arc<SlimNode>, bool)> {
         let was_ready = self.changed.remove(name) == Some(true);
         self.nodes.get(name).map(|node| (node.clone(), was_ready || node.is_ready()))
     }
@@ -142,7 +142,7 @@ impl Roll {
     /// Those that have no label come first.
     pub(super) fn begin_pass(&mut self) {
         // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
-        self.doubts.retain(|_, doubt| doubt.deleted.is_none_or(|at| at.elapsed() < REMEMBERED));
+        self.mismatches.retain(|_, mismatch| mismatch.deleted.is_none_or(|at| at.elapsed() < REMEMBERED));
         let mut pass = Vec::from_iter(self.nodes.iter());
         pass.sort_by_cached_key(|(_, node)| !node.labels.iter().any(|(key, _)| self.owns(key)));
         self.pass = pass.into_iter().map(|(name, _)| name.clone()).collect();
@@ -159,7 +159,8 @@ impl Roll {
     /// How many Nodes stand reported for a reason. One that was deleted a moment ago counts, as it may be back.
     pub(super) fn unverified(&self, reason: Reason) -> usize {
         // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
-        let stands = |it: &&Doubt| it.reported.is_some() && it.deleted.is_none_or(|at| at.elapsed() < REMEMBERED / 10);
-        self.doubts.values().filter(stands).filter(|it| it.reason == reason).count()
+        let stands =
+            |it: &&Mismatch| it.reported.is_some() && it.deleted.is_none_or(|at| at.elapsed() < REMEMBERED / 10);
+        self.mismatches.values().filter(stands).filter(|it| it.reason == reason).count()
     }
 }

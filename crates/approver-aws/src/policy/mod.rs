@@ -1,5 +1,7 @@
 //! Which instances may join: the `aws` section of the config file.
 
+mod accounts;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;

@@ -13,12 +13,12 @@ use kube::{Api, Client, ResourceExt};
 
 use self::draft::Draft;
 use self::placement::Placed;
-use super::connect;
 use crate::CONCURRENCY;
 use crate::doctor::is_kubeadms;
 use crate::init::{self, Drafted, Order};
 use crate::nodes::{self, Node};
 use crate::output::count;
+use crate::sources::aws::connect;
 
 /// The order gives the region, the accounts, the name tag and any cluster id.
 pub(crate) async fn draft(client: impl Future<Output = Result<Client>>, order: &Order) -> Result<Drafted> {
@@ -32,7 +32,7 @@ pub(crate) async fn draft(client: impl Future<Output = Result<Client>>, order: &
     for (node, place) in ours.iter().zip(places.try_collect::<Vec<_>>().await?) {
         match place {
             Ok(place) => placed.push(place),
-            Err(why) => left_out.push((node.report.slim.name.clone(), why)),
+            Err(why) => left_out.push((node.slim.name.clone(), why)),
         }
     }
     if placed.is_empty() {
@@ -60,7 +60,7 @@ pub(crate) async fn draft(client: impl Future<Output = Result<Client>>, order: &
 async fn is_eks(client: &Client, nodes: &[Node]) -> Result<bool> {
     let version = cluster::call("read the version", client.apiserver_version()).await?.git_version;
     Ok(version.contains("-eks-")
-        && !nodes.iter().any(|node| node.report.is_control_plane())
+        && !nodes.iter().any(|node| node.slim.is_control_plane())
         && !is_kubeadms(client).await?)
 }
 

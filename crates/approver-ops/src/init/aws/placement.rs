@@ -38,14 +38,14 @@ impl<'a> Placed<'a> {
             let (host, domain) = name.split_once('.')?;
             domain.parse().ok().filter(|_| hosts.iter().any(|own| own == host) && internal != Some(domain))
         };
-        std::iter::once(&self.node.report.slim.name).chain(&self.node.report.slim.addresses).filter_map(own_domain)
+        std::iter::once(&self.node.slim.name).chain(&self.node.slim.addresses).filter_map(own_domain)
     }
 }
 
 /// A Node that has outlived its instance must not get a stranger's group admitted.
 fn choose(node: &Node, namesakes: &[Arc<Instance>], base: &Policy) -> Result<Arc<Instance>, String> {
     let ids = || list(namesakes.iter().map(|instance| &instance.id));
-    let state = node.entry().1;
+    let state = node.slim.entry().1;
     let is_newer = |it: &Instance| it.first_launch_time.zip(state.created).is_some_and(|(launch, made)| launch > made);
     match (namesakes, &node.provider) {
         _ if is_in_another_region(node, base) => {

@@ -29,9 +29,8 @@ impl Draft<'_> {
             lines.push("signers: serving".to_owned());
         }
         let ignored = self.foreign.iter().map(|node| {
-            let kind =
-                ["fargate-", "hyperpod-", "mi-"].into_iter().find(|prefix| node.report.slim.name.starts_with(prefix));
-            kind.map_or_else(|| node.report.slim.name.clone(), |prefix| format!("{prefix}*"))
+            let kind = ["fargate-", "hyperpod-", "mi-"].into_iter().find(|prefix| node.slim.name.starts_with(prefix));
+            kind.map_or_else(|| node.slim.name.clone(), |prefix| format!("{prefix}*"))
         });
         lines.extend(sequence(
             "ignoreNodes",

@@ -1,5 +1,10 @@
 //! `init`: a config under which the cluster's present Nodes pass.
 
+#[cfg(feature = "aws")]
+mod aws;
+mod cluster_api;
+mod static_list;
+
 use std::fmt::Display;
 
 use anyhow::Result;
@@ -7,12 +12,12 @@ use approver_core::Purpose;
 use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::{Approver, Verdict};
 use futures::{StreamExt, stream};
+use kube::Client;
 use rcgen::KeyPair;
 
 use crate::input::Input;
 use crate::nodes::Node;
-pub use crate::sources::draft;
-use crate::{CONCURRENCY, Config, kubelet};
+use crate::{CONCURRENCY, Cloud, Config, bad_input, kubelet};
 
 /// What to draft.
 pub struct Order {
@@ -32,7 +37,7 @@ pub struct Drafted {
 }
 
 impl Order {
-    pub(crate) fn render(&self, config: &str, profile: &str) -> String {
+    fn render(&self, config: &str, profile: &str) -> String {
         if self.as_values {
             format!("profile: {profile}\nconfig:\n{}", indent(config.lines()))
         } else {
@@ -41,24 +46,33 @@ impl Order {
     }
 }
 
+/// `client` is for the cluster whose Nodes must pass.
+pub async fn draft(client: impl Future<Output = Result<Client>>, order: &Order) -> Result<Drafted> {
+    match order.base.cloud {
+        #[cfg(feature = "aws")]
+        Cloud::Aws => aws::draft(client, order).await,
+        #[cfg(not(feature = "aws"))]
+        Cloud::Aws => Err(bad_input(crate::sources::NO_AWS)),
+        Cloud::ClusterApi => cluster_api::draft(&client.await?, order).await,
+        Cloud::Static => static_list::draft(&client.await?, order).await,
+        Cloud::None => Err(bad_input("--cloud none has no machines to draft from; see --cloud static")),
+    }
+}
+
 /// What is tried is the very text that is printed.
-pub(crate) fn read_back(text: &str) -> Result<Config> {
+fn read_back(text: &str) -> Result<Config> {
     Input { name: "the draft".to_owned(), text: text.to_owned() }.settings()
 }
 
 /// The Nodes whose next renewal or serving request would not be approved, and why.
-pub(crate) async fn try_on(
-    approver: &Approver,
-    nodes: impl IntoIterator<Item = &Node>,
-) -> Result<Vec<(String, String)>> {
+async fn try_on(approver: &Approver, nodes: impl IntoIterator<Item = &Node>) -> Result<Vec<(String, String)>> {
     let key = kubelet::new_key()?;
-    let tried =
-        stream::iter(nodes).map(async |it| Some((it.report.slim.name.clone(), objection(it, approver, &key).await?)));
+    let tried = stream::iter(nodes).map(async |it| Some((it.slim.name.clone(), objection(it, approver, &key).await?)));
     Ok(tried.buffered(CONCURRENCY).filter_map(std::future::ready).collect().await)
 }
 
 async fn objection(node: &Node, approver: &Approver, key: &KeyPair) -> Option<String> {
-    let (name, addresses) = (&node.report.slim.name, &node.report.slim.addresses[..]);
+    let (name, addresses) = (&node.slim.name, &node.slim.addresses[..]);
     let serving = Some((SERVING_SIGNER, addresses)).filter(|_| !addresses.is_empty());
     for (signer, sans) in [(CLIENT_SIGNER, &[][..])].into_iter().chain(serving) {
         let Ok(csr) = kubelet::request_by(name, signer, sans, key) else {
@@ -73,10 +87,10 @@ async fn objection(node: &Node, approver: &Approver, key: &KeyPair) -> Option<St
 }
 
 /// A JSON string is a YAML one too, whatever it holds.
-pub(crate) fn scalar(text: impl Display) -> String {
+fn scalar(text: impl Display) -> String {
     serde_json::Value::from(text.to_string()).to_string()
 }
 
-pub(crate) fn indent<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+fn indent<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     lines.map(|line| format!("  {line}\n")).collect()
 }

@@ -17,21 +17,33 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub(crate) const CSRS: &str = "certificatesigningrequests";
-pub(crate) const NODES: &str = "nodes";
-pub(crate) const EVENTS: &str = "events";
-pub(crate) const RECORDS: &str = "nodeidentities";
-pub(crate) const POLICIES: &str = "validatingadmissionpolicies";
-pub(crate) const BINDINGS: &str = "validatingadmissionpolicybindings";
-pub(crate) const CONFIG_MAPS: &str = "configmaps";
-pub(crate) const LEASES: &str = "leases";
-pub(crate) const ENDPOINTS: &str = "endpointslices";
+pub const CSRS: &str = "certificatesigningrequests";
+pub const NODES: &str = "nodes";
+pub const EVENTS: &str = "events";
+pub const RECORDS: &str = "nodeidentities";
+pub const POLICIES: &str = "validatingadmissionpolicies";
+pub const BINDINGS: &str = "validatingadmissionpolicybindings";
+pub const CONFIG_MAPS: &str = "configmaps";
+pub const LEASES: &str = "leases";
+pub const ENDPOINTS: &str = "endpointslices";
+const OTHERS: [&str; 8] = [
+    "clusters",
+    "machines",
+    "kubeadmconfigs",
+    "kubeadmconfigtemplates",
+    "kubeadmcontrolplanes",
+    "secrets",
+    "usercredentials",
+    "enrollments",
+];
+/// In place of a fault's verb.
+pub const ANY: &str = "any";
 /// The version of a list that went on after its own had expired.
 const FRESH: &str = "fresh";
 
 /// What goes wrong with the calls of one verb on one resource.
 #[derive(Clone, Copy)]
-pub(crate) enum Fault {
+pub enum Fault {
     Status(u16),
     /// By the admission policy of this name.
     Refused(&'static str),
@@ -44,29 +56,29 @@ pub(crate) enum Fault {
 }
 
 #[derive(Default)]
-pub(crate) struct Store {
+pub struct Store {
     objects: Backup,
     /// Every change. Its version is its place here, counted from one.
-    pub(crate) history: Vec<(&'static str, &'static str, Value)>,
+    pub history: Vec<(&'static str, &'static str, Value)>,
     /// When each verdict arrived, and for which CSR, whatever became of it.
-    pub(crate) writes: Vec<(Instant, String)>,
+    pub writes: Vec<(Instant, String)>,
     /// Of anything but the revocation list and the reserved names.
-    pub(crate) lists: usize,
+    pub lists: usize,
 }
 
-pub(crate) type Backup = BTreeMap<(&'static str, String), Value>;
+pub type Backup = BTreeMap<(&'static str, String), Value>;
 
 impl Store {
-    pub(crate) fn backup(&self) -> Backup {
+    pub fn backup(&self) -> Backup {
         self.objects.clone()
     }
 
     /// No watch hears of this, so stop the controllers first.
-    pub(crate) fn restore(&mut self, backup: &Backup) {
+    pub fn restore(&mut self, backup: &Backup) {
         self.objects = backup.clone();
     }
 
-    pub(crate) fn put(&mut self, resource: &'static str, mut object: Value) -> Value {
+    pub fn put(&mut self, resource: &'static str, mut object: Value) -> Value {
         object["metadata"]["resourceVersion"] = (self.history.len() + 1).to_string().into();
         let name = object["metadata"]["name"].as_str().unwrap().to_owned();
         let change = if self.objects.insert((resource, name), object.clone()).is_some() { "MODIFIED" } else { "ADDED" };
@@ -74,34 +86,42 @@ impl Store {
         object
     }
 
-    pub(crate) fn delete(&mut self, resource: &'static str, name: &str) -> Value {
+    pub fn delete(&mut self, resource: &'static str, name: &str) -> Value {
         let mut object = self.objects.remove(&(resource, name.to_owned())).unwrap();
         object["metadata"]["resourceVersion"] = (self.history.len() + 1).to_string().into();
         self.history.push((resource, "DELETED", object.clone()));
         object
     }
 
-    pub(crate) fn get(&self, resource: &'static str, name: &str) -> Option<Value> {
+    /// Tells the watches on a resource that their version has expired.
+    pub fn expire(&mut self, resource: &'static str) {
+        self.history.push((resource, "ERROR", json!({"code": 410})));
+    }
+
+    pub fn get(&self, resource: &'static str, name: &str) -> Option<Value> {
         self.objects.get(&(resource, name.to_owned())).cloned()
     }
 
-    pub(crate) fn all(&self, resource: &'static str) -> impl Iterator<Item = &Value> {
+    pub fn all(&self, resource: &'static str) -> impl Iterator<Item = &Value> {
         self.objects.iter().filter(move |((own, _), _)| *own == resource).map(|(_, object)| object)
     }
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct ApiServer {
+pub struct ApiServer {
     store: Arc<Mutex<Store>>,
     changed: watch::Sender<()>,
     faults: Arc<Mutex<HashMap<(&'static str, &'static str), Fault>>>,
     calls: Arc<Mutex<HashMap<(&'static str, &'static str), usize>>>,
     /// Watches that were opened before this say nothing more, and never end.
     silenced: Arc<Mutex<Option<Instant>>>,
+    hook: Arc<Mutex<Option<Box<Hook>>>>,
 }
 
+type Hook = dyn FnMut(&mut Store, &str, &str, &str) + Send;
+
 impl ApiServer {
-    pub(crate) fn client(&self) -> Client {
+    pub fn client(&self) -> Client {
         // Over plain HTTP nobody asks for its certificate.
         let (server, own) = (self.clone(), Server::of(&Config::new(Uri::from_static("http://127.0.0.1:1"))));
         let answer = async move |method, uri, body| (Extension(own), server.answer(method, uri, body).await);
@@ -109,38 +129,44 @@ impl ApiServer {
     }
 
     /// Another link to the same store, with faults of its own.
-    pub(crate) fn other_link(&self) -> Self {
+    pub fn other_link(&self) -> Self {
         Self { store: self.store.clone(), changed: self.changed.clone(), ..Default::default() }
     }
 
     /// The watches look again once the test yields.
-    pub(crate) fn store(&self) -> MutexGuard<'_, Store> {
+    pub fn store(&self) -> MutexGuard<'_, Store> {
         self.changed.send_replace(());
         self.store.lock()
     }
 
-    pub(crate) fn fail(&self, verb: &'static str, resource: &'static str, fault: Fault) {
+    /// Has `hook` called with the verb, resource and name of each call, once its answer is ready.
+    pub fn after_each_call(&self, hook: impl FnMut(&mut Store, &str, &str, &str) + Send + 'static) {
+        *self.hook.lock() = Some(Box::new(hook));
+    }
+
+    /// In place of a resource, any other part of a path will do.
+    pub fn fail(&self, verb: &'static str, resource: &'static str, fault: Fault) {
         self.faults.lock().insert((verb, resource), fault);
     }
 
     /// How many there have been on this link, since this was last asked.
-    pub(crate) fn take_calls(&self, verb: &'static str, resource: &'static str) -> usize {
+    pub fn take_calls(&self, verb: &'static str, resource: &'static str) -> usize {
         self.calls.lock().remove(&(verb, resource)).unwrap_or_default()
     }
 
     /// Makes changes of which no watch tells.
-    pub(crate) fn quietly<T>(&self, change: impl FnOnce() -> T) -> T {
+    pub fn quietly<T>(&self, change: impl FnOnce() -> T) -> T {
         let before = self.store().history.len();
         let changed = change();
         self.store().history.truncate(before);
         changed
     }
 
-    pub(crate) fn recover(&self) {
+    pub fn recover(&self) {
         self.faults.lock().clear();
     }
 
-    pub(crate) fn silence_open_watches(&self) {
+    pub fn silence_open_watches(&self) {
         *self.silenced.lock() = Some(Instant::now());
     }
 
@@ -148,7 +174,8 @@ impl ApiServer {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS, CONFIG_MAPS, ENDPOINTS];
-        let Some(resource) = known.into_iter().find(|it| uri.path().split('/').any(|part| part == *it)) else {
+        let Some(resource) = known.into_iter().chain(OTHERS).find(|it| uri.path().split('/').any(|part| part == *it))
+        else {
             return status(404);
         };
         let name = uri.path().split('/').skip_while(|part| *part != resource).nth(1).unwrap_or_default();
@@ -164,7 +191,21 @@ impl ApiServer {
             self.store.lock().writes.push((Instant::now(), name.to_owned()));
         }
         *self.calls.lock().entry((verb, resource)).or_default() += 1;
-        let fault = self.faults.lock().get(&(verb, resource)).copied();
+        let applies =
+            |(own, part): &(&str, &str)| [verb, ANY].contains(own) && uri.path().split('/').any(|it| it == *part);
+        let fault = self.faults.lock().iter().find(|(key, _)| applies(key)).map(|(_, fault)| *fault);
+        let answer = self.clone().serve((verb, resource, name), query, body, fault).await;
+        self.hook.lock().iter_mut().for_each(|hook| hook(&mut self.store(), verb, resource, name));
+        answer
+    }
+
+    async fn serve(
+        self,
+        (verb, resource, name): (&str, &'static str, &str),
+        query: HashMap<String, String>,
+        body: String,
+        fault: Option<Fault>,
+    ) -> Response {
         match fault {
             Some(Fault::Status(code)) => return status(code),
             Some(Fault::Refused(policy)) => {
@@ -190,6 +231,7 @@ impl ApiServer {
             "get" => {
                 self.store.lock().get(resource, name).map_or_else(|| status(404), |it| it.to_string().into_response())
             }
+            "delete" if self.store.lock().get(resource, name).is_none() => status(404),
             "delete" => self.store().delete(resource, name).to_string().into_response(),
             "patch" if resource == RECORDS => self.merge(RECORDS, name, "spec", &body),
             "patch" if resource == CONFIG_MAPS => self.merge(CONFIG_MAPS, name, "data", &body),
@@ -241,11 +283,13 @@ impl ApiServer {
         store.put(NODES, node).to_string().into_response()
     }
 
-    fn write(&self, resource: &'static str, name: &str, sent: Value) -> Response {
+    fn write(&self, resource: &'static str, name: &str, mut sent: Value) -> Response {
         let mut store = self.store();
+        if let Some(prefix) = sent["metadata"]["generateName"].as_str().filter(|_| sent["metadata"]["name"].is_null()) {
+            sent["metadata"]["name"] = format!("{prefix}{}", store.history.len()).into();
+        }
         let name = sent["metadata"]["name"].as_str().unwrap_or(name);
         let object = match store.get(resource, name) {
-            None if resource == CSRS => return status(404),
             None if sent["metadata"]["resourceVersion"].is_string() => return status(404),
             Some(stored) if stored["metadata"]["resourceVersion"] != sent["metadata"]["resourceVersion"] => {
                 return status(409);
@@ -253,6 +297,10 @@ impl ApiServer {
             Some(mut stored) if resource == CSRS => {
                 stored["status"] = sent["status"].clone();
                 stored
+            }
+            None if resource == CSRS => {
+                sent["metadata"]["uid"] = format!("uid-{}", store.history.len()).into();
+                sent
             }
             _ => sent,
         };
