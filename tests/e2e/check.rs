@@ -74,7 +74,6 @@ async fn files_are_read_however_they_were_saved() {
         format!("\u{feff}{list}").into(),
         utf16(&format!("\u{feff}{}", yaml.replace('\n', "\r\n")), u16::to_le_bytes),
         utf16(&format!("\u{feff}{list}"), u16::to_be_bytes),
-        utf16(&list, u16::to_le_bytes),
         format!("---\n# nothing\n---\n{}\n---\n", each("\n---\n")).into(),
         each("\n---\n").into(),
         each("\n").into(),
@@ -83,6 +82,8 @@ async fn files_are_read_however_they_were_saved() {
     ] {
         assert_eq!(column(&check_bytes(content).await, "reason"), SAMPLE_REASONS);
     }
+
+    check_bytes(utf16(&list, u16::to_le_bytes)).await.expect(2, "line 1 is not UTF-8 text; save the file as UTF-8");
 
     let mut shell = Command::new("sh");
     let line = format!(r#""$0" check --allowed-asgs workers -o json {INVENTORY} - < examples/csrs.yaml"#);

@@ -1,6 +1,9 @@
 //! `doctor`.
 
 use approver_core::testing::Csr;
+use approver_ops::doctor::{Options, examine};
+use approver_ops::{Policy, kubeconfig};
+use jiff::{SignedDuration, Timestamp};
 use lab::aws::{ACCOUNT, Aws, Fault, Instance, Sts};
 use lab::{Cluster, Output, Process, binary};
 use serde_json::{Value, json};
@@ -204,7 +207,7 @@ async fn its_table_groups_nodes_by_cause_and_its_json_has_a_row_for_each() {
 }
 
 #[tokio::test]
-async fn it_finds_a_role_that_is_not_listed_and_a_sound_request_that_has_waited_a_minute() {
+async fn it_finds_a_role_that_is_not_listed() {
     let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(2));
     let [node, other] = [0, 1].map(Instance::worker);
     let session = format!("arn:aws:sts::{ACCOUNT}:assumed-role/karpenter/{}", other.id);
@@ -213,9 +216,22 @@ async fn it_finds_a_role_that_is_not_listed_and_a_sound_request_that_has_waited_
     cluster.kubectl_ok(&format!("certificate approve {}", names[2])).await;
     assert_problems(&cluster, &aws, "", &[]).await;
     assert_problems(&cluster, &aws, &format!("--node-roles {}", Sts::NODE_ROLE), &["assumed-role/karpenter"]).await;
+}
 
-    tokio::time::sleep(std::time::Duration::from_secs(61)).await;
-    assert_problems(&cluster, &aws, "", &[&format!("1 sound request pending for over a minute: \"{}\"", names[0])])
-        .await;
-    doctor(&cluster, &aws, "").await.expect(1, "RequesterNotProven: 1 request pending");
+#[tokio::test]
+async fn it_finds_a_request_that_has_waited_a_minute() {
+    let cluster = Cluster::without_signer().await;
+    let names = cluster.file_all([Csr::bootstrap("sound"), Csr::bootstrap("other")]).await;
+    let machines = json!([{"name": "sound", "tokenId": "abcdef"}, {"name": "other", "tokenId": "ghijkl"}]);
+    let config = serde_json::from_value(json!({"cloud": "static", "static": {"machines": machines}})).unwrap();
+    let (policy, mut options) = (Policy::new(config).unwrap(), Options::default());
+    let admin = kubeconfig::at(cluster.admin_kubeconfig.as_ref(), None).await.unwrap();
+    let sound = format!("1 sound request pending for over a minute: \"{}\"", names[0]);
+    for (seconds, is_found) in [(0, false), (61, true)] {
+        options.now = Some(Timestamp::now() + SignedDuration::from_secs(seconds));
+        let findings = examine(admin.clone(), &policy, &options).await.unwrap();
+        let problems = Vec::from_iter(findings.iter().filter(|it| it.is_problem()).map(|it| &it.message));
+        assert_eq!(problems, Vec::from_iter(is_found.then_some(&sound)));
+        assert_eq!(findings.iter().any(|it| it.message.contains("RequesterNotProven: 1 request pending")), is_found);
+    }
 }

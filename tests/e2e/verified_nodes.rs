@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use approver_aws::{AwsVerifier, Policy, SdkInventory};
+use approver_core::cluster::deciding_client;
+use approver_core::{Approver, Controller};
+use approver_ops::kubeconfig;
 use lab::aws::Instance;
 use lab::machines::{Machine, Management, Provider};
-use lab::{Cluster, NodeKey, Options, Process, Replica, eventually};
+use lab::{Cluster, NodeKey, Options, Process, Replica, eventually, sdk_config};
 use serde_json::{Value, json};
 
 use crate::chart::{WORKERS, install};
@@ -45,6 +49,29 @@ async fn register(cluster: &Cluster, key: &NodeKey, labels: Value, instance: &In
     node["status"]["addresses"] = json!([{"type": "InternalIP", "address": address}]);
     let path = cluster.scratch.write("node.json", node.to_string());
     key.kubectl(cluster, &format!("create --raw /api/v1/nodes -f {path}")).await
+}
+
+/// Starts a second controller in this process, and moves its clock on by the time that a Node is given. Returns a way
+/// to read how many Nodes it counts as unverified.
+async fn two_minutes_ahead(it: &Setting) -> impl Fn() -> u32 + use<> {
+    let allow = json!([{"asg": "workers", "nodeLabels": {POOL: "payments"}}]);
+    let policy: Policy = serde_json::from_value(json!({"region": "us-east-1", "allow": allow})).unwrap();
+    let inventory = SdkInventory::new(&sdk_config(&it.aws.url).await, &policy);
+    let admin = kubeconfig::at(it.cluster.admin_kubeconfig.as_ref(), None).await.unwrap();
+    let (approver, mut registry) = (Approver::new(AwsVerifier::new(policy, inventory).unwrap()), Default::default());
+    let controller = Controller::new(deciding_client(admin).unwrap(), approver).verify_nodes(true);
+    tokio::spawn(controller.metrics(&mut registry).run(std::future::pending()));
+    let unverified = move || {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        let samples = text.lines().filter(|line| line.starts_with("kube_approver_unverified_nodes{"));
+        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
+    };
+    eventually("its first looks", async || (unverified() == 1).then_some(())).await;
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_mins(2)).await;
+    tokio::time::resume();
+    unverified
 }
 
 #[tokio::test]
@@ -91,9 +118,10 @@ async fn nodes_that_lie_get_no_label_and_are_reported_and_honest_ones_are_not() 
     {
         doctor.expect(1, text);
     }
-    tokio::time::sleep(Duration::from_mins(1)).await;
+    let unverified = two_minutes_ahead(&it).await;
     tokio::join!(is_reported(cluster, &dead.name, "NoMachine"), is_reported(cluster, &greedy.name, "FalseAddress"));
-    approver.metric_reaches("unverified_nodes{", 3).await;
+    approver.metric_reaches("unverified_nodes{reason=\"FalseProviderId\"", 1).await;
+    eventually("three to count", async || (unverified() == 3).then_some(())).await;
     for instance in [dead, poser, leaving] {
         has_labels(cluster, &instance.name, own.clone()).await;
     }
