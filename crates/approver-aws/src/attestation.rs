@@ -81,7 +81,7 @@ impl Attestation {
     }
 
     /// The region whose STS it says that it was signed for. The requester chose this.
-    pub fn region(&self) -> Option<&Region> {
+    pub(crate) fn region(&self) -> Option<&Region> {
         self.region.as_ref()
     }
 

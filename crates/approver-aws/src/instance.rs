@@ -46,7 +46,7 @@ pub struct Instance {
 
 impl Instance {
     /// An instance of which nothing more is known yet.
-    pub fn new(id: InstanceId, account: impl Into<String>, state: impl Into<String>) -> Self {
+    pub(crate) fn new(id: InstanceId, account: impl Into<String>, state: impl Into<String>) -> Self {
         Self {
             id,
             account: account.into(),
@@ -91,7 +91,7 @@ pub struct Membership {
 
 impl Membership {
     /// A place in a group that has no tags.
-    pub fn new(name: impl Into<String>, lifecycle: impl Into<String>) -> Self {
+    pub(crate) fn new(name: impl Into<String>, lifecycle: impl Into<String>) -> Self {
         Self { name: name.into(), lifecycle: lifecycle.into(), tags: BTreeMap::new() }
     }
 }

@@ -169,7 +169,7 @@ impl Installation {
     }
 
     /// The namespace and name of its Lease.
-    pub fn lease(&self) -> (&str, &str) {
+    pub(crate) fn lease(&self) -> (&str, &str) {
         let Flags { lease_namespace, lease, .. } = &self.run;
         (lease_namespace.as_deref().unwrap_or(&self.namespace), lease.as_deref().unwrap_or(DEFAULT_LEASE))
     }

@@ -31,7 +31,7 @@ pub struct Certificate {
 impl Certificate {
     /// Reads every certificate in PEM text, of which there must be one. Text between the blocks is
     /// passed over; a block that is damaged or of another type is an error.
-    pub fn from_pem(text: &[u8]) -> Result<Vec<Self>, Error> {
+    pub(crate) fn from_pem(text: &[u8]) -> Result<Vec<Self>, Error> {
         let bad = |why: &str| Error::refusal("BadCertificate", why);
         let count = |marker: &[u8]| text.windows(marker.len()).filter(|window| *window == marker).count();
         if count(b"PRIVATE KEY-----") > 0 {

@@ -1,12 +1,10 @@
 //! Runs the controllers that are switched on.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::Leadership;
 use approver_core::cluster::{self, WatchStatus, with_grace};
-use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, CustomResourceExt};
 use prometheus_client::registry::Registry;
@@ -63,13 +61,6 @@ impl Pki {
     #[must_use]
     pub fn leadership(mut self, leadership: Leadership) -> Self {
         self.context.leadership = leadership;
-        self
-    }
-
-    /// Replaces the system clock.
-    #[must_use]
-    pub fn clock(mut self, now: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
-        self.context.clock = Arc::new(now);
         self
     }
 

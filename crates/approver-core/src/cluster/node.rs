@@ -91,7 +91,7 @@ impl SlimNode {
     }
 
     /// The value of one of its labels.
-    pub fn label(&self, key: &str) -> Option<&str> {
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
         self.labels.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str())
     }
 

@@ -69,12 +69,12 @@ impl Certificate {
     }
 
     /// Whether a node authenticates with it.
-    pub fn is_client(&self) -> bool {
+    pub(crate) fn is_client(&self) -> bool {
         self.kind != Some(Kind::Serving)
     }
 
     /// Whether it is a client certificate that is not known to have expired.
-    pub fn is_live(&self, now: Timestamp) -> bool {
+    pub(crate) fn is_live(&self, now: Timestamp) -> bool {
         self.is_client() && self.not_after.is_none_or(|end| now <= end)
     }
 }

@@ -13,7 +13,7 @@ pub struct NodeLabels(BTreeMap<String, String>);
 
 impl NodeLabels {
     /// What the approver's own keys start with.
-    pub const PREFIX: &str = "kube-approver.node-restriction.kubernetes.io/";
+    pub(crate) const PREFIX: &str = "kube-approver.node-restriction.kubernetes.io/";
 
     /// Each key with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&String, &String)> {

@@ -15,33 +15,33 @@ impl Reason {
     pub const UNAVAILABLE: Self = Self("Unavailable");
 
     /// The CSR is for a signer that this approver does not serve.
-    pub const OTHER_SIGNER: Self = Self("OtherSigner");
+    pub(crate) const OTHER_SIGNER: Self = Self("OtherSigner");
     /// The CSR is approved, denied, failed or issued.
-    pub const ALREADY_DECIDED: Self = Self("AlreadyDecided");
+    pub(crate) const ALREADY_DECIDED: Self = Self("AlreadyDecided");
     /// A serving certificate was asked for by someone who is not a node.
-    pub const NOT_A_NODE: Self = Self("NotANode");
+    pub(crate) const NOT_A_NODE: Self = Self("NotANode");
     /// The node's name matches an ignored pattern.
-    pub const EXCLUDED: Self = Self("Excluded");
+    pub(crate) const EXCLUDED: Self = Self("Excluded");
 
     /// The request is not exactly one well-formed, self-signed PKCS#10 structure.
-    pub const MALFORMED_REQUEST: Self = Self("MalformedRequest");
+    pub(crate) const MALFORMED_REQUEST: Self = Self("MalformedRequest");
     /// The subject is not exactly a node's.
-    pub const BAD_SUBJECT: Self = Self("BadSubject");
+    pub(crate) const BAD_SUBJECT: Self = Self("BadSubject");
     /// The usages are not a kubelet's.
-    pub const BAD_USAGES: Self = Self("BadUsages");
+    pub(crate) const BAD_USAGES: Self = Self("BadUsages");
     /// The key or the signature's hash is not on the accepted list.
-    pub const WEAK_KEY: Self = Self("WeakKey");
+    pub(crate) const WEAK_KEY: Self = Self("WeakKey");
     /// The key is of a type that is neither accepted nor known to be weak.
-    pub const UNKNOWN_KEY_TYPE: Self = Self("UnknownKeyType");
+    pub(crate) const UNKNOWN_KEY_TYPE: Self = Self("UnknownKeyType");
     /// The number or type of SANs is wrong for this signer.
     pub const FORBIDDEN_SAN: Self = Self("ForbiddenSan");
     /// The lifetime asked for is over the limit.
-    pub const EXPIRATION_TOO_LONG: Self = Self("ExpirationTooLong");
+    pub(crate) const EXPIRATION_TOO_LONG: Self = Self("ExpirationTooLong");
 
     /// Nothing binds the requester to the machine that it names.
     pub const REQUESTER_NOT_PROVEN: Self = Self("RequesterNotProven");
     /// The requester is known, and is someone else.
-    pub const REQUESTER_MISMATCH: Self = Self("RequesterMismatch");
+    pub(crate) const REQUESTER_MISMATCH: Self = Self("RequesterMismatch");
     /// No live machine has the name or id, or the verdict needs a fact that the source has yet to list.
     pub const INSTANCE_NOT_FOUND: Self = Self("InstanceNotFound");
     /// The policy does not admit the machine.
@@ -74,7 +74,7 @@ impl Reason {
     /// The name or the machine is revoked.
     pub const REVOKED: Self = Self("Revoked");
     /// The machine's record is full.
-    pub const TOO_MANY_CERTIFICATES: Self = Self("TooManyCertificates");
+    pub(crate) const TOO_MANY_CERTIFICATES: Self = Self("TooManyCertificates");
 
     /// The node's name does not match the configured pattern.
     pub const NODE_NAME_NOT_ALLOWED: Self = Self("NodeNameNotAllowed");
@@ -86,11 +86,11 @@ impl Reason {
     pub const ADDRESS_NOT_PRIMARY: Self = Self("AddressNotPrimary");
 
     /// A Node is Ready, and no live, admitted machine has its name.
-    pub const NO_MACHINE: Self = Self("NoMachine");
+    pub(crate) const NO_MACHINE: Self = Self("NoMachine");
     /// A Node's `providerID` is another machine's.
     pub const FALSE_PROVIDER_ID: Self = Self("FalseProviderId");
     /// A Node reports an address for which it would get no certificate.
-    pub const FALSE_ADDRESS: Self = Self("FalseAddress");
+    pub(crate) const FALSE_ADDRESS: Self = Self("FalseAddress");
 
     /// A reason of your own. Use `UpperCamelCase`, as Kubernetes does.
     pub const fn new(code: &'static str) -> Self {

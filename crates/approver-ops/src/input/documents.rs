@@ -106,7 +106,7 @@ impl<'a> Document<'a> {
         outcome.and_then(|()| read.map_err(|error| self.error(error))).map(|()| number)
     }
 
-    pub fn error(&self, cause: impl fmt::Display) -> anyhow::Error {
+    pub(crate) fn error(&self, cause: impl fmt::Display) -> anyhow::Error {
         #[derive(Deserialize)]
         struct Named {
             metadata: Name,
@@ -119,7 +119,7 @@ impl<'a> Document<'a> {
         self.input.error(format!("{self}{}: {cause}", name.unwrap_or_default()))
     }
 
-    pub fn parse<T: Deserialize<'a>>(&self) -> Result<T> {
+    pub(crate) fn parse<T: Deserialize<'a>>(&self) -> Result<T> {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json)).map_err(|error| {
             // Those are not the line and column of the file.
             let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());

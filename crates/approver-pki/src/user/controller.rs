@@ -55,7 +55,7 @@ pub struct UserLimits {
 
 impl UserLimits {
     /// Limits that allow nobody yet.
-    pub fn new(namespace: &str, server: &str, max_ttl: Duration) -> Self {
+    pub(crate) fn new(namespace: &str, server: &str, max_ttl: Duration) -> Self {
         Self {
             namespace: namespace.to_owned(),
             server: server.to_owned(),
