@@ -5,7 +5,6 @@
 //! signature only for this cluster and this key. No message here quotes any part of a proof.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -29,7 +28,8 @@ const VARIABLE: [&str; 4] = ["X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", 
 const OPTIONAL: &str = "X-Amz-Security-Token";
 
 /// A well-formed, recent proof that is still to be shown to STS.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("Attestation {{ headers: {headers:?}, .. }}")]
 pub struct Attestation {
     query: String,
     pub(crate) signed_at: Timestamp,
@@ -88,12 +88,6 @@ impl Attestation {
     /// The headers to send with it.
     pub fn headers(&self) -> &[(&'static str, String)] {
         &self.headers
-    }
-}
-
-impl fmt::Debug for Attestation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Attestation").field("headers", &self.headers).finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 //! AWS identifiers, validated once so that a typo is a start-up error and not a silent refusal.
 
-use std::fmt;
 use std::str::FromStr;
 
 use approver_core::{Invalid, Pattern};
@@ -9,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident, $expected:literal, $is_valid:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -37,11 +36,6 @@ macro_rules! identifier {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.0)
-            }
-        }
     };
 }
 
@@ -112,8 +106,9 @@ impl InstanceProfile {
 }
 
 /// A [`Pattern`] for instance profiles' ARNs, in which the partition and the account are spelt out.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
+#[display("{pattern}")]
 pub struct ProfilePattern {
     pub(crate) account: AccountId,
     pattern: Pattern,
@@ -151,12 +146,6 @@ impl TryFrom<String> for ProfilePattern {
 
     fn try_from(text: String) -> Result<Self, Invalid> {
         text.parse()
-    }
-}
-
-impl fmt::Display for ProfilePattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.pattern.fmt(f)
     }
 }
 

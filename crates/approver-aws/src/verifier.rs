@@ -1,7 +1,6 @@
 //! Finds the instances that answer to a request.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -19,6 +18,8 @@ use crate::{Attestation, Caller, Freshness, Instance, Inventory, Policy, PolicyE
 
 /// EC2 and Auto Scaling as a [`Source`], and so a [`Verifier`](approver_core::Verifier): it has a request approved only for
 /// an allowed instance that asks for what is its own.
+#[derive(derive_more::Debug)]
+#[debug("AwsVerifier {{ policy: {policy:?}, .. }}")]
 pub struct AwsVerifier {
     policy: Arc<Policy>,
     inventory: Box<dyn Inventory>,
@@ -106,12 +107,6 @@ impl Source for AwsVerifier {
             }
             _ => None,
         }
-    }
-}
-
-impl fmt::Debug for AwsVerifier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AwsVerifier").field("policy", &self.policy).finish_non_exhaustive()
     }
 }
 

@@ -24,29 +24,21 @@ use crate::management::{Management, Templates};
 use crate::{Cluster, KubeadmConfig, Machine, Policy, Survey, Template};
 
 /// One Cluster's Machines as a [`Source`], and so a [`Verifier`](approver_core::Verifier).
+#[derive(derive_more::Debug)]
+#[debug("ClusterApi {{ policy: {:?}, .. }}", shared.policy)]
 pub struct ClusterApi {
     shared: Arc<Shared>,
     /// They end when this is dropped.
     _watches: JoinSet<()>,
 }
 
+#[derive(derive_more::Debug)]
+#[debug("ClusterApi")]
 struct Shared {
     policy: Policy,
     fleet: RwLock<Fleet>,
     /// `None` for a snapshot.
     management: Option<Management>,
-}
-
-impl fmt::Debug for ClusterApi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.shared.fmt(f)
-    }
-}
-
-impl fmt::Debug for Shared {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClusterApi").field("policy", &self.policy).finish_non_exhaustive()
-    }
 }
 
 /// Objects as they were saved. Those of other namespaces are passed over.

@@ -3,7 +3,6 @@
 //! Any tenant can give a workload the chart's labels. Only an admin can give its service account the approver's rights.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -80,6 +79,8 @@ struct Files {
     data: BTreeMap<String, String>,
 }
 
+#[derive(derive_more::Display)]
+#[display("{workload} in {namespace}")]
 pub struct Installation {
     /// As kubectl takes it, such as `daemonset/kube-approver`.
     pub workload: String,
@@ -92,12 +93,6 @@ pub struct Installation {
     pod: PodSpec,
     container: Container,
     expanded: Expanded,
-}
-
-impl fmt::Display for Installation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", self.workload, self.namespace)
-    }
 }
 
 /// The workloads that have the chart's labels.

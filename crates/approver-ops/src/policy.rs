@@ -1,6 +1,5 @@
 //! A valid config, and the approver that it describes.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,15 +16,11 @@ use crate::sources::{self, Support};
 use crate::{Config, Error, bad_input};
 
 /// A [`Config`] that its source of identity can enforce.
+#[derive(derive_more::Debug)]
+#[debug("Policy {{ config: {config:?}, .. }}")]
 pub struct Policy {
     config: Config,
     pub(crate) source: Box<dyn Support>,
-}
-
-impl fmt::Debug for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Policy").field("config", &self.config).finish_non_exhaustive()
-    }
 }
 
 impl Policy {

@@ -1,6 +1,5 @@
 //! Runs the controllers that are switched on.
 
-use std::fmt;
 use std::time::Duration;
 
 use approver_core::Leadership;
@@ -36,18 +35,14 @@ impl Readiness {
 }
 
 /// A set of controllers, each off until it is switched on.
+#[derive(derive_more::Debug)]
+#[debug("Pki {{ synced: {synced:?}, .. }}")]
 pub struct Pki {
     context: Context,
     users: Option<(Issuer, WatchStatus)>,
     enrollment: Option<(Enroller, WatchStatus)>,
     trust: Option<Publication>,
     synced: cluster::Readiness,
-}
-
-impl fmt::Debug for Pki {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pki").field("synced", &self.synced).finish_non_exhaustive()
-    }
 }
 
 impl Pki {

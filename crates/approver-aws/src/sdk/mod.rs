@@ -15,7 +15,6 @@ mod service;
 mod sts;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::sync::Arc;
 
 use approver_core::{Look, NodeName, Unavailable, async_trait};
@@ -37,6 +36,8 @@ use crate::{Account, Attestation, Caller, Freshness, Instances, Inventory, Polic
 /// It needs `ec2:DescribeInstances` and `autoscaling:DescribeAutoScalingInstances`, and
 /// `autoscaling:DescribeAutoScalingGroups` for `asgTags` and to clear a large backlog faster. For the policy's
 /// `accounts` it needs `sts:AssumeRole` on their roles, which need the same.
+#[derive(derive_more::Debug)]
+#[debug("SdkInventory {{ .. }}")]
 pub struct SdkInventory {
     policy: Policy,
     own_region: String,
@@ -46,12 +47,6 @@ pub struct SdkInventory {
     /// By region.
     sts: HashMap<String, Sts>,
     metrics: Metrics,
-}
-
-impl fmt::Debug for SdkInventory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SdkInventory").finish_non_exhaustive()
-    }
 }
 
 impl SdkInventory {

@@ -52,15 +52,11 @@ impl Resolver for SystemResolver {
 }
 
 /// Holds a request unless each DNS SAN resolves, and only to the request's own IP SANs, if it has any.
+#[derive(derive_more::Debug)]
+#[debug("ResolveDns {{ prefixes: {prefixes:?}, .. }}")]
 pub struct ResolveDns {
     resolver: Box<dyn Resolver>,
     prefixes: Option<IpPrefixes>,
-}
-
-impl fmt::Debug for ResolveDns {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResolveDns").field("prefixes", &self.prefixes).finish_non_exhaustive()
-    }
 }
 
 impl ResolveDns {

@@ -10,7 +10,6 @@ mod recording;
 mod reservations;
 pub(crate) mod write;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +26,8 @@ use crate::source::{Changes, Fate, Reserved, Source};
 use crate::{ApiError, Check, IpPrefix, Pattern, Signers, Unavailable, Verifier};
 
 /// One [`Verifier`], any number of [`Check`]s, and the rules that hold for every kubelet.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Approver {{ scope: {scope:?}, no_deny: {no_deny:?}, .. }}")]
 pub struct Approver {
     verifier: Arc<dyn Verifier>,
     checks: Vec<Arc<dyn Check>>,
@@ -43,12 +43,6 @@ pub struct Approver {
     reservations: Option<Arc<Reservations>>,
     pub(crate) revocations: RevocationView,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
-}
-
-impl fmt::Debug for Approver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Approver").field("scope", &self.scope).field("no_deny", &self.no_deny).finish_non_exhaustive()
-    }
 }
 
 impl Approver {

@@ -1,6 +1,5 @@
 //! Reads the objects of one resource, each alone, and only for the fields that its reader names.
 
-use std::fmt;
 use std::io;
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -31,6 +30,8 @@ const MOST_BYTES: u64 = 4 << 30;
 pub struct AnsweredBy(pub u64);
 
 /// The objects of one resource, read as `T`.
+#[derive(derive_more::Debug)]
+#[debug("Objects {{ request: {request:?}, selection: {selection:?}, .. }}")]
 pub struct Objects<T> {
     client: Client,
     request: Request,
@@ -39,12 +40,6 @@ pub struct Objects<T> {
     /// Whose versions and tokens are in hand.
     listed_by: Mutex<Option<AnsweredBy>>,
     read_as: PhantomData<fn() -> T>,
-}
-
-impl<T> fmt::Debug for Objects<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Objects").field("request", &self.request).field("selection", &self.selection).finish()
-    }
 }
 
 impl<T: DeserializeOwned> Objects<T> {

@@ -23,6 +23,8 @@ const ACTION: &str = "read the API server's certificate";
 ///
 /// A [`client`](super::client) puts an `Arc` of this into each response's extensions, so that an approver can learn the
 /// names in that server's certificate. A client with a stack of its own must do the same.
+#[derive(derive_more::Debug)]
+#[debug("{}", self)]
 pub struct Server(Config);
 
 impl Server {
@@ -88,11 +90,5 @@ impl fmt::Display for Server {
         };
         f.write_str(&address(&self.0.cluster_url))?;
         self.0.proxy_url.iter().try_for_each(|proxy| write!(f, " (proxy {})", address(proxy)))
-    }
-}
-
-impl fmt::Debug for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -19,7 +19,6 @@ mod rounds;
 mod watches;
 mod worker;
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -87,6 +86,8 @@ impl From<JoinError> for TaskDied {
 ///
 /// Give it a [`deciding_client`](crate::cluster::deciding_client). With kube's defaults, a throttled verdict may be sent
 /// again for 5 s without being judged again, and the reserved names are out of sight.
+#[derive(derive_more::Debug)]
+#[debug("Controller {{ approver: {approver:?}, dry_run: {dry_run:?}, audit: {audit:?}, .. }}")]
 pub struct Controller {
     client: Client,
     approver: Approver,
@@ -99,16 +100,6 @@ pub struct Controller {
     /// The signers that it watches.
     signers: Vec<(&'static str, WatchStatus)>,
     nodes: WatchStatus,
-}
-
-impl fmt::Debug for Controller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Controller")
-            .field("approver", &self.approver)
-            .field("dry_run", &self.dry_run)
-            .field("audit", &self.audit)
-            .finish_non_exhaustive()
-    }
 }
 
 /// What the controller's tasks share while it runs.

@@ -25,7 +25,6 @@ mod backoff;
 mod limit;
 mod state;
 
-use std::fmt;
 use std::hash::Hash;
 use std::pin::pin;
 use std::sync::Arc;
@@ -45,19 +44,14 @@ const RETRIES_PER_SECOND: u32 = 10;
 const RETRY_BURST: u32 = 100;
 
 /// A handle to a queue; clones share it. See the [module](self) for its guarantees.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Queue {{ .. }}")]
 pub struct Queue<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
     state: Mutex<State<K>>,
     changed: Notify,
     retries: RateLimit,
-}
-
-impl<K> fmt::Debug for Queue<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").finish_non_exhaustive()
-    }
 }
 
 impl<K: Clone + Eq + Hash> Default for Queue<K> {

@@ -1,7 +1,6 @@
 //! The records of one cluster, and how they are kept current.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::atomic::AtomicBool;
@@ -32,7 +31,8 @@ const FOR_GOOD: Duration = Duration::from_hours(100 * 366 * 24);
 /// The [`NodeIdentity`] of every machine, as an [`Approver`](crate::Approver) sees them. Clones share the view.
 ///
 /// Records that are collected from an iterator serve to judge with, and cannot be written.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Records {{ retention: {retention:?}, .. }}")]
 pub struct Records {
     pub(super) shared: Arc<Shared>,
     pub(crate) retention: Duration,
@@ -60,12 +60,6 @@ pub(super) struct Shared {
 pub(crate) enum IfUndefined {
     Define,
     TakeAsNone,
-}
-
-impl fmt::Debug for Records {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Records").field("retention", &self.retention).finish_non_exhaustive()
-    }
 }
 
 impl FromIterator<NodeIdentity> for Records {

@@ -1,7 +1,5 @@
 //! The CertificateSigningRequest object and its state.
 
-use std::fmt;
-
 use jiff::Timestamp;
 pub use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestCondition, CertificateSigningRequestSpec};
@@ -18,7 +16,7 @@ pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
 pub(crate) const ANNOTATION_PREFIX: &str = "kube-approver.io/";
 
 /// How far a CSR has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum State {
     /// Nobody has decided.
     Pending,
@@ -46,18 +44,6 @@ impl State {
         } else {
             Self::Pending
         }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pending => "Pending",
-            Self::Approved => "Approved",
-            Self::Issued => "Issued",
-            Self::Denied => "Denied",
-            Self::Failed => "Failed",
-        })
     }
 }
 

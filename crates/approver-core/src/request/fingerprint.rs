@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::Invalid;
 
 /// The SHA-256 of a certificate's DER. It reads as hex in either case, with or without colons.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Debug)]
 #[serde(into = "String", try_from = "String")]
+#[debug("{}", self)]
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
@@ -58,11 +59,5 @@ impl From<Fingerprint> for String {
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&String::from(*self))
-    }
-}
-
-impl fmt::Debug for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

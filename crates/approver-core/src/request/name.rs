@@ -1,6 +1,5 @@
 //! Validated names. Neither kind can hold a wildcard, a quote or a control character.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -22,7 +21,7 @@ fn is_subdomain(name: &str) -> bool {
 }
 
 /// A name that the API server accepts for a Node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub struct NodeName(String);
 
@@ -52,14 +51,8 @@ impl TryFrom<String> for NodeName {
     }
 }
 
-impl fmt::Display for NodeName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// A host name or domain, folded to lower case and without its trailing dot.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub struct DnsName(String);
 
@@ -92,12 +85,6 @@ impl TryFrom<String> for DnsName {
 
     fn try_from(name: String) -> Result<Self, Invalid> {
         name.parse()
-    }
-}
-
-impl fmt::Display for DnsName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Shell-style patterns for settings such as `ignoreNodes`.
 
-use std::fmt;
 use std::str::FromStr;
 
 use globset::{ErrorKind, Glob, GlobMatcher, GlobSet};
@@ -11,8 +10,9 @@ use crate::Invalid;
 const MAX_BYTES: usize = 16 << 10;
 
 /// A pattern over a whole name, of up to 16 KiB: `*` is any text, `?` one character, `[a-c]` one of a set.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
+#[display("{}", _0.glob())]
 pub struct Pattern(GlobMatcher);
 
 impl Pattern {
@@ -58,11 +58,5 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(pattern: String) -> Result<Self, Invalid> {
         pattern.parse()
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.glob().fmt(f)
     }
 }

@@ -1,6 +1,5 @@
 //! Ranges of addresses.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -10,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::Invalid;
 
 /// A range of addresses in CIDR notation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub struct IpPrefix(pub(crate) IpNet);
 
@@ -43,11 +42,5 @@ impl TryFrom<String> for IpPrefix {
 
     fn try_from(prefix: String) -> Result<Self, Invalid> {
         prefix.parse()
-    }
-}
-
-impl fmt::Display for IpPrefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -1,6 +1,5 @@
 //! The facts that a [`Source`](crate::source::Source) gives about a machine. None of them is a verdict.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -164,28 +163,18 @@ impl Addresses {
 }
 
 /// Whether a name or an address that is not listed for a machine is known not to be its own.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[non_exhaustive]
 pub enum Completeness {
     /// It is, so a request for one is denied.
     Complete,
     /// The function says of each why it may yet be listed, if it may. That makes a denial a hold, and approves nothing.
-    Partial(Arc<MayYetList>),
+    Partial(#[debug(skip)] Arc<MayYetList>),
     /// The source is in upheaval, for this reason. Whatever its facts would have denied is held.
     Unsettled(String),
 }
 
 type MayYetList = dyn Fn(Claim<'_>) -> Option<Gap> + Send + Sync;
-
-impl fmt::Debug for Completeness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Complete => "Complete",
-            Self::Partial(_) => "Partial",
-            Self::Unsettled(_) => "Unsettled",
-        })
-    }
-}
 
 /// Something that a request asks for.
 #[derive(Clone, Copy, Debug)]

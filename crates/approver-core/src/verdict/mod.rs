@@ -2,8 +2,6 @@
 
 mod reason;
 
-use std::fmt;
-
 pub use self::reason::Reason;
 use crate::request::der::Malformed;
 use crate::text::printable;
@@ -13,7 +11,8 @@ use crate::{ApiError, NodeName, NodeState};
 pub(crate) const MESSAGE_LIMIT: usize = 900;
 
 /// What happens to a CSR.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{}", self.as_str())]
 pub enum Verdict {
     /// Proven: the CSR is approved.
     Approve,
@@ -34,12 +33,6 @@ impl Verdict {
             Self::Hold => "hold",
             Self::Ignore => "ignore",
         }
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }
 

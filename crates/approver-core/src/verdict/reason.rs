@@ -1,11 +1,9 @@
 //! The codes that say why a verdict was reached.
 
-use std::fmt;
-
 /// A stable code for why a verdict was reached.
 ///
 /// Codes are `'static` because they become metric labels, which a requester must not choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub struct Reason(&'static str);
 
 impl Reason {
@@ -100,11 +98,5 @@ impl Reason {
     /// The code, as it appears in conditions, Events, logs and metrics.
     pub const fn code(self) -> &'static str {
         self.0
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0)
     }
 }

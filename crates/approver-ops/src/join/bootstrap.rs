@@ -1,6 +1,6 @@
 //! The ways to be told which cluster to join, and with what token.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,16 +23,12 @@ use crate::{Error, bad_input, connect, kubeconfig};
 const TRIAL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// How a node finds its cluster, and the token with which it asks.
+#[derive(derive_more::Debug)]
+// This leaves out the tokens and URLs.
+#[debug("Bootstrap {{ .. }}")]
 pub struct Bootstrap {
     way: Way,
     pub(super) naming: Naming,
-}
-
-/// Leaves out the tokens and URLs.
-impl fmt::Debug for Bootstrap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bootstrap").finish_non_exhaustive()
-    }
 }
 
 /// Where the kubelet will get its name from.

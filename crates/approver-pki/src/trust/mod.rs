@@ -8,7 +8,6 @@ mod publication;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::fmt;
 use std::time::Duration;
 
 use approver_core::ApiError;
@@ -31,19 +30,12 @@ const RETRY_FOR: Duration = Duration::from_secs(30);
 const REPUBLISH_EVERY: Duration = Duration::from_secs(10);
 
 /// A handle to the ConfigMap `kube-system/extension-apiserver-authentication`.
+#[derive(derive_more::Debug)]
+#[debug("Trust {{ namespace: {namespace:?}, dry_run: {dry_run:?}, .. }}")]
 pub struct Trust {
     context: Context,
     namespace: String,
     dry_run: bool,
-}
-
-impl fmt::Debug for Trust {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Trust")
-            .field("namespace", &self.namespace)
-            .field("dry_run", &self.dry_run)
-            .finish_non_exhaustive()
-    }
 }
 
 impl Trust {

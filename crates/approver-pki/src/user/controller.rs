@@ -54,17 +54,6 @@ pub struct UserLimits {
 }
 
 impl UserLimits {
-    /// Limits that allow nobody yet.
-    pub(crate) fn new(namespace: &str, server: &str, max_ttl: Duration) -> Self {
-        Self {
-            namespace: namespace.to_owned(),
-            server: server.to_owned(),
-            allowed_users: Vec::new(),
-            allowed_groups: Vec::new(),
-            max_ttl,
-        }
-    }
-
     fn admit(&self, spec: &UserCredentialSpec) -> Result<(Person, Duration), Error> {
         let person = Person::new(&spec.user, &spec.groups)?;
         let is_in = |patterns: &[Pattern], name: &str| patterns.iter().any(|pattern| pattern.matches(name));

@@ -1,7 +1,5 @@
 //! A key with its certificate, to and from a kubeconfig.
 
-use std::fmt;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
@@ -48,18 +46,14 @@ impl Endpoint {
 }
 
 /// A private key and the certificate that goes with it.
+#[derive(derive_more::Debug)]
+// This leaves out the key.
+#[debug("Credential {{ user: {user:?}, .. }}")]
 pub struct Credential {
     user: String,
     certificate: Certificate,
     chain: String,
     key: KeyPair,
-}
-
-/// Leaves out the key.
-impl fmt::Debug for Credential {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credential").field("user", &self.user).finish_non_exhaustive()
-    }
 }
 
 impl Credential {

@@ -11,8 +11,8 @@ use crate::scene::Scene;
 const HOUR: Duration = Duration::from_hours(1);
 
 async fn play(scene: &Scene, script: impl Future<Output = ()>) {
-    let mut limits = UserLimits::new("access", "https://api.example", HOUR);
-    limits.allowed_users.push("ana".parse().unwrap());
+    let limits = json!({"namespace": "access", "server": "https://api.example", "allowedUsers": ["*"], "maxTtl": "1h"});
+    let limits: UserLimits = serde_json::from_value(limits).unwrap();
     let endpoint = Endpoint::new(&kube::Config::new(limits.server.parse().unwrap()), None).unwrap();
     scene.play(Issuer::new(limits, endpoint), json!({"user": "ana", "secretName": "out"}), script).await;
 }

@@ -3,7 +3,6 @@
 mod earlier;
 mod follow;
 
-use std::fmt;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -66,6 +65,8 @@ enum Progress {
 /// It needs `list` and `watch` on CSRs, `patch` on their approval, `approve` on the kubelet client
 /// signer and `get` on Nodes. With `create` on Events in `default`, an approval gets its Event. With `get` on the
 /// [revocation list](crate::identity::RevocationList::POLICY), it holds what that refuses.
+#[derive(derive_more::Debug)]
+#[debug("OneNode {{ node: {node:?}, .. }}")]
 pub struct OneNode {
     client: Client,
     approver: Approver,
@@ -77,12 +78,6 @@ pub struct OneNode {
     began: Timestamp,
     /// The uids of the CSRs that were issued at the first look.
     issued_before: Option<Vec<String>>,
-}
-
-impl fmt::Debug for OneNode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OneNode").field("node", &self.node).finish_non_exhaustive()
-    }
 }
 
 impl OneNode {
