@@ -5,12 +5,12 @@
 use std::sync::{Arc, LazyLock};
 
 use approver_aws::testing::instance;
-use approver_aws::{Allow, Attestation, AwsVerifier, Caller, Freshness, Instance, Inventory, Policy, Query};
+use approver_aws::{Account, Instances};
+use approver_aws::{Allow, Attestation, AwsVerifier, Caller, Freshness, Inventory, Policy, Query};
+use approver_core::Look;
 use approver_core::testing::{Csr, no_nodes};
 use approver_core::{Approver, Reason, Unavailable, async_trait};
 use tokio::runtime::{Builder, Runtime};
-use approver_aws::{Account, Instances};
-use approver_core::Look;
 
 const ID: &str = "i-0123456789abcdef0";
 /// The input is spliced into this, so that the fuzzer starts near a valid proof.

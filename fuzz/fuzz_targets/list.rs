@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::LazyLock;
 
-use approver_core::cluster::{Event, SlimNode, Objects, SlimCsr, Watch};
+use approver_core::cluster::{Event, Objects, SlimCsr, SlimNode, Watch, WatchStatus};
 use approver_core::identity::NodeIdentity;
 use bytes::Bytes;
 use futures::stream;
@@ -47,19 +47,16 @@ fn server(list: &[u8], watch: &[u8], chunk: usize) -> Client {
 
 /// The events up to the first error, which the end of the watch's body is at the latest.
 async fn events<T: DeserializeOwned + Debug>(client: Client) -> Vec<String> {
-    let (mut watch, mut seen) = (Watch::new(Objects::<T>::at(client, "/objects".to_owned())), Vec::new());
-    loop {
-        match watch.next().await {
-            Ok(Event::Listing | Event::CurrentUntil(_)) => {}
-            // Its cause has a position in the buffer.
-            Ok(Event::Listed(read)) => seen.push(format!("{:?}", read.map_err(|it| it.identity))),
-            Ok(event) => seen.push(format!("{event:?}")),
-            Err(error) => {
-                assert!(error.to_string().bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{error}");
-                return seen;
-            }
-        }
-    }
+    let (objects, mut seen) = (Objects::<T>::at(client, "/objects".to_owned()), Vec::new());
+    let take = |event| match event {
+        Event::Listing | Event::Synced => {}
+        // Its cause has a position in the buffer.
+        Event::Listed(read) => seen.push(format!("{:?}", read.map_err(|it| it.identity))),
+        event => seen.push(format!("{event:?}")),
+    };
+    let error = Watch::new(objects, &WatchStatus::new("objects")).until(|_| true, take).await;
+    assert!(error.to_string().bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{error}");
+    seen
 }
 
 async fn check<T: DeserializeOwned + Debug>(list: &[u8], watch: &[u8]) {

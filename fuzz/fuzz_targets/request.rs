@@ -8,9 +8,9 @@
 use std::sync::LazyLock;
 
 use approver_core::csr::{self, CLIENT_SIGNER, SERVING_SIGNER};
-use fakes::raw::{Raw, SAN, Signer, dns, extension, extension_request, pem, seq};
 use approver_core::testing::{no_nodes, verifier_fn};
 use approver_core::{Answer, Approver, Kind, San};
+use fakes::raw::{Raw, SAN, Signer, dns, extension, extension_request, pem, seq};
 use tokio::runtime::{Builder, Runtime};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());

@@ -221,7 +221,12 @@ async fn it_finds_a_role_that_is_not_listed() {
 #[tokio::test]
 async fn it_finds_a_request_that_has_waited_a_minute() {
     let cluster = Cluster::without_signer().await;
-    let names = cluster.file_all([Csr::bootstrap("sound"), Csr::bootstrap("other")]).await;
+    let names = cluster
+        .file_all([
+            Csr::bootstrap("sound"),
+            Csr::bootstrap("other").by("system:bootstrap:shared", ["system:bootstrappers"]),
+        ])
+        .await;
     let machines = json!([{"name": "sound", "tokenId": "abcdef"}, {"name": "other", "tokenId": "ghijkl"}]);
     let config = serde_json::from_value(json!({"cloud": "static", "static": {"machines": machines}})).unwrap();
     let (policy, mut options) = (Policy::new(config).unwrap(), Options::default());

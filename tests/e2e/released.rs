@@ -38,7 +38,10 @@ async fn its_config_and_samples_give_the_same_json() {
         }
         assert!(
             then["verdict"] != "approve"
-                || now["message"].as_str().unwrap().starts_with(then["instance"].as_str().unwrap())
+                || now["message"]
+                    .as_str()
+                    .unwrap()
+                    .starts_with(then["message"].as_str().unwrap().split(' ').next().unwrap())
         );
     }
 }
@@ -52,11 +55,11 @@ async fn its_chart_values_give_an_approver_that_works() {
     let mut helm = tool("helm");
     helm.args(["upgrade", "lab", "--reuse-values", "--kubeconfig", &cluster.admin_kubeconfig]).arg(repository(CHART));
     Process::run(&mut helm).await.expect(1, "upgrade with --reset-then-reuse-values");
-    for (n, flag) in [(0, "--set=replicaCount=2"), (1, &defaults)] {
+    for (n, flag, ports) in [(0, "--set=replicaCount=2", "24780 24781"), (1, &defaults, "8080 8081")] {
         upgrade(&cluster, CHART, &["--reset-then-reuse-values", flag]).await;
         let pod = "{.spec.replicas}{..priorityClassName}{..runAsUser}{..readOnlyRootFilesystem}{..containerPort}";
         let kept = cluster.kubectl_ok(&format!("get deployment lab-kube-approver -o jsonpath={pod}")).await;
-        assert_eq!(kept, "2system-cluster-critical65532true8080 8081");
+        assert_eq!(kept, format!("2system-cluster-critical65532true{ports}"));
         let approver = Replica::spawn(&mut pod_command(&cluster, &aws.url, "approver").await).ready().await;
         assert_eq!(cluster.ask(Instance::worker(n).bootstrap()).await, ISSUED);
         approver.terminate().await.expect(0, "");

@@ -40,12 +40,12 @@ impl<'a> Progress<'a> {
     }
 
     /// Notes a step that is too quick to mention, unless the time runs out in it.
-    pub(crate) fn awaits(&mut self, what: &'static str) {
+    pub fn awaits(&mut self, what: &'static str) {
         self.awaited = what;
     }
 
     /// Reports a passing fault of the API server, and hands any other error back.
-    pub(crate) fn ride_out(&mut self, error: anyhow::Error) -> Result<()> {
+    pub fn ride_out(&mut self, error: anyhow::Error) -> Result<()> {
         if error.downcast_ref().is_none_or(ApiError::is_refusal) {
             return Err(error);
         }

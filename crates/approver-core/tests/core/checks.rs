@@ -157,3 +157,11 @@ async fn with_no_cloud_a_node_gets_its_own_name_and_no_client_certificate() {
         assert_eq!(outcome(&approver, &csr.build()).await, "ignore OtherSigner");
     }
 }
+
+#[tokio::test]
+async fn a_bare_verifiers_word_earns_no_reserved_address() {
+    let approver = trusting().reserve(["10.96.0.0/12".parse().unwrap()]);
+    for (address, expected) in [("10.96.0.1", "hold SanReserved"), ("10.0.1.5", APPROVED)] {
+        assert_eq!(serving(&approver, "n1", &[address]).await, expected);
+    }
+}
