@@ -1,7 +1,6 @@
 //! An inventory in memory: for offline checks, and as the fake cloud of tests.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use approver_core::{Look, Unavailable, async_trait};
@@ -12,7 +11,7 @@ use crate::{Account, Attestation, Caller, Freshness, Instance, InstanceId, Insta
 
 /// A set of instances. Clones share it, so a test can change the cloud under a verifier.
 #[derive(Clone, Debug, Default)]
-pub struct StaticInventory(pub(crate) Arc<AssertUnwindSafe<Mutex<Cloud>>>);
+pub struct StaticInventory(pub(crate) Arc<Mutex<Cloud>>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Cloud {

@@ -37,4 +37,4 @@ pub mod user;
 
 pub use certificate::Certificate;
 pub use error::Error;
-pub use pki::{Pki, Readiness, crds};
+pub use pki::{Pki, crds};

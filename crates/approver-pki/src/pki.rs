@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use approver_core::Leadership;
-use approver_core::cluster::{self, WatchStatus, with_grace};
+use approver_core::cluster::{Readiness, WatchStatus, with_grace};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, CustomResourceExt};
 use prometheus_client::registry::Registry;
@@ -23,17 +23,6 @@ pub fn crds() -> [CustomResourceDefinition; 2] {
     [UserCredential::crd(), Enrollment::crd()]
 }
 
-/// Whether the controllers' view of the cluster is current. A standby's is too.
-#[derive(Clone, Debug)]
-pub struct Readiness(cluster::Readiness);
-
-impl Readiness {
-    /// True while every watch is synced.
-    pub fn is_ready(&self) -> bool {
-        self.0.is_ready()
-    }
-}
-
 /// A set of controllers, each off until it is switched on.
 #[derive(derive_more::Debug)]
 #[debug("Pki {{ synced: {synced:?}, .. }}")]
@@ -42,13 +31,13 @@ pub struct Pki {
     users: Option<(Issuer, WatchStatus)>,
     enrollment: Option<(Enroller, WatchStatus)>,
     trust: Option<Publication>,
-    synced: cluster::Readiness,
+    synced: Readiness,
 }
 
 impl Pki {
     /// No controller yet, and no election.
     pub fn new(client: Client) -> Self {
-        let synced = cluster::Readiness::default();
+        let synced = Readiness::default();
         Self { context: Context::new(client), users: None, enrollment: None, trust: None, synced }
     }
 
@@ -93,7 +82,7 @@ impl Pki {
 
     /// A handle for a readiness probe.
     pub fn readiness(&self) -> Readiness {
-        Readiness(self.synced.clone())
+        self.synced.clone()
     }
 
     /// Runs until `shutdown` resolves, then gives work in hand 20 seconds to finish.

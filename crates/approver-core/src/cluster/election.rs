@@ -11,7 +11,6 @@
 //! the Lease to the others, as one of them may reach the source.
 
 use std::convert::Infallible;
-use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -44,7 +43,7 @@ const TERM_WITHOUT_SOURCE: Duration = Duration::from_secs(10);
 const POLL_WITHOUT_SOURCE: Duration = Duration::from_secs(3);
 
 /// The views of the controllers that run under one election.
-type Views = Arc<AssertUnwindSafe<Mutex<Vec<Weak<Readiness>>>>>;
+type Views = Arc<Mutex<Vec<Weak<Readiness>>>>;
 
 /// Whether this replica may decide right now. The default always may.
 #[derive(Clone, Debug, Default)]

@@ -81,7 +81,7 @@ impl Records {
             *joined = spec.joined.max(*joined);
         }
 
-        let (mut failures, mut in_doubt) = (Vec::new(), Vec::new());
+        let (mut failures, mut to_ask_about) = (Vec::new(), Vec::new());
         for record in &all {
             let Record { spec, .. } = &**record;
             let Some(has_node) = has_node(&spec.node) else { return failures };
@@ -99,7 +99,7 @@ impl Records {
                 Some(retired) if has_passed(self.retention, retired) && spec.revoked.is_none() => {
                     // A machine that is only stopped will come back with its certificate, and must not come back open.
                     if record.may_be_in_use(now) || record.standing.is_violated() {
-                        in_doubt.push(record);
+                        to_ask_about.push(record);
                         continue;
                     }
                     self.delete(record).await
@@ -109,7 +109,7 @@ impl Records {
             failures.extend(step.err().map(Unavailable::from));
         }
 
-        for batch in in_doubt.chunks(ASKED_AT_ONCE) {
+        for batch in to_ask_about.chunks(ASKED_AT_ONCE) {
             for (record, is_gone) in batch.iter().zip(join_all(batch.iter().map(|it| is_gone(Arc::clone(it)))).await) {
                 match is_gone {
                     _ if has_node(&record.spec.node).is_none() => return failures,

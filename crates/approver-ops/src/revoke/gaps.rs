@@ -12,13 +12,13 @@ const SO: &str = "so the machine could bootstrap under another name until you st
 
 /// A warning for each. `is_marked` says whether every revoked machine has a record that says so.
 pub(super) async fn find(client: &Client, is_marked: bool, read_flags: ReadFlags) -> Vec<String> {
-    let (gate, sight) = tokio::join!(open_gate(client), blind_approver(client, is_marked, read_flags));
+    let (gate, blind) = tokio::join!(open_gate(client), blind_approver(client, is_marked, read_flags));
     let warning = |found: Result<Option<String>>| {
         found.unwrap_or_else(|error| {
             Some(format!("it is not known whether the gate is shut: {}", causes(error.as_ref())))
         })
     };
-    [gate, sight].into_iter().filter_map(warning).collect()
+    [gate, blind].into_iter().filter_map(warning).collect()
 }
 
 async fn open_gate(client: &Client) -> Result<Option<String>> {

@@ -63,19 +63,19 @@ impl fmt::Display for Target {
     }
 }
 
-/// A target for each name. Unless `force` is given, one doubt about any of them is an error.
+/// A target for each name. Unless `force` is given, one concern about any of them is an error.
 pub(super) async fn find(client: &Client, sought: &[String], force: bool) -> Result<Vec<Target>> {
     let revocations = RevocationList::of(client);
     let (records, listed) = tokio::join!(all_records(client), revocations.entries());
-    let (nodes, found, doubts) = Default::default();
-    let mut search = Search { client, records, listed: listed?, nodes, force, found, doubts };
+    let (nodes, found, concerns) = Default::default();
+    let mut search = Search { client, records, listed: listed?, nodes, force, found, concerns };
     for text in sought {
         search.resolve(text).await?;
     }
-    if !search.doubts.is_empty() && !force {
-        bail!("nothing was revoked, as this needs --force: {}", search.doubts.join("; and "));
+    if !search.concerns.is_empty() && !force {
+        bail!("nothing was revoked, as this needs --force: {}", search.concerns.join("; and "));
     }
-    search.doubts.iter().for_each(|doubt| warn!("going on by --force: {doubt}"));
+    search.concerns.iter().for_each(|concern| warn!("going on by --force: {concern}"));
     Ok(search.found.into_values().collect())
 }
 
@@ -110,7 +110,7 @@ struct Search<'a> {
     nodes: OnceCell<Vec<nodes::Node>>,
     force: bool,
     found: BTreeMap<NodeName, Target>,
-    doubts: Vec<String>,
+    concerns: Vec<String>,
 }
 
 impl Search<'_> {
@@ -160,7 +160,7 @@ impl Search<'_> {
         let node = node::get(self.client, &name).await?;
         let successor = self.records.iter().find(|other| other.is_successor_of(record)).map(ResourceExt::name_any);
         if let Some(successor) = successor.or_else(|| newcomer(record, node.as_ref())) {
-            self.doubts.push(format!(
+            self.concerns.push(format!(
                 "{successor} has taken the name {name} from {id}, and would be stopped too; the old key can read that \
                  one's Secrets, so run `kubectl drain {name}` and replace it first"
             ));
@@ -204,7 +204,7 @@ impl Search<'_> {
                 bail!("no record has {name}, and no Node is verified as that machine; {or_else}");
             }
         }
-        self.doubts.push(format!("no record has {name}, and no Node has that name, so check its spelling"));
+        self.concerns.push(format!("no record has {name}, and no Node has that name, so check its spelling"));
         self.add(name, None, &[], true);
         Ok(())
     }
@@ -228,7 +228,7 @@ impl Search<'_> {
 
     fn add(&mut self, name: NodeName, node: Option<SlimNode>, records: &[NodeIdentity], or_another: bool) {
         if node.as_ref().is_some_and(SlimNode::is_control_plane) {
-            self.doubts.push(format!(
+            self.concerns.push(format!(
                 "{name} is a control-plane node, which holds the CA's key, so revoking cannot contain it, and it may \
                  run the only approver"
             ));

@@ -63,7 +63,7 @@ impl Setting {
         flag: &str,
         has_it: fn(&[&str]) -> bool,
     ) -> Result<Self, ApiError> {
-        Claims::read(client, component, flag, has_it).await?.weigh(client).await
+        Claims::read(client, component, flag, has_it).await?.verify(client).await
     }
 }
 
@@ -75,7 +75,7 @@ impl Claims {
         Ok(Self(pods.try_filter_map(|pod| future::ok(pod.ok().map(claim))).try_collect().await?))
     }
 
-    async fn weigh(&self, client: &Client) -> Result<Setting, ApiError> {
+    async fn verify(&self, client: &Client) -> Result<Setting, ApiError> {
         let nodes = Objects::<Named>::of(Api::<Node>::all(client.clone())).labels(CONTROL_PLANE).list();
         let claims = nodes.map_ok(|node| {
             let name = node.map_or_else(|it| it.identity, |it| it.metadata).name;
@@ -91,7 +91,7 @@ impl Claims {
 
     /// Spares the API server a search of all Nodes where no pod claims the setting.
     async fn weigh_if_any(&self, client: &Client) -> Result<Setting, ApiError> {
-        if self.0.iter().any(|(_, has_it)| *has_it) { self.weigh(client).await } else { Ok(Setting::default()) }
+        if self.0.iter().any(|(_, has_it)| *has_it) { self.verify(client).await } else { Ok(Setting::default()) }
     }
 }
 

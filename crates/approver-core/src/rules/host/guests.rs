@@ -23,13 +23,13 @@ pub(crate) fn asked<'a>(request: &'a Request, host: &'a Host) -> impl Iterator<I
 pub(super) fn check(request: &Request, host: &Host, records: &[OnRecord]) -> Option<Objection> {
     asked(request, host).find_map(|SelfReported { san, rival }| {
         let holders = || records.iter().filter(|it| Some(it.address) == san.address()).map(|it| &it.machine);
-        let doubt = match (holders().find(|machine| **machine != host.id), rival) {
+        let cause = match (holders().find(|machine| **machine != host.id), rival) {
             (Some(other), _) => format!("it is on the record of {other}"),
             (None, Some(other)) if holders().next().is_none() => format!("{other} reports it too"),
             (None, _) => return None,
         };
         let message =
-            format!("only the guest {} says that {san} is its own, and {doubt}; find out which lies", host.id);
+            format!("only the guest {} says that {san} is its own, and {cause}; find out which lies", host.id);
         Some(Gap::unlisted(message).0)
     })
 }

@@ -109,8 +109,8 @@ impl RecordView {
     fn mismatch(&self, request: &Request, host: &Host, holder: &Record) -> Objection {
         let (earner, id, node) = (&holder.machine, &host.id, request.node());
         if may_coexist(host, holder) && !self.has_taken_over(holder) && self.age.is_some_and(|age| age < OMISSION) {
-            let doubt = format!("the request was made with a certificate of {earner}, which is not listed just now");
-            return Unavailable::new(format!("{doubt}; {id} may also be {node}")).into();
+            let cause = format!("the request was made with a certificate of {earner}, which is not listed just now");
+            return Unavailable::new(format!("{cause}; {id} may also be {node}")).into();
         }
         let message = format!(
             "the request was made with a certificate of {earner}, and {node} is now {id}; someone has that key, so \

@@ -194,7 +194,7 @@ impl RecordView {
                 format!("{machine} is on record as {}; delete the Node that is not its own", quote(&spec.node));
             return Some(Objection::hold(Reason::NODE_EXISTS, message));
         }
-        let doubt = match (own.filter(|own| own.standing.is_violated()), self.contender()) {
+        let cause = match (own.filter(|own| own.standing.is_violated()), self.contender()) {
             _ if force => return None,
             (Some(_), _) => "someone else approved a certificate for this name against the rules".to_owned(),
             (_, Some(rival)) => format!("{} has had this name, and its certificate has not expired", rival.machine),
@@ -203,7 +203,7 @@ impl RecordView {
             }
             (None, None) => return None,
         };
-        let message = format!("{doubt}, so the next unknown key may be a thief's; replace the node, or give --force");
+        let message = format!("{cause}, so the next unknown key may be a thief's; replace the node, or give --force");
         Some(Objection::hold(Reason::CREDENTIAL_UNKNOWN, message))
     }
 }

@@ -62,8 +62,8 @@ impl Draft<'_> {
 
     /// A list of roles that left one out would hold that role's nodes, so it is all of them or none.
     fn proof(&self) -> Vec<String> {
-        let doubts = Vec::from_iter(self.roles.iter().filter_map(|role| role.as_ref().err()));
-        let is_sound = doubts.is_empty() && !self.roles.is_empty();
+        let concerns = Vec::from_iter(self.roles.iter().filter_map(|role| role.as_ref().err()));
+        let is_sound = concerns.is_empty() && !self.roles.is_empty();
         let roles = BTreeSet::from_iter(self.roles.iter().flatten().map(scalar));
         let mut settings = vec![format!("nodeRoles: [{}]", Vec::from_iter(roles).join(", "))];
         let mut lines = Vec::new();
@@ -85,7 +85,7 @@ impl Draft<'_> {
         lines.push(
             "# No instance's role proves anything until all are listed here. Each must trust only EC2.".to_owned(),
         );
-        lines.extend(doubts.into_iter().map(|doubt| format!("#   {}", printable(doubt, 600))));
+        lines.extend(concerns.into_iter().map(|concern| format!("#   {}", printable(concern, 600))));
         lines.extend(self.roles.is_empty().then(|| "#   no Node's instance has an instance profile".to_owned()));
         lines.extend(settings.into_iter().map(|setting| format!("# {setting}")));
         lines
