@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use kube::api::ObjectMeta;
 use kube::{Api, Client};
-use serde::Deserialize;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::notice::Notice;
 use super::objects::Objects;
@@ -122,11 +123,11 @@ impl SlimNode {
     }
 }
 
-/// What no verdict needs is of any type, so that it cannot make a Node in a file unreadable.
 #[derive(Deserialize)]
 struct WireNode {
     metadata: Option<Metadata>,
-    spec: Option<Spec>,
+    #[serde(default, deserialize_with = "or_default")]
+    spec: Spec,
     status: Option<Status>,
 }
 
@@ -135,16 +136,18 @@ struct WireNode {
 struct Metadata {
     name: Option<String>,
     creation_timestamp: Option<Timestamp>,
-    uid: Value,
-    labels: Option<BTreeMap<String, Value>>,
+    #[serde(deserialize_with = "or_default")]
+    uid: String,
+    #[serde(deserialize_with = "or_default")]
+    labels: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
     #[serde(rename = "providerID")]
-    provider_id: Value,
-    unschedulable: Value,
+    provider_id: Option<String>,
+    unschedulable: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -162,16 +165,20 @@ struct Condition {
     last_heartbeat_time: Option<String>,
 }
 
+/// For what no verdict of a file needs, so that it cannot make a Node there unreadable. The API server's are well formed.
+fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserializer: D) -> Result<T, D::Error> {
+    Ok(serde_json::from_str(Box::<RawValue>::deserialize(deserializer)?.get()).unwrap_or_default())
+}
+
 impl From<WireNode> for SlimNode {
     fn from(WireNode { metadata, spec, status }: WireNode) -> Self {
         let Metadata { name, creation_timestamp: created, uid, labels } = metadata.unwrap_or_default();
-        let (spec, Status { conditions, addresses }) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let Status { conditions, addresses } = status.unwrap_or_default();
         let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready").unwrap_or_default();
         let heartbeat = ready.last_heartbeat_time.map(|time| time.parse::<Timestamp>()).transpose();
-        let text = |value: Value| String::deserialize(value).ok();
         Self {
             name: name.unwrap_or_default(),
-            uid: text(uid).unwrap_or_default(),
+            uid,
             created,
             state: heartbeat.ok().map(|last_heartbeat| NodeState {
                 ready: ready.status == "True",
@@ -179,9 +186,9 @@ impl From<WireNode> for SlimNode {
                 created,
             }),
             addresses: addresses.into_iter().flatten().map(|it| it.address).collect(),
-            provider_id: text(spec.provider_id),
-            is_cordoned: spec.unschedulable == true,
-            labels: labels.into_iter().flatten().map(|(key, value)| (key, text(value).unwrap_or_default())).collect(),
+            provider_id: spec.provider_id,
+            is_cordoned: spec.unschedulable,
+            labels: labels.into_iter().collect(),
         }
     }
 }
