@@ -79,7 +79,7 @@ async fn only_a_sound_proof_is_approved_and_none_is_ever_shown() {
         |account: &str, role: &str| sts.session(&format!("arn:aws:sts::{account}:assumed-role/{role}/{}", node.id));
     type Change<'a> = &'a dyn Fn(&mut Proof);
     let changes: [(Change, &str, &str); 14] = [
-        (&|_| {}, ISSUED, "on its attestation"),
+        (&|_| {}, ISSUED, "asked with its attestation"),
         (&|proof| *proof = Proof::new(&sts, &node.id, &csr()), HELD, "SignatureDoesNotMatch"),
         (&|proof| proof.headers[0] = "x-kube-approver-cluster=other".into(), HELD, "SignatureDoesNotMatch"),
         (&|proof| proof.minutes = -16, HELD, "16 minutes before its request; check the node's clock"),

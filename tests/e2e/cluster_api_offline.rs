@@ -57,7 +57,7 @@ async fn check_takes_what_kubectl_prints_and_never_shows_a_secret() {
     let (yaml, config) = (serde_saphyr::to_string(&list).unwrap(), scratch.write("config.yaml", config().to_string()));
     let csr = scratch.write("csr.json", json!(machine.bootstrap_as(&machine.node).build()).to_string());
     for (inventory, code, text) in [
-        (yaml.clone(), 0, "on its Machine's token"),
+        (yaml.clone(), 0, "asked with its Machine's token"),
         (machine.objects("v1beta2")[0].to_string(), 1, "has no KubeadmConfig"),
         (yaml.replace("cluster.x-k8s.io/v1beta1", "machine.openshift.io/v1beta1"), 2, "has no Machine"),
         (yaml.replace("clusterName", "cluster"), 2, "missing field `clusterName`"),

@@ -99,7 +99,7 @@ async fn a_kubelet_whose_certificate_expired_comes_back_through_an_approver_outs
     let token = Process::run(&mut kubeadm).await.expect(0, "").stdout.trim().to_owned();
     let _kubelet = Kubelet::start(&node.name, &cluster.kubeconfig(cluster.port, &token), &cluster.scratch.path("pki"));
 
-    approver.says("on its per-instance token").await;
+    approver.says("asked with its per-instance token").await;
     eventually("the new certificate", async || fs::read_link(&current).ok().filter(|now| *now != *expired)).await;
     eventually("the Node's heartbeat", async || {
         cluster.kubectl(&format!("-n kube-node-lease get lease {}", node.name)).await.code.filter(|code| *code == 0)

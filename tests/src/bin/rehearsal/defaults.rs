@@ -23,7 +23,7 @@ impl Rehearsal {
             tokio::time::sleep(Duration::from_secs(10)).await;
             token
         };
-        self.protects(node, &node.id, &launch(node).await, "on its per-instance token", replace).await;
+        self.protects(node, &node.id, &launch(node).await, "asked with its per-instance token", replace).await;
     }
 
     /// `replace` puts another machine in the node's place at the source, and gives its token.

@@ -214,7 +214,7 @@ impl Rehearsal {
         );
         let worker = self.boot(node, &user_data).await.booted().await;
         assert_eq!(self.admin.run("kubectl get csr -o name | grep -c /join-").await, "1");
-        self.tells(node, "AutoApproved", "on its attestation").await;
+        self.tells(node, "AutoApproved", "asked with its attestation").await;
         assert_ne!(self.admin.run(leader).await, first);
         self.serves_logs(node).await;
         worker
@@ -237,7 +237,7 @@ impl Rehearsal {
              done"
         );
         let worker = self.boot(node, &user_data).await.booted().await;
-        self.tells(node, "AutoApproved", "on its attestation").await;
+        self.tells(node, "AutoApproved", "asked with its attestation").await;
         self.serves_logs(node).await;
         worker
     }
@@ -248,7 +248,7 @@ impl Rehearsal {
         self.tells(node, "InstanceNotAllowed", "batch").await;
         self.allow_too(&["batch"]);
         self.admin.follow("Change the policy", "").await.expect(0, "asg \"batch\" matches");
-        self.tells(node, "AutoApproved", "on its per-instance token").await;
+        self.tells(node, "AutoApproved", "asked with its per-instance token").await;
         let worker = worker.booted().await;
         self.serves_logs(node).await;
         worker

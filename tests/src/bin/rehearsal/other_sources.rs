@@ -18,7 +18,7 @@ impl Rehearsal {
         self.admin.write("values.yaml", values.to_string());
         self.admin.follow_page("identities.md", "When you change", "").await.expect(0, "deleted");
         self.admin.follow("Change the policy", "").await.expect(0, "\n0 problems");
-        self.protects(node, &node.name, token, "on its own token", async || token.to_owned()).await;
+        self.protects(node, &node.name, token, "asked with its own token", async || token.to_owned()).await;
     }
 
     pub(crate) async fn protect_machines(&self, own: &Instance, node: &Instance) {
@@ -74,6 +74,13 @@ impl Rehearsal {
             next.token
         };
         let node = Instance { name: worker.node.clone(), ..node.clone() };
-        self.protects(&node, &format!("fleet.{}", worker.name), &worker.token, "on its Machine's token", replace).await;
+        self.protects(
+            &node,
+            &format!("fleet.{}", worker.name),
+            &worker.token,
+            "asked with its Machine's token",
+            replace,
+        )
+        .await;
     }
 }
