@@ -136,9 +136,13 @@ async fn issue_as(
 
 /// The uid and the version keep the approval from going to whatever has this name by now.
 async fn approve(csrs: &Api<CertificateSigningRequest>, filed: &CertificateSigningRequest) -> Result<(), Error> {
+    let present = |field: Option<String>| field.filter(|value| !value.is_empty());
+    let (Some(uid), Some(version)) = (present(filed.uid()), present(filed.resource_version())) else {
+        return Err(Error::passing("Unavailable", "could not approve the CSR: it has no uid or resourceVersion"));
+    };
     let message = "kube-approver: filed by this process, for a key that it holds";
     let approval = Patch::Merge(json!({
-        "metadata": {"uid": filed.uid().unwrap_or_default(), "resourceVersion": filed.resource_version().unwrap_or_default()},
+        "metadata": {"uid": uid, "resourceVersion": version},
         "status": {"conditions": [{"type": "Approved", "status": "True", "reason": "AutoApproved", "message": message}]},
     }));
     cluster::call("approve the CSR", csrs.patch_approval(&filed.name_any(), &PatchParams::default(), &approval))
@@ -168,4 +172,19 @@ async fn delete(context: &Context, csr: &CertificateSigningRequest) -> Result<()
     let csrs = Api::<CertificateSigningRequest>::all(context.client.clone());
     let exactly = DeleteParams::default().preconditions(Preconditions { uid: csr.uid(), resource_version: None });
     Ok(cluster::call("delete the CSR", csrs.delete_opt(&csr.name_any(), &exactly)).await.map(drop)?)
+}
+
+#[tokio::test]
+async fn a_csr_is_not_approved_by_its_name_alone() {
+    use fakes::api_server::{ApiServer, CSRS};
+
+    let api = ApiServer::default();
+    let stored =
+        api.store().put(CSRS, json!({"metadata": {"name": "a", "uid": "u"}, "spec": csr::new(SIGNER, "").spec}));
+    for (blank, writes) in [("uid", 0), ("resourceVersion", 0), ("generateName", 1)] {
+        let mut filed = stored.clone();
+        filed["metadata"][blank] = "".into();
+        let approved = approve(&Api::all(api.client()), &serde_json::from_value(filed).unwrap()).await;
+        assert_eq!((approved.is_ok(), api.take_calls("patch", CSRS)), (writes == 1, writes), "{blank}");
+    }
 }
