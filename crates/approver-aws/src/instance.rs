@@ -45,6 +45,8 @@ pub struct Instance {
 }
 
 impl Instance {
+    pub(crate) const TERMINATED: &str = "terminated";
+
     /// An instance of which nothing more is known yet.
     pub(crate) fn new(id: InstanceId, account: impl Into<String>, state: impl Into<String>) -> Self {
         Self {
@@ -71,9 +73,13 @@ impl Instance {
         self.primary_sans.iter().chain(&self.interface_sans).filter_map(San::address).chain(self.private_ip)
     }
 
+    pub(crate) fn is_terminated(&self) -> bool {
+        self.state == Self::TERMINATED
+    }
+
     /// EC2 goes on listing an instance for about an hour after it is gone.
     pub(crate) fn is_live(&self) -> bool {
-        !matches!(self.state.as_str(), "shutting-down" | "terminated")
+        !matches!(self.state.as_str(), "shutting-down" | Self::TERMINATED)
     }
 }
 

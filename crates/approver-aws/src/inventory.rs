@@ -69,6 +69,12 @@ pub trait Inventory: Send + Sync {
     /// any part cannot be read, that is an error: a partial answer would look like an instance that is in no group.
     async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances;
 
+    /// The instances of one account that EC2 lists as terminated, which it does for about an hour. By default there
+    /// are none, and no Node is ever tainted.
+    async fn terminated_in(&self, _account: &Account) -> Result<Vec<InstanceId>, Unavailable> {
+        Ok(Vec::new())
+    }
+
     /// Asks STS who signed an attestation. By default there is no STS to ask.
     async fn caller(&self, _attestation: &Attestation) -> Result<Caller, Unavailable> {
         Err(no_sts())
@@ -83,6 +89,10 @@ pub(crate) fn no_sts() -> Unavailable {
 impl<I: Inventory + ?Sized> Inventory for Arc<I> {
     async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
         (**self).find_in(account, query, freshness, look).await
+    }
+
+    async fn terminated_in(&self, account: &Account) -> Result<Vec<InstanceId>, Unavailable> {
+        (**self).terminated_in(account).await
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

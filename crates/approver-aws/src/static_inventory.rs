@@ -25,6 +25,12 @@ pub(crate) struct Cloud {
     pub(crate) lookups: usize,
 }
 
+impl Cloud {
+    fn check(&self, account: &Account) -> Result<(), Unavailable> {
+        self.account_faults.iter().find(|(failing, _)| failing == account).map_or(Ok(()), |(_, it)| Err(it.clone()))
+    }
+}
+
 impl StaticInventory {
     /// Adds an instance, or replaces the one with its id.
     pub fn insert(&self, instance: Instance) {
@@ -55,11 +61,15 @@ impl FromIterator<Instance> for StaticInventory {
 impl Inventory for StaticInventory {
     async fn find_in(&self, account: &Account, query: &Query, _: Freshness, _: Look) -> Instances {
         let cloud = self.ask()?;
-        if let Some((_, fault)) = cloud.account_faults.iter().find(|(failing, _)| failing == account) {
-            return Err(fault.clone());
-        }
+        cloud.check(account)?;
         let candidates = cloud.index.get(query).into_iter().flatten().filter_map(|id| cloud.instances.get(id));
         Ok(candidates.filter(|instance| query.matches(instance)).cloned().collect())
+    }
+
+    async fn terminated_in(&self, account: &Account) -> Result<Vec<InstanceId>, Unavailable> {
+        let cloud = self.ask()?;
+        cloud.check(account)?;
+        Ok(cloud.instances.values().filter(|it| it.is_terminated()).map(|it| it.id.clone()).collect())
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

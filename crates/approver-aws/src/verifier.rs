@@ -1,6 +1,6 @@
 //! Finds the instances that answer to a request.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use approver_core::identity::Origin;
 use approver_core::source::{Fate, Found, Gap, Source};
 use approver_core::text::{list, quote};
 use approver_core::{Context, Kind, Look, Reason, Request, Unavailable, async_trait};
+use futures::future::join_all;
 use moka::sync::Cache;
 
 use crate::attestation::MAX_AGE;
@@ -83,6 +84,15 @@ impl Source for AwsVerifier {
         let there = everywhere.within(origin.account.as_deref(), origin.region.as_deref());
         let found = if there.is_nowhere() { everywhere } else { there }.find(&Query::Id(id)).await?;
         Ok(if found.iter().any(|it| it.id.as_str() == machine && it.is_live()) { Fate::Alive } else { Fate::Gone })
+    }
+
+    /// One call for each account, however many Nodes there are. An account that fails keeps no other's from being told.
+    async fn ended(&self) -> Result<HashSet<String>, Unavailable> {
+        let each = join_all(self.policy.all_accounts().map(|account| self.inventory.terminated_in(account))).await;
+        match each.first() {
+            Some(Err(failure)) if each.iter().all(Result::is_err) => Err(failure.clone()),
+            _ => Ok(each.iter().flatten().flatten().map(ToString::to_string).collect()),
+        }
     }
 
     fn replayable_proof(&self, request: &Request) -> Option<String> {

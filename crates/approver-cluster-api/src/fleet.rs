@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use approver_core::{DnsName, NodeName, San};
+use tokio::time::Instant;
 
 use crate::objects::Tokens;
 use crate::rules::{self, CONTROL_PLANE, DEPLOYMENT, POOL};
@@ -12,6 +14,8 @@ use crate::{Cluster, Machine, Policy};
 
 /// Cluster API's own limit. A guest decides how many there are.
 const MOST_ADDRESSES: usize = 256;
+/// How long a Machine's deletion is told of.
+const REMEMBERED: Duration = Duration::from_hours(1);
 
 /// What is kept of a Machine.
 #[derive(Debug, PartialEq, Eq)]
@@ -104,6 +108,8 @@ pub(crate) struct Fleet {
     by_token: Several<String, String>,
     /// The tokens that a template has or has had, and so hands to every Machine that is made from it.
     pub(crate) preset: HashSet<String>,
+    /// When each Machine was seen to be deleted, unless one has taken its name since.
+    deleted: HashMap<String, Instant>,
 }
 
 impl Fleet {
@@ -111,6 +117,11 @@ impl Fleet {
     pub(crate) fn set_machine(&mut self, name: &str, new: Option<Listing>) -> Vec<NodeName> {
         if self.machines.get(name).map(Arc::as_ref) == new.as_ref() {
             return Vec::new();
+        }
+        if new.is_some() {
+            self.deleted.remove(name);
+        } else if self.machines.get(name).is_some_and(|it| it.is_deleted) {
+            self.note_deletion(name);
         }
         let (old, new) = (self.machines.remove(name), new.map(Arc::new));
         if let Some(old) = &old {
@@ -137,6 +148,23 @@ impl Fleet {
             self.configs.insert(name.to_owned(), new);
         }
         self.by_config.get(&name.to_owned()).iter().flat_map(|it| it.names.clone()).collect()
+    }
+
+    /// Call it while the Machine is still here. A move deletes Machines that live on elsewhere, and pauses them first.
+    pub(crate) fn note_deletion(&mut self, name: &str) {
+        if self.deleted.len().is_power_of_two() {
+            self.deleted.retain(|_, at| at.elapsed() < REMEMBERED);
+        }
+        let is_at_rest = self.cluster.as_ref().is_some_and(|it| !it.is_paused);
+        if is_at_rest && self.machines.get(name).is_some_and(|it| !it.is_paused) {
+            self.deleted.insert(name.to_owned(), Instant::now());
+        }
+    }
+
+    /// The names of the Machines that are being deleted, or have lately been seen to be.
+    pub(crate) fn ended(&self) -> impl Iterator<Item = &String> {
+        let ending = self.machines.values().filter(|it| it.is_deleted && !it.is_paused).map(|it| &it.name);
+        ending.chain(self.deleted.iter().filter(|(_, at)| at.elapsed() < REMEMBERED).map(|(name, _)| name))
     }
 
     /// The Machines that have a name or an address, on whatever word.

@@ -43,6 +43,11 @@ pub(crate) trait Kind: DeserializeOwned {
 
     /// Puts it in the fleet, or takes it out. Returns the node names whose facts that changes, or `None` for all.
     fn set(fleet: &mut Fleet, name: &str, it: Option<Self>, policy: &Policy) -> Option<Vec<NodeName>>;
+
+    /// The same for one that is seen to be deleted, and is not just missing from a list.
+    fn delete(fleet: &mut Fleet, name: &str, policy: &Policy) -> Option<Vec<NodeName>> {
+        Self::set(fleet, name, None, policy)
+    }
 }
 
 impl Kind for Cluster {
@@ -82,6 +87,11 @@ impl Kind for Machine {
 
     fn set(fleet: &mut Fleet, name: &str, it: Option<Self>, policy: &Policy) -> Option<Vec<NodeName>> {
         Some(fleet.set_machine(name, it.and_then(|it| Listing::of(it, policy))))
+    }
+
+    fn delete(fleet: &mut Fleet, name: &str, policy: &Policy) -> Option<Vec<NodeName>> {
+        fleet.note_deletion(name);
+        Self::set(fleet, name, None, policy)
     }
 }
 
@@ -175,6 +185,12 @@ impl Management {
         read.transpose().map_err(|unreadable| out_of_reach(&unreadable.to_string()))
     }
 
+    /// Whether the Cluster is there, and is not paused. A move pauses it before it takes any Machine, and lets it go on
+    /// only when it has brought them all.
+    pub(crate) async fn is_at_rest(&self, policy: &Policy) -> Result<bool, Unavailable> {
+        Ok(self.get::<Cluster>(policy, policy.cluster()).await?.is_some_and(|it| !it.is_paused))
+    }
+
     /// The token that a KubeadmConfig asks with now. By a list of one name, as the approver has no right to `get` these.
     pub(crate) async fn token_in(&self, policy: &Policy, config: &str) -> Result<Option<String>, Unavailable> {
         let named = self.objects::<KubeadmConfig>(policy).fields(&format!("metadata.name={config}"));
@@ -220,7 +236,7 @@ impl Management {
             Event::Listed(read) => _ = listed.insert(take_in(read).1),
             Event::ListEnded => self.forget_all_but::<K>(&std::mem::take(&mut listed), fleet, policy),
             Event::Changed(read) => self.tell(take_in(read).0),
-            Event::Deleted(gone) => self.tell(K::set(&mut fleet.write(), &gone.name, None, policy)),
+            Event::Deleted(gone) => self.tell(K::delete(&mut fleet.write(), &gone.name, policy)),
             Event::Synced => self.changes.of_all(),
             Event::Failed(_) => {}
         };

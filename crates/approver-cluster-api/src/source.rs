@@ -1,13 +1,13 @@
 //! The seam to the core.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::identity::Origin;
 use approver_core::source::{Changes, Fate, Found, Source};
-use approver_core::{Context, Reason, Request, Unavailable, async_trait};
+use approver_core::{Context, NodeName, Reason, Request, Unavailable, async_trait};
 use futures::future::try_join_all;
 use kube::Client;
 use parking_lot::RwLock;
@@ -180,17 +180,27 @@ impl Source for ClusterApi {
             (_, None) => return Ok(Fate::Gone),
             (_, Some(management)) => management,
         };
-        // A move pauses the Cluster before it takes any Machine, and lets it go on only when it has brought them all.
-        let is_at_rest = || async {
-            Ok::<_, Unavailable>(
-                management.get::<Cluster>(policy, policy.cluster()).await?.is_some_and(|it| !it.is_paused),
-            )
-        };
+        let is_at_rest = || management.is_at_rest(policy);
         Ok(match (is_at_rest().await?, management.get::<Machine>(policy, name).await?, is_at_rest().await?) {
             (_, Some(_), _) => Fate::Alive,
             (true, None, true) => Fate::Gone,
             _ => Fate::Unknown,
         })
+    }
+
+    async fn ended(&self) -> Result<HashSet<String>, Unavailable> {
+        let Shared { policy, management, .. } = &*self.shared;
+        let ids = |facts: &Facts<'_>| Ok(HashSet::from_iter(facts.fleet.ended().map(|name| policy.id_of(name))));
+        let ended = self.with_facts(ids).await?;
+        // The watch on the Cluster may be behind that on its Machines.
+        match management {
+            Some(management) if !ended.is_empty() && !management.is_at_rest(policy).await? => Ok(HashSet::new()),
+            _ => Ok(ended),
+        }
+    }
+
+    fn listed(&self) -> Vec<Vec<NodeName>> {
+        self.shared.fleet.read().machines.values().map(|machine| machine.names.clone()).collect()
     }
 
     fn replayable_proof(&self, _: &Request) -> Option<String> {

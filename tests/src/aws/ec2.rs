@@ -21,6 +21,7 @@ impl Filter<'_> {
             "instance-id" => Some(instance.id.as_str()),
             "private-ip-address" => Some(instance.ip.as_str()),
             "private-dns-name" => Some(instance.name.as_str()),
+            "instance-state-name" => Some(instance.state),
             other => tagged(other.strip_prefix("tag:")),
         };
         value.is_some_and(|value| {
@@ -48,7 +49,8 @@ impl Cloud {
             .collect();
         let ids = form.list("InstanceId");
         let is_known = |name: &str| {
-            ["instance-id", "private-ip-address", "private-dns-name"].contains(&name) || name.starts_with("tag:")
+            ["instance-id", "private-ip-address", "private-dns-name", "instance-state-name"].contains(&name)
+                || name.starts_with("tag:")
         };
         if filters.iter().map(|filter| filter.exact.len()).sum::<usize>() > 200 {
             return Err(self.abuse("FilterLimitExceeded", "The maximum number of filter values is 200"));

@@ -54,12 +54,22 @@ impl Ec2 {
         }
     }
 
+    /// It gives way to first looks.
+    pub(super) async fn terminated(&self) -> Result<Vec<InstanceId>, Unavailable> {
+        let mut permit = self.service.permit_from(self.service.share_of_rounds().await).await;
+        let filter = Filter::builder().name("instance-state-name").values(Instance::TERMINATED).build();
+        let request = self.client.describe_instances().filters(filter).max_results(1000);
+        let listed = self.describe(&mut permit, request, &Instance::is_terminated).await;
+        Ok(listed.map_err(|failure| failure.explain(DESCRIBE_INSTANCES))?.into_keys().collect())
+    }
+
     async fn by_filter(&self, permit: &mut Permit, name: &str, queries: &[Query]) -> Result<Listed, Failure> {
         let values = Vec::from_iter(queries.iter().map(filter_value).collect::<BTreeSet<String>>());
         // A wildcard may match much of a fleet, and a page is held whole.
         let page_size = if values.iter().any(|value| value.contains('?')) { 200 } else { 1000 };
         let filter = Filter::builder().name(name).set_values(Some(values)).build();
-        self.describe(permit, self.client.describe_instances().filters(filter).max_results(page_size), queries).await
+        let request = self.client.describe_instances().filters(filter).max_results(page_size);
+        self.describe(permit, request, &answers_to(queries)).await
     }
 
     /// Asks again without the ids that EC2's refusal names as unknown.
@@ -67,7 +77,7 @@ impl Ec2 {
         let mut ids: Vec<String> = queries.iter().map(filter_value).collect();
         while !ids.is_empty() {
             let request = self.client.describe_instances().set_instance_ids(Some(ids.clone()));
-            let refusal = match self.describe(permit, request, queries).await {
+            let refusal = match self.describe(permit, request, &answers_to(queries)).await {
                 Err(Failure::Lasting(said)) if said.starts_with("InvalidInstanceID.") => said,
                 other => return other,
             };
@@ -83,17 +93,17 @@ impl Ec2 {
         &self,
         permit: &mut Permit,
         request: DescribeInstancesFluentBuilder,
-        queries: &[Query],
+        is_asked_for: &(dyn Fn(&Instance) -> bool + Sync),
     ) -> Result<Listed, Failure> {
         if self.includes_managed.load(Ordering::Relaxed) {
-            match self.read(permit, request.clone().include_managed_resources(true), queries).await {
+            match self.read(permit, request.clone().include_managed_resources(true), is_asked_for).await {
                 Err(Failure::Lasting(said)) if said.starts_with("UnknownParameter") => {
                     self.includes_managed.store(false, Ordering::Relaxed);
                 }
                 other => return other,
             }
         }
-        self.read(permit, request, queries).await
+        self.read(permit, request, is_asked_for).await
     }
 
     /// By id, so that an instance that shows on two pages counts once.
@@ -101,14 +111,13 @@ impl Ec2 {
         &self,
         permit: &mut Permit,
         request: DescribeInstancesFluentBuilder,
-        queries: &[Query],
+        is_asked_for: &(dyn Fn(&Instance) -> bool + Sync),
     ) -> Result<Listed, Failure> {
         let mut listed = Listed::new();
         let send = |token| request.clone().set_next_token(token).send();
         let read = |page: DescribeInstancesOutput| {
             for Reservation { owner_id, instances, .. } in page.reservations.into_iter().flatten() {
                 let convert = |raw| Some(listing::of(raw, &self.wanted_tags)?.into_instance(owner_id.as_deref()?));
-                let is_asked_for = |instance: &Instance| queries.iter().any(|query| query.matches(instance));
                 listed.extend(
                     instances
                         .into_iter()
@@ -122,12 +131,12 @@ impl Ec2 {
         };
         self.service.pages(permit, DESCRIBE_INSTANCES, send, read).await?;
 
-        let sans: usize = listed.values().map(|instance| instance.interface_sans.len()).sum();
-        if let Some(fitting) = (SANS_IN_AN_ANSWER * listed.len()).checked_div(sans) {
-            self.max_keys.store(fitting.clamp(1, MAX_KEYS), Ordering::Relaxed);
-        }
         Ok(listed)
     }
+}
+
+fn answers_to(queries: &[Query]) -> impl Fn(&Instance) -> bool + Sync {
+    move |instance| queries.iter().any(|query| query.matches(instance))
 }
 
 pub(super) fn filter_name(query: &Query) -> String {
@@ -177,6 +186,10 @@ impl Fetch for Instances {
         };
         let listed = listed.map_err(|failure| failure.explain(DESCRIBE_INSTANCES))?;
 
+        let sans: usize = listed.values().map(|instance| instance.interface_sans.len()).sum();
+        if let Some(fitting) = (SANS_IN_AN_ANSWER * listed.len()).checked_div(sans) {
+            self.ec2.max_keys.store(fitting.clamp(1, MAX_KEYS), Ordering::Relaxed);
+        }
         let mut found: HashMap<Query, Vec<Instance>> = HashMap::new();
         for instance in listed.into_values().filter(Instance::is_live) {
             if let Some(query) = queries.iter().find(|query| query.matches(&instance)) {

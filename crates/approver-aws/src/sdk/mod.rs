@@ -29,7 +29,7 @@ use self::reader::Reader;
 use self::sts::Sts;
 pub use self::sts::{attest, own_account};
 use crate::search::Search;
-use crate::{Account, Attestation, Caller, Freshness, Instances, Inventory, Policy, Query, Region, names};
+use crate::{Account, Attestation, Caller, Freshness, InstanceId, Instances, Inventory, Policy, Query, Region, names};
 
 /// Reads EC2 and Auto Scaling, with look-ups merged, batched, cached and rate-limited for each account and region.
 ///
@@ -91,6 +91,11 @@ impl SdkInventory {
         Search::everywhere(self, &self.policy, Freshness::Recent, Look::First).find(&query).await
     }
 
+    fn reader_of(&self, account: &Account) -> Result<&Reader, Unavailable> {
+        let own = self.policy.all_accounts().zip(self.readers()).find(|(known, _)| *known == account);
+        Ok(own.ok_or_else(|| Unavailable::new("the inventory was made for a policy without this account"))?.1)
+    }
+
     fn readers(&self) -> impl Iterator<Item = &Reader> {
         std::iter::once(&self.own).chain(&self.others)
     }
@@ -99,10 +104,7 @@ impl SdkInventory {
 #[async_trait]
 impl Inventory for SdkInventory {
     async fn find_in(&self, account: &Account, query: &Query, freshness: Freshness, look: Look) -> Instances {
-        let Some((_, reader)) = self.policy.all_accounts().zip(self.readers()).find(|(known, _)| *known == account)
-        else {
-            return Err(Unavailable::new("the inventory was made for a policy without this account"));
-        };
+        let reader = self.reader_of(account)?;
         let find = reader.find(look, query, freshness);
         let mut found = if self.others.is_empty() {
             find.await?
@@ -115,6 +117,10 @@ impl Inventory for SdkInventory {
             Arc::make_mut(instance).is_proven_own = true;
         }
         Ok(found)
+    }
+
+    async fn terminated_in(&self, account: &Account) -> Result<Vec<InstanceId>, Unavailable> {
+        self.reader_of(account)?.terminated().await
     }
 
     async fn caller(&self, attestation: &Attestation) -> Result<Caller, Unavailable> {

@@ -87,6 +87,11 @@ impl Reader {
         Ok(groups.into_iter().collect())
     }
 
+    pub(super) async fn terminated(&self) -> Result<Vec<InstanceId>, Unavailable> {
+        let late = |_| Unavailable::new("listing the terminated instances took too long");
+        timeout(2 * MAX_AGE, self.ec2.terminated()).await.map_err(late)?
+    }
+
     pub(super) async fn find(
         &self,
         look: Look,

@@ -91,6 +91,20 @@ async fn a_failing_account_holds_only_what_could_be_its_own() {
 }
 
 #[tokio::test]
+async fn only_a_terminated_instance_has_ended_and_a_failing_account_hides_no_others() {
+    let world = two_accounts();
+    let verifier = AwsVerifier::new(world.policy.clone(), world.cloud.clone()).unwrap();
+    for state in ["running", "stopped", "shutting-down", "a-state-to-come", "terminated"] {
+        world.cloud.insert(worker().with(|it| it.state = state.into()));
+        assert_eq!(verifier.ended().await.unwrap().contains(ID), state == "terminated");
+    }
+    world.cloud.fail_in(&theirs(), "refused");
+    assert_eq!(verifier.ended().await, Ok([ID.to_owned()].into()));
+    world.cloud.fail("down");
+    assert!(verifier.ended().await.is_err());
+}
+
+#[tokio::test]
 async fn a_request_that_carries_its_account_asks_no_other() {
     let world = two_accounts();
     world.cloud.fail_in(&Account::default(), "refused");

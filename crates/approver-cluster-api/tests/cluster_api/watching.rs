@@ -175,6 +175,47 @@ async fn a_machine_is_gone_only_if_it_is_missing_between_two_sights_of_a_cluster
     }
 }
 
+async fn ended(source: &ClusterApi) -> String {
+    Vec::from_iter(source.ended().await.unwrap_or_default()).join(" ")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_has_ended_from_the_start_of_its_deletion_for_an_hour_or_until_it_is_made_anew() {
+    let (management, source) = Management::start(None);
+    let mut deleting = machine("b", TRUSTED, &[]);
+    deleting["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+    assert_eq!(ended(&source).await, "");
+    for (object, expected) in
+        [(Some(deleting), "fleet.b"), (None, "fleet.b"), (Some(machine("b", TRUSTED, &[])), ""), (None, "fleet.b")]
+    {
+        management.set(2, object).await;
+        assert_eq!(ended(&source).await, expected);
+    }
+    sleep(Duration::from_hours(1)).await;
+    assert_eq!(ended(&source).await, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_is_moved_or_is_only_missing_from_a_list_has_not_ended() {
+    for is_seen in [true, false] {
+        let (management, source) = Management::start(None);
+        ended(&source).await;
+        if is_seen {
+            management.set(4, Some(paused())).await
+        } else {
+            management.set_quietly(4, Some(paused()))
+        }
+        management.set(2, None).await;
+        assert_eq!(ended(&source).await, "", "{is_seen}");
+    }
+    let (management, source) = Management::start(None);
+    ended(&source).await;
+    management.set_quietly(2, None);
+    management.0.store().expire("machines");
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!((source.listed().len(), &*ended(&source).await), (1, ""));
+}
+
 #[tokio::test(start_paused = true)]
 async fn it_tells_whose_facts_have_changed_and_after_a_list_that_all_may_have() {
     let (management, source) = Management::start(None);

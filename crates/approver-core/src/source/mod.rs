@@ -17,7 +17,7 @@ mod reserved;
 pub(crate) mod static_list;
 pub(crate) mod verifier;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use async_trait::async_trait;
 
@@ -25,7 +25,7 @@ pub use self::changes::Changes;
 pub use self::host::*;
 pub use self::reserved::Reserved;
 use crate::records::Origin;
-use crate::{Context, Reason, Request, Unavailable};
+use crate::{Context, NodeName, Reason, Request, Unavailable};
 
 /// Knows which machines there are. Return `Err` when that could not be asked.
 #[async_trait]
@@ -35,6 +35,18 @@ pub trait Source: Send + Sync {
 
     /// What has become of a machine on [record](crate::identity). `origin` has its account and region.
     async fn fate(&self, machine: &str, origin: &Origin) -> Result<Fate, Unavailable>;
+
+    /// The ids of the machines that it has lately seen come to an end, whose Nodes are then tainted. It takes the
+    /// source's own word for that: one that is merely not listed may be hidden by a wrong setting.
+    async fn ended(&self) -> Result<HashSet<String>, Unavailable> {
+        Ok(HashSet::new())
+    }
+
+    /// The node names of each of its machines, if it can tell them without a call. They may then register with no
+    /// approval and no record, as a first control-plane node does.
+    fn listed(&self) -> Vec<Vec<NodeName>> {
+        Vec::new()
+    }
 
     /// What identifies a bootstrap's proof, if anyone who can read the request could file that again, as they could an
     /// annotation. It must be the same however a copy spells the proof.

@@ -184,6 +184,10 @@ impl Source for StaticList {
         Ok(if self.machines.named(machine).is_some() { Fate::Alive } else { Fate::Gone })
     }
 
+    fn listed(&self) -> Vec<Vec<NodeName>> {
+        self.machines.all.iter().map(|machine| vec![machine.name.clone()]).collect()
+    }
+
     fn replayable_proof(&self, _: &Request) -> Option<String> {
         None
     }
