@@ -26,6 +26,7 @@ pub const BINDINGS: &str = "validatingadmissionpolicybindings";
 pub const CONFIG_MAPS: &str = "configmaps";
 pub const LEASES: &str = "leases";
 pub const ENDPOINTS: &str = "endpointslices";
+pub const ROLES: &str = "roles";
 const OTHERS: [&str; 8] = [
     "clusters",
     "machines",
@@ -62,7 +63,7 @@ pub struct Store {
     pub history: Vec<(&'static str, &'static str, Value)>,
     /// When each verdict arrived, and for which CSR, whatever became of it.
     pub writes: Vec<(Instant, String)>,
-    /// Of anything but the revocation list and the reserved names.
+    /// Of anything but the revocation list, the tickets and the reserved names.
     pub lists: usize,
 }
 
@@ -173,7 +174,7 @@ impl ApiServer {
     async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS, CONFIG_MAPS, ENDPOINTS];
+        let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS, CONFIG_MAPS, ENDPOINTS, ROLES];
         let Some(resource) = known.into_iter().chain(OTHERS).find(|it| uri.path().split('/').any(|part| part == *it))
         else {
             return status(404);
@@ -244,7 +245,7 @@ impl ApiServer {
     fn list(&self, resource: &'static str, query: &HashMap<String, String>) -> String {
         let mut store = self.store.lock();
         let now = store.history.len().to_string();
-        store.lists += usize::from(!query.contains_key("continue") && ![POLICIES, ENDPOINTS].contains(&resource));
+        store.lists += usize::from(!query.contains_key("continue") && ![POLICIES, ENDPOINTS, ROLES].contains(&resource));
         let (version, after) = query.get("continue").map_or((&*now, ""), |token| token.split_once('/').unwrap());
         let limit = query.get("limit").map_or(usize::MAX, |limit| limit.parse().unwrap());
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
@@ -288,8 +289,9 @@ impl ApiServer {
         if let Some(prefix) = sent["metadata"]["generateName"].as_str().filter(|_| sent["metadata"]["name"].is_null()) {
             sent["metadata"]["name"] = format!("{prefix}{}", store.history.len()).into();
         }
-        let name = sent["metadata"]["name"].as_str().unwrap_or(name);
-        let object = match store.get(resource, name) {
+        let name = sent["metadata"]["name"].as_str().unwrap_or(name).to_owned();
+        sent["metadata"]["name"] = json!(name);
+        let object = match store.get(resource, &name) {
             None if sent["metadata"]["resourceVersion"].is_string() => return status(404),
             Some(stored) if stored["metadata"]["resourceVersion"] != sent["metadata"]["resourceVersion"] => {
                 return status(409);

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 
 use super::inquiry::Inquiry;
 use crate::queue::Backoff;
-use crate::records::NotRecorded;
-use crate::records::{Record, Standing};
+use crate::records::{NotRecorded, Record, Records, Standing};
 use crate::rules::identity::recording::Grant;
 use crate::text::printable;
 use crate::{Approver, Look, NodeName, Objection, Request, Unavailable, rules};
@@ -19,11 +18,21 @@ impl Approver {
     /// Opens the machine that has this name: the next certificate that it shows is taken as its own. This is for after a
     /// restore of etcd, a new CA, or a time with recording off. Returns the machine's id, and puts `by` on its record.
     ///
-    /// It needs [records](Self::keep_records) and a [cluster](Self::in_cluster).
-    /// It refuses a node whose renewal would not pass, and without `force` one
+    /// A name that has no Node also gets a ticket to register, and with no [records](Self::keep_records) that is all.
+    /// It needs a [cluster](Self::in_cluster). It refuses a node whose renewal would not pass, and without `force` one
     /// for whose name a thief may have a key.
     pub async fn adopt(&self, node: &NodeName, by: &str, force: bool) -> Result<String, Objection> {
-        let records = self.records().ok_or_else(keeps_none)?;
+        let machine = match self.records() {
+            Some(records) => self.open(records, node, by, force).await?,
+            None => self.would_adopt(node, force).await?,
+        };
+        if let Some(tickets) = self.tickets() {
+            tickets.give_if_needed(node).await.map_err(Unavailable::from)?;
+        }
+        Ok(machine)
+    }
+
+    async fn open(&self, records: &Records, node: &NodeName, by: &str, force: bool) -> Result<String, Objection> {
         // `None` if the record has changed since it was judged.
         let attempt = || async {
             let ((holder, suspect), now) = (self.adoptee(node, force).await.map_err(Some)?, self.now());
@@ -62,15 +71,14 @@ impl Approver {
         let request = Request::by_node(node);
         let mut inquiry = Inquiry::new(self, &request, Look::First);
         inquiry.context.wants_fresh_facts = true;
-        inquiry.read_requests(self.records().ok_or_else(keeps_none)?).await?;
+        if let Some(records) = self.records() {
+            inquiry.read_requests(records).await?;
+        }
         let facts = inquiry.finish().await;
         rules::judge(&request, &facts).into_iter().next().map_or(Ok(()), Err)?;
-        let (view, host) = facts.view().filter(|_| facts.who.proof.is_ok()).ok_or_else(keeps_none)?;
-        view.check_adoption(node, host, force).map_or(Ok(()), Err)?;
-        Ok((Grant::new(&request, &facts).ok_or_else(keeps_none)?, view.suspect_approval(host)))
+        let grant = Grant::new(&request, &facts).filter(|_| facts.who.proof.is_ok());
+        let grant = grant.ok_or_else(|| Unavailable::new("the verifier names no machine to adopt"))?;
+        let Some((view, host)) = facts.view() else { return Ok((grant, None)) };
+        view.check_adoption(node, host, force).map_or(Ok((grant, view.suspect_approval(host))), Err)
     }
-}
-
-fn keeps_none() -> Objection {
-    Unavailable::new("this approver keeps no record of it").into()
 }

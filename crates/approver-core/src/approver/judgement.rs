@@ -1,5 +1,6 @@
 //! The one way in: a CSR, and why it is judged.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -7,6 +8,7 @@ use tokio::time::Instant;
 use super::Approver;
 use super::inquiry::Inquiry;
 use crate::request::csr::{self, CertificateSigningRequest};
+use crate::rules::registration::{self, Tenancy};
 use crate::rules::{self, Facts, scope};
 use crate::{Decision, Kind, Look, NodeName, Nodes, Request, Verdict};
 
@@ -91,5 +93,19 @@ impl Approver {
         inquiry.context.wants_fresh_facts = true;
         let facts = inquiry.finish().await;
         (request, facts)
+    }
+
+    /// Whose a name is. A source that watches its machines has no cache to get round, and is not asked to confirm.
+    pub(crate) async fn tenancy(
+        &self,
+        name: &NodeName,
+        look: Look,
+        ended: &HashSet<String>,
+        has_ready_node: impl Fn(&NodeName) -> bool,
+    ) -> Tenancy {
+        let request = Request::by_node(name);
+        let mut inquiry = Inquiry::new(self, &request, look);
+        inquiry.context.wants_fresh_facts = self.changes().is_none();
+        registration::tenancy(&request, &inquiry.finish().await, ended, has_ready_node)
     }
 }

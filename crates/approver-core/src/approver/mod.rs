@@ -10,6 +10,7 @@ mod recording;
 mod reservations;
 pub(crate) mod write;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use kube::Client;
 use self::inquiry::in_time;
 pub use self::judgement::Purpose;
 use self::reservations::Reservations;
-use crate::records::{Origin, Records, RevocationView};
+use crate::records::{Origin, Records, RevocationView, Tickets};
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::scope::Scope;
 use crate::source::{Changes, Fate, Reserved, Source};
@@ -42,6 +43,8 @@ pub struct Approver {
     /// What its cluster does, if it has one.
     reservations: Option<Arc<Reservations>>,
     pub(crate) revocations: RevocationView,
+    /// Its cluster's, if it has one.
+    tickets: Option<Tickets>,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
@@ -63,6 +66,7 @@ impl Approver {
             reserved: Vec::new(),
             reservations: None,
             revocations: RevocationView::default(),
+            tickets: None,
             clock: Arc::new(Timestamp::now),
         }
     }
@@ -141,6 +145,7 @@ impl Approver {
             records: self.records.clone().or_else(wanted),
             reservations: Some(Reservations::of(client).into()),
             revocations: RevocationView::on_demand(client),
+            tickets: Some(Tickets::of(client)),
             ..self
         }
     }
@@ -197,6 +202,10 @@ impl Approver {
         self.records.as_ref().filter(|_| self.scope.clients)
     }
 
+    pub(crate) fn tickets(&self) -> Option<&Tickets> {
+        self.tickets.as_ref().filter(|_| self.scope.clients)
+    }
+
     pub(crate) fn without_records(self) -> Self {
         Self { records: None, ..self }
     }
@@ -205,6 +214,12 @@ impl Approver {
     pub(crate) async fn is_gone(&self, machine: &str, origin: &Origin) -> Result<bool, Unavailable> {
         let Some(source) = self.source() else { return Ok(false) };
         Ok(in_time("the verifier", source.fate(machine, origin)).await? == Fate::Gone)
+    }
+
+    /// The machines that its source has lately seen end.
+    pub(crate) async fn ended(&self) -> Result<HashSet<String>, Unavailable> {
+        let Some(source) = self.source() else { return Ok(HashSet::new()) };
+        in_time("the verifier", source.ended()).await
     }
 
     pub(crate) fn excludes(&self, csr: &CertificateSigningRequest) -> bool {

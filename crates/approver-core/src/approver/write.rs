@@ -25,6 +25,7 @@ const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 pub(crate) enum NotWritten {
     /// Its facts have aged or changed.
     Expired,
+    /// Its record or its ticket could not be written.
     Unrecorded(ApiError),
     Failed(ApiError),
 }
@@ -33,7 +34,7 @@ impl Approver {
     /// Writes an approval or a denial to exactly the version of the CSR that was judged. Any other decision has nothing
     /// to write.
     ///
-    /// An approval goes on its machine's record first. Then `turn` is awaited, and what it gives is kept until the end.
+    /// An approval goes on its machine's record first, and a bootstrap's name gets its ticket. Then `turn` is awaited, and what it gives is kept until the end.
     pub(crate) async fn write<T>(
         &self,
         client: &Client,
@@ -47,13 +48,8 @@ impl Approver {
             _ => return Ok(()),
         };
         let expires = decision.write_by.ok_or(NotWritten::Expired)?;
-        if let (Verdict::Approve, Some(records), Some(grant)) = (decision.verdict, self.records(), &decision.grant) {
-            match timeout_at(expires, Box::pin(records.expect(grant, judged, self.now()))).await {
-                Ok(Ok(())) => {}
-                Ok(Err(NotRecorded::Failed(error))) => return Err(NotWritten::Unrecorded(error)),
-                Ok(Err(NotRecorded::Changed)) => return Err(NotWritten::Expired),
-                Err(_) => return Err(NotWritten::Unrecorded(too_slow("write a NodeIdentity", VERDICT_LIFETIME))),
-            }
+        if decision.verdict == Verdict::Approve {
+            tokio::try_join!(self.record(judged, decision, expires), self.give_ticket(decision, expires))?;
         }
         let crowded_out = |_| NotWritten::Failed(too_slow("write the verdicts before this one", VERDICT_LIFETIME));
         let _turn = timeout_at(expires, turn).await.map_err(crowded_out)??;
@@ -61,6 +57,27 @@ impl Approver {
             return Err(NotWritten::Expired);
         }
         patch(client, judged, type_, decision.reason, &decision.message).await.map_err(NotWritten::Failed)
+    }
+
+    async fn record(
+        &self,
+        judged: &CertificateSigningRequest,
+        decision: &Decision,
+        expires: Instant,
+    ) -> Result<(), NotWritten> {
+        let Some((records, grant)) = self.records().zip(decision.grant.as_ref()) else { return Ok(()) };
+        match timeout_at(expires, Box::pin(records.expect(grant, judged, self.now()))).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(NotRecorded::Failed(error))) => Err(NotWritten::Unrecorded(error)),
+            Ok(Err(NotRecorded::Changed)) => Err(NotWritten::Expired),
+            Err(_) => Err(NotWritten::Unrecorded(too_slow("write a NodeIdentity", VERDICT_LIFETIME))),
+        }
+    }
+
+    async fn give_ticket(&self, decision: &Decision, expires: Instant) -> Result<(), NotWritten> {
+        let Some((tickets, node)) = self.tickets().zip(decision.joining()) else { return Ok(()) };
+        let late = |_| too_slow("write the tickets", VERDICT_LIFETIME);
+        timeout_at(expires, tickets.set(node, true)).await.map_err(late).flatten().map_err(NotWritten::Unrecorded)
     }
 }
 

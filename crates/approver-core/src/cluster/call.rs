@@ -6,7 +6,7 @@ use std::time::Duration;
 use backon::Retryable;
 use http::header::RETRY_AFTER;
 use http::response::Parts;
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::api::PostParams;
 use kube::client::Body;
 use kube::core::Status;
@@ -105,6 +105,12 @@ impl ApiError {
         self.status == Some(403)
     }
 
+    /// Whether what was asked for is not there, or not for us. An installation may predate the right to read something,
+    /// and a cluster its API, and that must keep no node waiting.
+    pub(crate) fn is_out_of_reach(&self) -> bool {
+        self.is_forbidden() || self.is_not_found()
+    }
+
     /// The server refused what was sent, whoever had sent it.
     pub(crate) fn is_invalid(&self) -> bool {
         matches!(self.status, Some(400 | 413 | 422))
@@ -185,11 +191,20 @@ pub(crate) async fn send(
 
 /// The user that `client` acts as, in printable ASCII, unless the API server will not say.
 pub async fn own_username(client: &Client) -> Result<Option<String>, ApiError> {
+    Ok(own_user(client).await?.username.map(|name| printable(&name, 160)))
+}
+
+/// The Node that the pod runs on whose token `client` has.
+pub(crate) async fn own_node(client: &Client) -> Result<Option<String>, ApiError> {
+    let mut extra = own_user(client).await?.extra.unwrap_or_default();
+    Ok(extra.remove("authentication.kubernetes.io/node-name").and_then(|mut names| names.pop()))
+}
+
+async fn own_user(client: &Client) -> Result<UserInfo, ApiError> {
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
     match call("ask who we are", reviews.create(&PostParams::default(), &Default::default())).await {
-        Ok(review) => Ok(review.status.and_then(|it| it.user_info?.username).map(|name| printable(&name, 160))),
-        Err(error) if error.is_refusal() || error.is_not_found() => Ok(None),
-        Err(error) => Err(error),
+        Err(error) if error.is_refusal() || error.is_not_found() => Ok(UserInfo::default()),
+        review => Ok(review?.status.and_then(|it| it.user_info).unwrap_or_default()),
     }
 }
 

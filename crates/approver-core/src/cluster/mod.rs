@@ -28,7 +28,7 @@ mod status;
 mod watch;
 
 pub use self::call::{ApiError, SILENCE_LIMIT, call, despite_conflicts, own_username};
-pub(crate) use self::call::{CALL_DEADLINE, send, too_slow};
+pub(crate) use self::call::{CALL_DEADLINE, own_node, send, too_slow};
 pub use self::connect::{client, deciding_client};
 pub use self::election::{Election, Leadership};
 pub use self::node::{NodeState, SlimNode};

@@ -70,6 +70,8 @@ pub struct SlimNode {
     pub is_cordoned: bool,
     /// Sorted. A map would take half a kilobyte more for each Node.
     pub(crate) labels: Vec<(String, String)>,
+    /// Whether its kubelet says that it is of Kubernetes 1.32 or later.
+    restarts_without_creating: bool,
 }
 
 impl SlimNode {
@@ -99,6 +101,12 @@ impl SlimNode {
     /// Whether it is labelled as one of the control plane.
     pub fn is_control_plane(&self) -> bool {
         Self::CONTROL_PLANE_LABELS.iter().any(|key| self.label(key).is_some())
+    }
+
+    /// Whether its name needs a ticket although it exists. A kubelet that restarts tries to create its Node, and before
+    /// 1.32 it never gets past a refusal. A control-plane node must be able to come back with no approver running.
+    pub(crate) fn keeps_its_ticket(&self) -> bool {
+        self.is_control_plane() || !self.restarts_without_creating
     }
 
     /// The machine that its verified label names.
@@ -151,9 +159,26 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Status {
     conditions: Option<Vec<Condition>>,
     addresses: Option<Vec<NodeAddress>>,
+    #[serde(default, deserialize_with = "or_default")]
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    kubelet_version: String,
+}
+
+impl NodeInfo {
+    /// As in `v1.31.4-eks-2d5f260`.
+    fn version(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.kubelet_version.strip_prefix('v')?.split('.').map(|part| part.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
+    }
 }
 
 /// The API server stores times up to the end of the year 9999, which is later than a [`Timestamp`] goes.
@@ -173,7 +198,7 @@ fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserial
 impl From<WireNode> for SlimNode {
     fn from(WireNode { metadata, spec, status }: WireNode) -> Self {
         let Metadata { name, creation_timestamp: created, uid, labels } = metadata.unwrap_or_default();
-        let Status { conditions, addresses } = status.unwrap_or_default();
+        let Status { conditions, addresses, node_info } = status.unwrap_or_default();
         let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready").unwrap_or_default();
         let heartbeat = ready.last_heartbeat_time.map(|time| time.parse::<Timestamp>()).transpose();
         Self {
@@ -189,6 +214,7 @@ impl From<WireNode> for SlimNode {
             provider_id: spec.provider_id,
             is_cordoned: spec.unschedulable,
             labels: labels.into_iter().collect(),
+            restarts_without_creating: node_info.version() >= Some((1, 32)),
         }
     }
 }

@@ -43,6 +43,8 @@ pub(super) struct Metrics {
     unverified_nodes: Family<Labels<1>, Gauge>,
     pub(super) revoked_nodes: OptionalGauge,
     pub(super) gate_open: OptionalGauge,
+    pub(super) registration_open: OptionalGauge,
+    pub(super) tickets_failing: OptionalGauge,
     pub(super) reserved_synced: OptionalGauge,
     pub(super) node_checks_failing: OptionalGauge,
 }
@@ -94,6 +96,12 @@ impl Metrics {
         registry.register("refused_renewals", "Nodes whose renewal is still refused", self.refused_renewals.clone());
         registry.register("unverified_nodes", "Nodes that disagree with the source", self.unverified_nodes.clone());
         registry.register("gate_open", "1 while the built-in approver could approve a node", self.gate_open.clone());
+        registry.register(
+            "registration_open",
+            "1 while a node needs no ticket to register",
+            self.registration_open.clone(),
+        );
+        registry.register("tickets_failing", "1 while a node may be unable to register", self.tickets_failing.clone());
         registry.register("reserved_synced", "1 while the reserved names are in sight", self.reserved_synced.clone());
         registry.register(
             "node_checks_failing",

@@ -5,8 +5,10 @@
 
 mod awaited;
 mod backlog;
+mod ends;
 mod entry;
 mod events;
+mod failing;
 pub mod gate;
 mod gate_gauge;
 mod issuance;
@@ -16,9 +18,11 @@ mod node_cache;
 pub(crate) mod one_node;
 mod reserved;
 mod rounds;
+mod tickets;
 mod watches;
 mod worker;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -27,7 +31,7 @@ use futures::future::BoxFuture;
 use kube::Client;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -42,6 +46,7 @@ use self::labels::{LOOKS_AT_ONCE, Verification};
 use self::metrics::Metrics;
 use self::node_cache::NodeCache;
 use self::rounds::Rounds;
+use self::tickets::Keeper;
 use crate::cluster::{Readiness, WatchStatus, with_grace};
 use crate::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use crate::queue::{Lane, Queue};
@@ -82,6 +87,10 @@ impl From<JoinError> for TaskDied {
 /// Service `default/kubernetes` and the ConfigMap `kube-public/cluster-info`. Without those, a serving request is held
 /// unless its source lists every SAN.
 ///
+/// Where the cluster has the chart's [registration policy](crate::gate::Registration), it must give out the tickets. That
+/// takes `get`, `list`, `watch` and `patch` on the Role `kube-system/kube-approver-tickets`, and in that namespace `use`
+/// on `registrations.kube-approver.io`.
+///
 /// With the rights to [read the gate](crate::gate::Gate::read), it says when that is open.
 ///
 /// Give it a [`deciding_client`](crate::cluster::deciding_client). With kube's defaults, a throttled verdict may be sent
@@ -118,6 +127,11 @@ struct Running {
     writers: Semaphore,
     verification: Option<Verification>,
     label_writers: Semaphore,
+    /// `None` unless it writes verdicts on client requests.
+    keeper: Option<Arc<Keeper>>,
+    /// The ids of the machines that the source has seen end.
+    ends: watch::Sender<Arc<HashSet<String>>>,
+    source_news: Notify,
 }
 
 impl Controller {
@@ -230,6 +244,9 @@ impl Controller {
             writers: Semaphore::new(WRITERS),
             verification: self.verifies_nodes.then(|| Verification::new(&self.approver)),
             label_writers: Semaphore::new(LABEL_WRITERS),
+            keeper: self.approver.tickets().filter(|_| !self.dry_run).map(|tickets| Keeper::new(tickets).into()),
+            ends: watch::Sender::default(),
+            source_news: Notify::new(),
             setup: self,
         });
 
@@ -243,8 +260,16 @@ impl Controller {
         if running.setup.watches_nodes() {
             background.spawn(running.clone().watch_nodes());
         }
-        if running.setup.approver.judges_clients() && !running.setup.dry_run {
+        if let Some(keeper) = &running.keeper {
             background.spawn(running.clone().watch_gate());
+            background.spawn(running.clone().watch_registration());
+            background.spawn(running.clone().watch_tickets(keeper.clone()));
+            for lane in [Lane::First, Lane::Revisit] {
+                background.spawn(running.clone().look_at_tickets(keeper.clone(), lane));
+            }
+        }
+        if !running.setup.dry_run {
+            background.spawn(running.clone().watch_ends());
         }
         if running.verification.is_some() {
             background.spawn(running.clone().schedule_looks());

@@ -46,8 +46,10 @@ impl NodeCache {
         pin!(SlimNode::all(&self.client).fields(&format!("metadata.name={name}")).list()).next().await.is_none()
     }
 
-    pub(super) fn replace(&self, states: States) {
-        *self.states.write() = states;
+    /// Returns the names of those that are gone.
+    pub(super) fn replace(&self, new: States) -> Vec<String> {
+        let mut states = self.states.write();
+        std::mem::replace(&mut *states, new).into_keys().filter(|name| !states.contains_key(name)).collect()
     }
 
     pub(super) fn set(&self, name: String, state: Option<NodeState>) {

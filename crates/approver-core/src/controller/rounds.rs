@@ -52,7 +52,8 @@ impl Rounds {
         self.next(RESYNC)
     }
 
-    fn next(&self, period: Duration) -> Instant {
+    /// The next of the rounds that are this far apart.
+    pub(super) fn next(&self, period: Duration) -> Instant {
         let period = period.as_secs();
         self.0 + Duration::from_secs((self.0.elapsed().as_secs() / period + 1) * period)
     }

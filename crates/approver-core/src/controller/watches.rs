@@ -140,6 +140,7 @@ impl Running {
     fn observe_decided(&self, csr: &Arc<CertificateSigningRequest>, signer: &'static str, was_missed: bool) {
         let (setup, key, created) = (&self.setup, key_of(csr), entry::created(csr));
         let approval = csr::condition(csr, "Approved");
+        self.keeper.iter().for_each(|keeper| keeper.hear_of_request(csr, setup.approver.now()));
         if approval.is_some()
             && is_wanted(created, setup.approver.now())
             && let Some(node) = csr::node_name(csr)
@@ -175,6 +176,8 @@ impl Running {
     pub(super) async fn watch_source(self: Arc<Self>, changes: Changes) {
         let mut news = changes.subscribe();
         while let Some(heard) = changes.while_alive(news.recv()).await {
+            self.source_news.notify_one();
+            self.keeper.iter().for_each(|it| it.hear_from_source(heard.as_ref().ok().and_then(Option::as_ref)));
             match heard {
                 Ok(Some(name)) => {
                     self.backlog.lock().wake_blocked_by(&name);
@@ -194,7 +197,9 @@ impl Running {
                 Event::Listed(node) => listed.extend([self.read_node(node, true)]),
                 Event::ListEnded => {
                     self.verification.iter().for_each(|it| it.end_list(|name| listed.contains_key(name)));
-                    self.nodes.replace(std::mem::take(&mut listed));
+                    for gone in self.nodes.replace(std::mem::take(&mut listed)) {
+                        self.keeper.iter().for_each(|it| it.hear_of_deletion(&gone, self.setup.approver.now()));
+                    }
                     self.backlog.lock().wake_blocked();
                 }
                 Event::Changed(node) => {
@@ -204,6 +209,7 @@ impl Running {
                 Event::Deleted(gone) => {
                     self.verification.iter().for_each(|it| it.forget(&gone.name));
                     self.change_node(&gone.name, || self.nodes.remove(&gone.name));
+                    self.keeper.iter().for_each(|it| it.hear_of_deletion(&gone.name, self.setup.approver.now()));
                 }
                 Event::Synced => self.queue.stir(),
                 Event::Failed(_) => {}
@@ -219,6 +225,7 @@ impl Running {
         if state.is_none() && !self.nodes.is_unreadable(&name) {
             warn!("the Ready condition of the Node {} cannot be read, so it counts as Ready", quote(&name));
         }
+        self.keeper.iter().for_each(|keeper| keeper.observe(&node, is_listed, self.setup.approver.now()));
         if let Some(verification) = &self.verification {
             verification.observe(node, is_listed);
         }

@@ -62,6 +62,7 @@ impl Running {
     async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, WakeOn) {
         let started = Instant::now();
         let decision = self.setup.approver.judge(csr, Purpose::Verdict(&self.nodes, turn.look)).await;
+        self.keeper.iter().for_each(|keeper| keeper.hear_of_verdict(&decision, self.setup.approver.now()));
         if !self.setup.dry_run
             && let Err(next) = self.write(turn, csr, &decision).await
         {

@@ -23,6 +23,7 @@ mod retention;
 mod revocation;
 mod standing;
 mod store;
+pub(crate) mod tickets;
 mod view;
 mod writes;
 
@@ -39,6 +40,7 @@ pub(crate) use self::standing::Life;
 pub use self::standing::Standing;
 pub(crate) use self::store::IfUndefined;
 pub use self::store::Records;
+pub(crate) use self::tickets::Tickets;
 pub(crate) use self::view::RecordView;
 pub(crate) use self::writes::NotRecorded;
 

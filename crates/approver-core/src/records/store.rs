@@ -207,6 +207,14 @@ impl Records {
         self.shared.index.read().names.get(name.as_str()).cloned().unwrap_or_default()
     }
 
+    /// The names under which someone may be able to authenticate, and that pass `is_wanted`.
+    pub(crate) fn names_in_use(&self, now: Timestamp, is_wanted: impl Fn(&str) -> bool) -> Vec<NodeName> {
+        let is_in_use = |record: &Arc<Record>| record.may_be_in_use(now) || record.standing.open;
+        let index = self.shared.index.read();
+        let names = index.names.iter().filter(|(name, records)| is_wanted(name) && records.iter().any(is_in_use));
+        names.filter_map(|(name, _)| name.parse().ok()).collect()
+    }
+
     /// The records whose latest serving certificates have any of these addresses. Few requests ask, so there is no index.
     pub(crate) fn serving_at(&self, addresses: &[IpAddr]) -> Result<Vec<Arc<Record>>, Unavailable> {
         self.check_current()?;

@@ -14,6 +14,17 @@ pub fn claims_to_be_ours(condition: &CertificateSigningRequestCondition) -> bool
     condition.message.as_ref().is_some_and(|message| message.starts_with(SIGNATURE))
 }
 
+/// Whether an approval says that `kubectl certificate approve` wrote it. Only someone who may approve can write one.
+pub(crate) fn is_by_kubectl(approval: &CertificateSigningRequestCondition) -> bool {
+    approval.reason.as_deref() == Some("KubectlApprove")
+}
+
+/// The same for that or for our own `approve`.
+pub(crate) fn is_by_a_person(approval: &CertificateSigningRequestCondition) -> bool {
+    let ours = approval.message.as_deref().and_then(|message| message.strip_prefix(SIGNATURE));
+    is_by_kubectl(approval) || ours.is_some_and(|message| message.starts_with(BY_A_COMMAND))
+}
+
 /// Who wrote an approval, by its own words.
 pub(crate) fn author(approval: &CertificateSigningRequestCondition) -> String {
     let Some(message) = approval.message.as_deref().and_then(|message| message.strip_prefix(SIGNATURE)) else {

@@ -94,6 +94,11 @@ impl Decision {
         }
     }
 
+    /// The name of the node that it lets join.
+    pub(crate) fn joining(&self) -> Option<&NodeName> {
+        self.node.as_ref().filter(|_| self.verdict == Verdict::Approve && self.kind == Some(Kind::Bootstrap))
+    }
+
     /// What could change it.
     pub(crate) fn wake_on(&self) -> &WakeOn {
         self.objections.first().map_or(&WakeOn::Nothing, Objection::wake_on)

@@ -10,6 +10,7 @@ pub(crate) mod identity;
 pub(crate) mod key;
 pub(crate) mod node;
 pub(crate) mod optional;
+pub(crate) mod registration;
 pub(crate) mod reserved;
 pub(crate) mod revocation;
 pub(crate) mod scope;
@@ -73,6 +74,19 @@ impl Facts {
     /// What the records say, with the machine that they say it of.
     pub(crate) fn view(&self) -> Option<(&RecordView, &Host)> {
         self.records.as_ref()?.as_ref().ok().zip(self.who.host())
+    }
+
+    /// Whether the name or its machine is known to be revoked, by the list or by a mark on the record.
+    fn is_revoked(&self, request: &Request) -> bool {
+        self.revoked.as_ref().is_ok_and(|listed| revocation::check(request, self.who.host(), listed).is_some())
+            || self.view().is_some_and(|(view, _)| view.own.iter().any(|own| own.spec.revoked.is_some()))
+    }
+
+    /// Why the source, the revocation list or the records could not be read.
+    fn failure(&self) -> Option<String> {
+        let unread = self.revoked.as_ref().err().or_else(|| self.records.as_ref()?.as_ref().err());
+        let of_source = self.who.objections().iter().find(|it| it.is_unavailable());
+        of_source.map(|it| it.message().to_owned()).or_else(|| unread.map(ToString::to_string))
     }
 }
 

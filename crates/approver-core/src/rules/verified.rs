@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::Facts;
 use super::host::{self, NoHost};
-use super::{Facts, revocation};
 use crate::request::labels::{self, NodeLabels};
 use crate::source::{Activity, Admission, Host};
 use crate::text::quote;
@@ -55,14 +55,11 @@ pub(crate) enum Inspection {
 }
 
 pub(crate) fn inspect(request: &Request, facts: &Facts, claims: &Claims, now: Timestamp) -> Inspection {
-    let Facts { who, revoked, records, .. } = facts;
-    let is_listed = revoked.as_ref().is_ok_and(|listed| revocation::check(request, who.host(), listed).is_some());
-    if is_listed || facts.view().is_some_and(|(view, _)| view.own.iter().any(|own| own.spec.revoked.is_some())) {
+    let who = &facts.who;
+    if facts.is_revoked(request) {
         return Inspection::Revoked;
     }
-    let unread = revoked.as_ref().err().or_else(|| records.as_ref()?.as_ref().err()).map(ToString::to_string);
-    let failure = who.objections().iter().find(|it| it.is_unavailable()).map(|it| it.message().to_owned());
-    if let Some(cause) = failure.or(unread) {
+    if let Some(cause) = facts.failure() {
         return Inspection::Failed(cause);
     }
 

@@ -32,7 +32,7 @@ async fn silent_watches_are_noticed_and_no_approval_rests_on_an_older_view() {
     scene.node("a", true);
 
     pass(35.0).await;
-    assert!(!replica.is_ready() && scene.logged("went silent") == 4);
+    assert!(!replica.is_ready() && scene.logged("went silent") == 5);
     assert_eq!(replica.metric("synced"), Some(0));
     scene.register.admit("a");
     pass(30.0).await;

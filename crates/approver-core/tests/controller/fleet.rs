@@ -1,6 +1,6 @@
 //! Machines that take each other's names, a signer, and controllers that keep records of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use approver_core::identity::{
 };
 use approver_core::source::{self, Binding, Fate, Found, Gap, Host, Place};
 use approver_core::testing::Csr;
-use approver_core::{Approver, Context, Controller, Election, Objection, Request, Unavailable, async_trait};
+use approver_core::{Approver, Context, Controller, Election, NodeName, Objection, Request, Unavailable, async_trait};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
@@ -47,6 +47,10 @@ pub(crate) struct Machines {
     /// What is said of a name unless fresh facts are wanted.
     pub(crate) cached: Mutex<HashMap<String, Machine>>,
     pub(crate) is_down: Mutex<bool>,
+    /// The ids of those that were seen to end.
+    pub(crate) ended: Mutex<HashSet<String>>,
+    /// Whether the source tells its names without being asked about each.
+    pub(crate) are_listed: Mutex<bool>,
     /// How long it takes to say whether a machine is gone.
     pub(crate) fate_latency: Mutex<f64>,
     pub(crate) looks: Mutex<usize>,
@@ -95,6 +99,19 @@ impl source::Source for Source {
         Ok(if self.machines.by_name.lock().values().any(|machine| machine.id == id) { Fate::Alive } else { Fate::Gone })
     }
 
+    async fn ended(&self) -> Result<HashSet<String>, Unavailable> {
+        if *self.machines.is_down.lock() {
+            Err(Unavailable::new("down"))
+        } else {
+            Ok(self.machines.ended.lock().clone())
+        }
+    }
+
+    fn listed(&self) -> Vec<Vec<NodeName>> {
+        let names = |name: &String| Vec::from([name, &format!("{name}.alias")].map(|it| it.parse().unwrap()));
+        self.machines.by_name.lock().keys().filter(|_| *self.machines.are_listed.lock()).map(names).collect()
+    }
+
     fn replayable_proof(&self, request: &Request) -> Option<String> {
         request.annotation(PROOF).map(str::to_owned)
     }
@@ -124,6 +141,12 @@ impl Fleet {
 
     pub(crate) fn put(&self, machine: Machine, name: &str) {
         self.machines.by_name.lock().insert(name.to_owned(), machine);
+    }
+
+    /// Takes a name's machine away, and has the source say that it has ended.
+    pub(crate) fn terminate(&self, name: &str) {
+        let machine = self.machines.by_name.lock().remove(name).unwrap();
+        self.machines.ended.lock().insert(machine.id);
     }
 
     pub(crate) fn source(&self) -> Arc<Source> {

@@ -20,5 +20,6 @@ mod revocation_list;
 mod revocations;
 mod rounds;
 mod scene;
+mod tickets;
 mod verdicts;
 mod verification;

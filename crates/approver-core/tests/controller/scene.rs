@@ -22,7 +22,8 @@ use tokio::time::{Instant, sleep};
 use tracing::subscriber::DefaultGuard;
 
 use crate::common::host;
-use fakes::api_server::{ApiServer, CSRS, EVENTS, NODES};
+use approver_core::gate::Registration;
+use fakes::api_server::{ApiServer, CSRS, EVENTS, NODES, ROLES};
 
 pub(crate) async fn pass(seconds: f64) {
     sleep(Duration::from_secs_f64(seconds)).await;
@@ -182,6 +183,25 @@ impl Scene {
         self.api.store().put(NODES, json!({"metadata": {"name": name}, "status": {"conditions": [ready]}}));
     }
 
+    /// A Ready Node whose kubelet is of this version.
+    pub(crate) fn node_of(&self, name: &str, version: &str) -> Value {
+        let metadata =
+            json!({"name": name, "uid": name, "creationTimestamp": format!("{:.0}", wall_clock(self.start))});
+        let status =
+            json!({"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": version}});
+        self.api.store().put(NODES, json!({"metadata": metadata, "status": status}))
+    }
+
+    /// As the chart writes it.
+    pub(crate) fn empty_role(&self) {
+        self.api.store().put(ROLES, json!({"metadata": {"name": Registration::ROLE}}));
+    }
+
+    /// The names that have tickets, with spaces between them.
+    pub(crate) fn tickets(&self) -> String {
+        tickets_in(&self.api.store().get(ROLES, Registration::ROLE).unwrap()).join(" ")
+    }
+
     pub(crate) fn state(&self, name: &str) -> String {
         let csr = self.api.store().get(CSRS, name).unwrap();
         csr["status"]["conditions"][0]["type"].as_str().unwrap_or("Pending").to_owned()
@@ -201,6 +221,13 @@ impl Scene {
     pub(crate) fn logged(&self, text: &str) -> usize {
         String::from_utf8_lossy(&self.log.0.lock()).lines().filter(|line| line.contains(text)).count()
     }
+}
+
+pub(crate) fn tickets_in(role: &Value) -> Vec<&str> {
+    let rules = role["rules"].as_array().into_iter().flatten();
+    let names =
+        rules.flat_map(|rule| rule["resourceNames"].as_array().filter(|it| !it.is_empty()).expect("no wildcard"));
+    names.map(|name| name.as_str().unwrap()).collect()
 }
 
 pub(crate) struct Replica {

@@ -2,16 +2,21 @@
 //!
 //! It approves a kubelet's client request for whoever may create one of two made-up subresources. So the gate is shut if
 //! nobody who could be a node may, if an admission policy refuses those approvals, or if it is switched off.
+//!
+//! [`Registration`] tells the same of a second way in: a key whose machine is gone, and that registers a Node.
 
 mod bindings;
 mod control_plane;
 mod exclusive;
+mod policy;
+mod registration;
 
 use kube::Client;
 
 pub use self::bindings::{Bindings, Grant};
 pub use self::control_plane::Setting;
-use self::exclusive::Policy;
+use self::policy::Policy;
+pub use self::registration::Registration;
 use crate::{ApiError, Pattern};
 
 /// What keeps the built-in approver out, if anything does.
@@ -43,7 +48,7 @@ impl Gate {
     /// It takes `get` on that policy and its binding, and `list` on ClusterRoles, ClusterRoleBindings, Nodes and the pods
     /// of `kube-system`.
     pub async fn read(client: &Client) -> Result<Self, ApiError> {
-        let policy = Policy::read(client).await;
+        let policy = exclusive::read(client).await;
         if matches!(&policy, Ok(Policy::Intact(ignored)) if ignored.is_empty()) {
             return Ok(Self::Exclusive { renews: Vec::new() });
         }

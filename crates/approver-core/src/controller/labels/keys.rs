@@ -35,7 +35,7 @@ impl Running {
                 match self.note_label_keys(verification).await {
                     Ok(keys) => noted = Some(keys),
                     Err(error) => {
-                        verification.fail(&error.with_remedy());
+                        verification.failing.fail(&error.with_remedy());
                         sleep(error.retry_after().max(AFTER_A_FAILURE)).await;
                     }
                 }

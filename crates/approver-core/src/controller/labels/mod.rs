@@ -25,6 +25,7 @@ use self::table::{Mismatch, NodeTable};
 use super::Running;
 use super::entry::Key;
 use super::events::Topic;
+use super::failing::Failing;
 use crate::cluster::{self, ApiError, SlimNode};
 use crate::queue::{Lane, Owner, Work};
 use crate::rules::verified::{GRACE, Inspection, SECOND_LOOK};
@@ -43,30 +44,15 @@ type Labels = BTreeMap<String, String>;
 
 pub(super) struct Verification {
     table: Mutex<NodeTable>,
-    /// When a look or a write last failed, and when that was last logged.
-    failure: Mutex<Option<(Instant, Instant)>>,
+    failing: Failing,
 }
 
 impl Verification {
     pub(super) fn new(approver: &Approver) -> Self {
         Self {
             table: Mutex::new(NodeTable::new(approver.source().map(Source::node_label_keys).unwrap_or_default())),
-            failure: Mutex::new(None),
+            failing: Failing::new("Nodes cannot be verified, and their labels stay as they are"),
         }
-    }
-
-    /// What fails for one Node fails for all of them, so it gets one line a minute.
-    fn fail(&self, cause: &str) {
-        let mut failure = self.failure.lock();
-        let logged = failure.map(|(_, logged)| logged).filter(|at| at.elapsed() < Duration::from_mins(1));
-        if logged.is_none() {
-            warn!("Nodes cannot be verified, and their labels stay as they are: {cause}");
-        }
-        *failure = Some((Instant::now(), logged.unwrap_or_else(Instant::now)));
-    }
-
-    fn is_failing(&self) -> bool {
-        self.failure.lock().is_some_and(|(at, _)| at.elapsed() < 2 * PASS)
     }
 
     pub(super) fn observe(&self, node: SlimNode, is_listed: bool) {
@@ -96,7 +82,7 @@ impl Running {
         loop {
             sleep_until(self.rounds.for_age(Duration::ZERO)).await;
             let (mut table, is_deciding) = (verification.table.lock(), self.may_decide());
-            self.setup.metrics.node_checks_failing.set(Some(verification.is_failing().into()));
+            self.setup.metrics.node_checks_failing.set(Some(verification.failing.gauge()));
             for reason in [Reason::NO_MACHINE, Reason::FALSE_PROVIDER_ID, Reason::FALSE_ADDRESS] {
                 self.setup.metrics.observe_unverified(reason, if is_deciding { table.unverified(reason) } else { 0 });
             }
@@ -139,12 +125,12 @@ impl Running {
         let mut wanted = inspection.labels(lasted);
         wanted.iter_mut().for_each(|labels| labels.retain(|key, _| table.lock().owns(key)));
         if let Inspection::Failed(cause) = &inspection {
-            verification.fail(cause);
+            verification.failing.fail(cause);
         }
         let present = table.lock().labels_of(&node);
         let retry_after = match wanted.filter(|wanted| *wanted != present && !self.setup.dry_run && self.may_decide()) {
             Some(wanted) => self.relabel(&node, present, &wanted).await.err().map(|error| {
-                verification.fail(&error.with_remedy());
+                verification.failing.fail(&error.with_remedy());
                 error.retry_after()
             }),
             None => (inspection.tells_nothing() && present.is_empty()).then_some(Duration::ZERO),

@@ -64,7 +64,8 @@ enum Progress {
 ///
 /// It needs `list` and `watch` on CSRs, `patch` on their approval, `approve` on the kubelet client
 /// signer and `get` on Nodes. With `create` on Events in `default`, an approval gets its Event. With `get` on the
-/// [revocation list](crate::identity::RevocationList::POLICY), it holds what that refuses.
+/// [revocation list](crate::identity::RevocationList::POLICY), it holds what that refuses. With a
+/// [controller's rights to the tickets](crate::Controller), it gives the node its own.
 #[derive(derive_more::Debug)]
 #[debug("OneNode {{ node: {node:?}, .. }}")]
 pub struct OneNode {
@@ -184,6 +185,10 @@ impl OneNode {
             return Ok(None);
         }
         if done.is_some() {
+            // Someone else may have approved it, with no approver running.
+            if let Some(tickets) = self.approver.tickets().filter(|_| self.signer == CLIENT_SIGNER) {
+                tickets.give_if_needed(&self.node).await?;
+            }
             return Ok(done);
         }
         // Issued CSRs are deleted after an hour, and then the Node is the only sign of success.

@@ -29,11 +29,6 @@ struct OnDemand {
     latest: Recent<Result<Listed, Unavailable>>,
 }
 
-/// An installation may predate the right to read the list, and a cluster its API. That must keep no node waiting.
-fn is_out_of_reach(error: &ApiError) -> bool {
-    error.is_forbidden() || error.is_not_found()
-}
-
 fn by_name(entries: Vec<Revocation>) -> Listed {
     Arc::new(entries.into_iter().map(|entry| (entry.node.clone(), entry)).collect())
 }
@@ -51,7 +46,7 @@ impl RevocationView {
     pub(crate) async fn current(&self) -> Result<Listed, Unavailable> {
         let Some(OnDemand { client, latest }) = self.on_demand.as_deref() else { return self.get() };
         let read = async || match RevocationList::of(client).entries().await {
-            Err(error) if is_out_of_reach(&error) => Ok(Listed::default()),
+            Err(error) if error.is_out_of_reach() => Ok(Listed::default()),
             entries => Ok(by_name(entries?)),
         };
         latest.get(A_MOMENT, read).await
@@ -96,7 +91,7 @@ impl RevocationView {
                 Event::Synced => has_warned = false,
                 Event::Listed(Err(_)) | Event::Changed(Err(_)) | Event::Failed(_) => {}
             };
-            let error = watch.until(is_out_of_reach, take).await;
+            let error = watch.until(ApiError::is_out_of_reach, take).await;
             if !std::mem::replace(&mut has_warned, true) {
                 warn!("a node that is revoked from now on is held only if it has a record: {error}");
             }

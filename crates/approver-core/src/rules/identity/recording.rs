@@ -4,14 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{RecordView, check_usable};
 use crate::records::{Certificate, Filed, Fingerprint, Life, Origin, Record};
+use crate::request::authorship;
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::{Facts, host};
 use crate::source::{Admission, Host};
 use crate::text::{printable, quote};
 use crate::{Kind, NodeName, Objection, Reason, Request};
-
-/// The reason that `kubectl certificate approve` writes. Only someone who may approve can write one at all.
-const BY_A_PERSON: &str = "KubectlApprove";
 
 /// Whose certificate a proven request would be.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,7 +133,7 @@ pub(crate) fn attribute<'a>(
     grant: Option<&'a Grant>,
     is_young: bool,
 ) -> Attribution<'a> {
-    let is_by_a_person = csr::condition(csr, "Approved").is_some_and(|it| it.reason.as_deref() == Some(BY_A_PERSON));
+    let is_by_a_person = csr::condition(csr, "Approved").is_some_and(authorship::is_by_kubectl);
     let stands = |objection: &&Objection| !(is_by_a_person && objection.reason() == Reason::CREDENTIAL_UNKNOWN);
     match objections.iter().find(stands) {
         None => grant.map_or(Attribution::Refused("it is proven to be no machine's"), Attribution::Own),
