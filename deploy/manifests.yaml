@@ -221,7 +221,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [kube-approver-exclusive]
+    resourceNames: [kube-approver-exclusive, kube-approver-registration]
     verbs: [get]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
@@ -326,6 +326,30 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    resourceNames: [kube-approver-tickets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [kube-approver-tickets]
+    verbs: [get]
+  - apiGroups: [kube-approver.io]
+    resources: [registrations]
+    verbs: [use]
+---
+# The approver writes its rules. They are left out here, so that an upgrade keeps them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kube-approver-tickets
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: gate
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=confirm,Delete=confirm"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -396,6 +420,21 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-approver-gate}
 subjects:
   - {kind: ServiceAccount, name: kube-approver, namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kube-approver-tickets
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: gate
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=confirm,Delete=confirm"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-approver-tickets}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -528,6 +567,41 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kube-approver-registration
+  labels:
+    app.kubernetes.io/component: gate
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=confirm,Delete=confirm"}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [nodes]
+        scope: "*"
+  matchConditions:
+    # A node that signs in through IAM has one of these two, and no kubelet's certificate can have either.
+    - name: by-a-node-with-a-certificate
+      expression: >-
+        request.userInfo.username.startsWith('system:node:') &&
+        !('arn' in request.userInfo.?extra.orValue({})) &&
+        !('system:bootstrappers' in request.userInfo.?groups.orValue([]))
+  validations:
+    - expression: >-
+        authorizer.group('kube-approver.io').resource('registrations').namespace('kube-system')
+        .name(request.userInfo.username.substring(12)).check('use').allowed()
+      messageExpression: >-
+        'this node has no ticket to register; if its machine belongs in this cluster, run `kube-approver adopt ' +
+        request.userInfo.username.substring(12) + '`'
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: kube-approver-exclusive
@@ -539,4 +613,18 @@ metadata:
   annotations: {"argocd.argoproj.io/sync-options":"Prune=confirm,Delete=confirm"}
 spec:
   policyName: kube-approver-exclusive
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kube-approver-registration
+  labels:
+    app.kubernetes.io/component: gate
+    app.kubernetes.io/instance: kube-approver
+    app.kubernetes.io/name: kube-approver
+    app.kubernetes.io/version: 0.1.0
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=confirm,Delete=confirm"}
+spec:
+  policyName: kube-approver-registration
   validationActions: [Deny]

@@ -96,7 +96,7 @@ impl Cluster {
         cluster.kubectl_ok(&format!("create clusterrolebinding bootstrappers {grant}")).await;
         // No pod runs here, and `doctor` would say so of the workload. A test that needs the gate installs the chart.
         let manifests = std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap();
-        let is_wanted = |it: &&str| !it.contains("kind: DaemonSet") && !it.contains("kind: ValidatingAdmissionPolicy");
+        let is_wanted = |it: &&str| !it.contains("kind: DaemonSet") && !it.contains("component: gate");
         cluster.apply(&Vec::from_iter(manifests.split("---").filter(is_wanted)).join("---")).await;
         cluster.kubectl_ok("wait --for condition=established crd --all").await;
         cluster

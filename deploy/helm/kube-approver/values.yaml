@@ -25,9 +25,9 @@ imagePullSecrets: []
 # A number gives a Deployment. With kubeadm, each of its pods needs a control-plane node of its own.
 replicaCount: null
 
-# Refuses the built-in approver's approvals of kubelet client requests, also after `kubeadm upgrade`. null is on
-# wherever this approver decides those requests, from Kubernetes 1.30. Delete the held client requests before you set
-# it to false or uninstall: see docs/kubeadm.md.
+# Refuses the built-in approver's approvals of kubelet client requests, also after `kubeadm upgrade`, and a Node that is
+# registered with the key of a machine that is gone. null is on wherever this approver decides those requests, from
+# Kubernetes 1.30. Delete the held client requests before you set it to false or uninstall: see docs/kubeadm.md.
 exclusive: null
 
 # A dry run also gets no right to write.
@@ -62,6 +62,7 @@ serviceAccount:
   # For IRSA: {eks.amazonaws.com/role-arn: arn:aws:iam::123456789012:role/kube-approver}
   annotations: {}
 rbac:
+  # Off, the chart also leaves out the registration policy, which needs a Role: see docs/dead-keys.md.
   create: true
 
 resources:

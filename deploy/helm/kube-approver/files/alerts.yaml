@@ -9,6 +9,20 @@ groups:
         annotations:
           summary: The built-in approver can approve nodes, so anyone with a bootstrap token can join as any node.
           description: Run `kube-approver doctor`. `kubeadm upgrade` restores its bindings, and `exclusive` outlasts that.
+      - alert: KubeApproverRegistrationOpen
+        expr: max by (cluster) (max_over_time(kube_approver_registration_open[2m])) == 1
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: The key of a machine that is gone can register a Node, and be sent pods.
+          description: Run `kube-approver doctor`, which says what has become of the policy kube-approver-registration.
+      - alert: KubeApproverTicketsFailing
+        expr: max by (cluster) (avg_over_time(kube_approver_tickets_failing[2m])) > 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: kube-approver cannot give out tickets, so an honest node may be unable to register.
+          description: Its log says why, and names any missing right. Run `kube-approver doctor`.
       - alert: KubeApproverAttackRefused
         # No honest kubelet is refused for these reasons. A node that renews is not new, so EC2 must know it.
         expr: |

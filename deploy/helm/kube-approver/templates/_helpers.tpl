@@ -203,3 +203,27 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- define "approver.lease" -}}
 {{- include "approver.isSplit" . | empty | ternary (include "approver.name" .) "kube-approver" }}
 {{- end -}}
+
+{{/* As JSON, the patterns of ignoreNodes that "approver.isIgnored" gets right. Flags replace the file's. */}}
+{{- define "approver.ignoredNodes" -}}
+{{- $atom := `([a-z0-9.*?-]|\[[!^]?([a-z0-9](-[a-z0-9])?)+\])` }}
+{{- $ignored := list }}
+{{- if not (regexMatch "--ignore-nodes|KUBE_APPROVER_IGNORE_NODES" (toJson (list .Values.extraArgs .Values.extraEnv))) }}
+{{- range .Values.config.ignoreNodes }}
+{{- if regexMatch (printf `^(%[1]s|\{%[1]s+(,%[1]s+)*\})+$` $atom) . }}{{ $ignored = append $ignored . }}{{ end }}
+{{- end }}
+{{- end }}
+{{- toJson $ignored }}
+{{- end -}}
+
+{{/* Takes a CEL expression for a username, and turns each of those patterns into a regular expression for it. */}}
+{{- define "approver.isIgnored" -}}
+variables.ignoreNodes.exists(it, {{ . }}.matches('^system:node:' + {{ "" -}}
+it.replace('.', '[.]').replace('?', '.').replace('*', '.*').replace('[!', '[^') {{ "" -}}
+.replace('{', '(').replace(',', '|').replace('}', ')') + '$'))
+{{- end -}}
+
+{{/* A policy with no Role for its tickets would refuse every node, so this needs rbac.create. */}}
+{{- define "approver.givesTickets" -}}
+{{- if and (include "approver.isExclusive" .) .Values.rbac.create }}true{{ end }}
+{{- end -}}

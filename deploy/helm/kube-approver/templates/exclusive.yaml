@@ -4,14 +4,7 @@
 {{- fail (print "exclusive leaves no node a way to join or renew unless this approver serves their client requests, so it cannot go with " $against) }}
 {{- end }}
 {{- if and (include "approver.isExclusive" .) (ne .Values.profile "management") }}
-{{- /* Only the patterns that the expression below turns into the right regular expression. Flags replace the file's. */}}
-{{- $atom := `([a-z0-9.*?-]|\[[!^]?([a-z0-9](-[a-z0-9])?)+\])` }}
-{{- $ignored := list }}
-{{- if not (regexMatch "--ignore-nodes|KUBE_APPROVER_IGNORE_NODES" (toJson (list .Values.extraArgs .Values.extraEnv))) }}
-{{- range .Values.config.ignoreNodes }}
-{{- if regexMatch (printf `^(%[1]s|\{%[1]s+(,%[1]s+)*\})+$` $atom) . }}{{ $ignored = append $ignored . }}{{ end }}
-{{- end }}
-{{- end }}
+{{- $ignored := include "approver.ignoredNodes" . | fromJsonArray }}
 {{- /* The built-in approver issues every held request as soon as this is gone. */}}
 {{- $confirm := dict "argocd.argoproj.io/sync-options" "Prune=confirm,Delete=confirm" }}
 {{- $meta := dict "root" . "component" "gate" "name" "kube-approver-exclusive" "clusterWide" true "annotations" $confirm -}}
@@ -47,9 +40,7 @@ spec:
         object.status.conditions.exists(it, it.?message.orValue('') ==
         'Auto approving self kubelet client certificate after SubjectAccessReview.') &&
         !oldObject.spec.?groups.orValue([]).exists(it, it.startsWith('system:bootstrappers')) &&
-        variables.ignoreNodes.exists(it, oldObject.spec.username.matches('^system:node:' +
-        it.replace('.', '[.]').replace('?', '.').replace('*', '.*').replace('[!', '[^')
-        .replace('{', '(').replace(',', '|').replace('}', ')') + '$'))
+        {{ include "approver.isIgnored" "oldObject.spec.username" }}
         {{- end }}
       message: kube-approver decides the kubelets' client certificates in this cluster
       reason: Forbidden

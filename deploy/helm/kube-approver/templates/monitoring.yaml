@@ -54,13 +54,14 @@ spec:
   {{- if $.Values.pki.enable }}
   {{- $groups = concat $groups ($.Files.Get "files/pki-alerts.yaml" | fromYaml).groups }}
   {{- end }}
-  {{- $othersApprove := or $.Values.dryRun (eq $.Values.profile "eks") }}
+  {{- $leftOut := dict "KubeApproverBypassed" (or $.Values.dryRun (eq $.Values.profile "eks")) }}
+  {{- $_ := set $leftOut "KubeApproverRegistrationOpen" (not (include "approver.givesTickets" $)) }}
   {{- range $group := $groups }}
   {{- $kept := list }}
   {{- range $group.rules }}
   {{- $_ := mergeOverwrite .labels $labels }}
   {{- if $runbooks }}{{ $_ := set .annotations "runbook_url" (print $runbooks "#" (lower .alert)) }}{{ end }}
-  {{- if not (and $othersApprove (eq .alert "KubeApproverBypassed")) }}{{ $kept = append $kept . }}{{ end }}
+  {{- if not (get $leftOut .alert) }}{{ $kept = append $kept . }}{{ end }}
   {{- end }}
   {{- $_ := set $group "rules" $kept }}
   {{- end }}

@@ -45,7 +45,7 @@
 {{- /* These and the pods say whether the gate is open. */}}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [kube-approver-exclusive]
+  resourceNames: [kube-approver-exclusive, kube-approver-registration]
   verbs: [get]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles, clusterrolebindings]
@@ -53,10 +53,22 @@
 {{- end }}
 {{- end -}}
 
-{{- define "approver.controlPlaneRules" -}}
+{{- /* The API server lets nobody put into a Role what they do not hold themselves. So the approver needs `use`. */}}
+{{- define "approver.gateRules" -}}
 - apiGroups: [""]
   resources: [pods]
   verbs: [list]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles]
+  resourceNames: [kube-approver-tickets]
+  verbs: [get, list, watch, patch]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  resourceNames: [kube-approver-tickets]
+  verbs: [get]
+- apiGroups: [kube-approver.io]
+  resources: [registrations]
+  verbs: [use]
 {{- end -}}
 
 {{- define "approver.reservedRules" -}}
@@ -116,7 +128,7 @@ type: kubernetes.io/service-account-token
 {{- /* Events about objects that have no namespace live in `default`. */}}
 {{- include "approver.grant" (merge (dict "name" (print $name "-events") "rules" "approver.eventRules" "namespace" "default") $grant) }}
 {{- if include "approver.judgesClients" . }}
-{{- include "approver.grant" (merge (dict "name" (print $name "-gate") "rules" "approver.controlPlaneRules" "namespace" "kube-system") $grant) }}
+{{- include "approver.grant" (merge (dict "name" (print $name "-gate") "rules" "approver.gateRules" "namespace" "kube-system") $grant) }}
 {{- end }}
 {{- end }}
 {{- end }}
