@@ -27,7 +27,7 @@ pub(crate) enum Command {
     Identities(commands::identities::Args),
     /// Contain a node: refuse every write by its name, and hold its requests
     Revoke(commands::revoke::Args),
-    /// Trust a node's present certificate, which is not on record, as after a restore of etcd
+    /// Trust a node's present certificate and let it register, as after a restore of etcd
     Adopt(commands::adopt::Args),
     /// On a node: get the kubelet's first certificate by proving the instance
     Join(commands::join::Args),

@@ -15,6 +15,7 @@ use kube::{Api, Client};
 pub(crate) const CORE: &str = "";
 pub(crate) const CERTIFICATES: &str = "certificates.k8s.io";
 pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io";
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 pub(crate) const OURS: &str = "kube-approver.io";
 pub(crate) const COORDINATION: &str = "coordination.k8s.io";
 
@@ -111,23 +112,27 @@ pub(crate) async fn is_allowed(
         || (right.verb == "approve" && review(client, account, right.named("kubernetes.io/*")).await?))
 }
 
+/// For a node that has no right but those of its group.
+pub(crate) async fn may_a_node(client: &Client, right: Right<'_>) -> Result<bool, ApiError> {
+    review_user(client, "system:node:-".to_owned(), &["system:nodes"], right).await
+}
+
 async fn review(client: &Client, account: Option<&ServiceAccount>, right: Right<'_>) -> Result<bool, ApiError> {
+    if let Some(ServiceAccount { namespace, name }) = account {
+        let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
+        return review_user(client, format!("system:serviceaccount:{namespace}:{name}"), &groups, right).await;
+    }
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(right.attributes()), ..Default::default() };
+    let (reviews, review) = (Api::all(client.clone()), SelfSubjectAccessReview { spec, ..Default::default() });
+    let status = cluster::call("review a right", reviews.create(&PostParams::default(), &review)).await?.status;
+    Ok(status.is_some_and(|status| status.allowed))
+}
+
+async fn review_user(client: &Client, user: String, groups: &[&str], right: Right<'_>) -> Result<bool, ApiError> {
+    let groups = Some(groups.iter().chain(&["system:authenticated"]).map(ToString::to_string).collect());
     let resource_attributes = Some(right.attributes());
-    let params = PostParams::default();
-    let status = if let Some(ServiceAccount { namespace, name }) = account {
-        let user = Some(format!("system:serviceaccount:{namespace}:{name}"));
-        let groups = Some(vec![
-            "system:authenticated".to_owned(),
-            "system:serviceaccounts".to_owned(),
-            format!("system:serviceaccounts:{namespace}"),
-        ]);
-        let spec = SubjectAccessReviewSpec { resource_attributes, user, groups, ..Default::default() };
-        let review = SubjectAccessReview { spec, ..Default::default() };
-        cluster::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
-    } else {
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
-        let review = SelfSubjectAccessReview { spec, ..Default::default() };
-        cluster::call("review a right", Api::all(client.clone()).create(&params, &review)).await?.status
-    };
+    let spec = SubjectAccessReviewSpec { resource_attributes, user: Some(user), groups, ..Default::default() };
+    let (reviews, review) = (Api::all(client.clone()), SubjectAccessReview { spec, ..Default::default() });
+    let status = cluster::call("review a right", reviews.create(&PostParams::default(), &review)).await?.status;
     Ok(status.is_some_and(|status| status.allowed))
 }

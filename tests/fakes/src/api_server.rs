@@ -245,7 +245,8 @@ impl ApiServer {
     fn list(&self, resource: &'static str, query: &HashMap<String, String>) -> String {
         let mut store = self.store.lock();
         let now = store.history.len().to_string();
-        store.lists += usize::from(!query.contains_key("continue") && ![POLICIES, ENDPOINTS, ROLES].contains(&resource));
+        store.lists +=
+            usize::from(!query.contains_key("continue") && ![POLICIES, ENDPOINTS, ROLES].contains(&resource));
         let (version, after) = query.get("continue").map_or((&*now, ""), |token| token.split_once('/').unwrap());
         let limit = query.get("limit").map_or(usize::MAX, |limit| limit.parse().unwrap());
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();

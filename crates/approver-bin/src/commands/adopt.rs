@@ -1,10 +1,9 @@
-//! `adopt`: trust the present certificates of some nodes, which are not on record.
+//! `adopt`: trust the present certificates of some nodes, which are not on record, and let them register.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use approver_core::cluster::{self, SlimNode};
-use approver_core::text::list;
 use approver_core::{NodeName, Objection, Verdict};
 use approver_ops::{CONCURRENCY, bad_input};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -21,10 +20,10 @@ Examples:
   kube-approver adopt --all --dry-run
   kube-approver adopt ip-10-0-1-5.ec2.internal
 
-It is for after a restore of etcd, a new CA, or a time with recording off. Run it as a cluster admin, with the \
-approver's AWS identity. It exits 1 if it leaves any Node closed that the approver does not ignore.")]
+It is for after a restore of etcd, a new CA or a time with recording off, and for a kubelet that has no ticket to \
+register. Run it as a cluster admin, with the approver's AWS identity. It exits 1 if it refuses any node.")]
 pub(crate) struct Args {
-    /// The names of Nodes
+    /// The names of nodes, which need have no Node
     #[arg(value_name = "NODE", required_unless_present = "all", conflicts_with = "all")]
     nodes: Vec<NodeName>,
 
@@ -60,31 +59,29 @@ const REFUSED: &str = "refused";
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let policy = args.policy.or_deployed(if args.dry_run { Access::Reads } else { Access::Writes }).await?;
-    if !policy.config().records_identities() {
-        return Err(bad_input("this policy keeps no records, so no node needs adopting: see recordIdentities"));
+    if args.all && !policy.config().records_identities() {
+        return Err(bad_input("this policy keeps no records, so no Node needs adopting: see recordIdentities"));
     }
     let (approver, client) =
         (args.policy.approver(&policy, &mut Default::default()).await?, args.policy.cluster.client().await?);
     let approver = approver.in_cluster(&client);
-    if !approver.load_records().await? {
+    if !approver.judges_clients() {
+        return Err(bad_input("adopt is for client certificates, which --cloud none and --signers serving leave out"));
+    }
+    if policy.config().records_identities() && !approver.load_records().await? {
         bail!("this cluster has no CRD for records, so no node needs adopting: each is open when recording begins");
     }
     let by = cluster::own_username(&client).await?.unwrap_or_default();
 
     let names =
         SlimNode::all(&client).list().try_filter_map(async |read| Ok(SlimNode::from_read(read).name.parse().ok()));
-    let (existing, named): (BTreeSet<NodeName>, _) = (names.try_collect().await?, BTreeSet::from_iter(args.nodes));
-    if !named.is_subset(&existing) {
-        let missing = list(named.difference(&existing));
-        bail!("nothing was adopted, as there is no Node {missing}; restart its kubelet, which registers it again");
-    }
-
+    let chosen: BTreeSet<NodeName> =
+        if args.all { names.try_collect().await? } else { BTreeSet::from_iter(args.nodes) };
     let adopt = async |node: &NodeName| match args.dry_run {
         true => Row::new(node, "would adopt", approver.would_adopt(node, args.force).await),
         false => Row::new(node, "adopted", approver.adopt(node, &by, args.force).await),
     };
-    let chosen = if args.all { &existing } else { &named };
-    let rows: Vec<Row> = stream::iter(chosen).map(adopt).buffered(CONCURRENCY).collect().await;
+    let rows: Vec<Row> = stream::iter(&chosen).map(adopt).buffered(CONCURRENCY).collect().await;
     args.output.print(&rows, ["NODE", "RESULT", "INSTANCE", "REASON", "MESSAGE"], Row::lines)?;
     Ok(if rows.iter().any(|row| row.result == REFUSED) { Outcome::No } else { Outcome::Yes })
 }

@@ -6,6 +6,7 @@ mod installation;
 mod nodes;
 mod protections;
 mod record_writes;
+mod registration;
 mod requests;
 mod revocations;
 mod rights;
@@ -13,7 +14,7 @@ mod rights;
 use std::time::Duration;
 
 use anyhow::Result;
-use approver_core::gate::Gate;
+use approver_core::gate::{Gate, Registration};
 use approver_core::identity::{NodeIdentity, Records};
 use approver_core::text::causes;
 use approver_core::{ApiError, Approver};
@@ -94,13 +95,14 @@ impl Doctor<'_> {
         if let Some(gate) = &gate {
             self.add("bypass", bypass::check(client, gate, config, is_shadow).await);
         }
+        let has_tickets = self.registration(&subject).await;
         self.findings.extend(bypass::check_node_restriction(client).await);
         if config.judges_clients() {
             self.add("token", source.check_tokens(client).await);
         }
 
         let OnRecord { whole: records, view, credentials } = self.identities(&subject).await.unwrap_or_default();
-        self.situation = Situation { gate: gate.clone(), is_shadow, knows_keys: credentials.is_some() };
+        self.situation = Situation { gate: gate.clone(), is_shadow, knows_keys: credentials.is_some(), has_tickets };
         self.add("revocation", revocations::check(client, &subject, &records).await);
 
         if let Err(name) = source.check_access(client, &mut self.findings).await {
@@ -135,6 +137,16 @@ impl Doctor<'_> {
         };
         self.findings.extend(forecast.of_all(&nodes).await);
         Ok(())
+    }
+
+    /// Returns whether a dead machine's key is seen to be unable to register.
+    async fn registration(&mut self, subject: &Subject<'_>) -> bool {
+        let Some(registration) = self.value("registration", Registration::read(&self.client).await) else {
+            return false;
+        };
+        let (config, before) = (self.policy.config(), self.findings.len());
+        self.add("registration", registration::check(&self.client, &registration, subject, config).await);
+        !registration.is_open(&config.ignore_nodes) && !self.findings[before..].iter().any(Finding::is_problem)
     }
 
     async fn installations(&mut self, read_flags: Option<ReadFlags>) -> Vec<Installation> {

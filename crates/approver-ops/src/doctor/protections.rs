@@ -14,13 +14,15 @@ pub(super) struct Situation {
     pub(super) is_shadow: bool,
     /// Whether the records can be read, and the API server says which certificate a request was made with.
     pub(super) knows_keys: bool,
+    /// Whether the registration policy is in force, with nothing amiss.
+    pub(super) has_tickets: bool,
 }
 
 /// Why something is not protected, and what to do.
 type Gap = (&'static str, &'static str);
 
-pub(super) fn describe(policy: &Policy, Situation { gate, is_shadow, knows_keys }: &Situation) -> [Finding; 5] {
-    let config = policy.config();
+pub(super) fn describe(policy: &Policy, situation: &Situation) -> [Finding; 5] {
+    let (config, Situation { gate, is_shadow, knows_keys, has_tickets }) = (policy.config(), situation);
     let shadow = is_shadow.then_some(("only a dry run is installed", "remove dryRun, once nothing below is a problem"));
     let no_source = (config.cloud == Cloud::None).then_some(("cloud is none", "name a source of identity in cloud"));
     let no_clients = no_source.or((!config.judges_clients()).then_some(("signers is serving", "remove signers")));
@@ -34,6 +36,10 @@ pub(super) fn describe(policy: &Policy, Situation { gate, is_shadow, knows_keys 
     let no_serving = (config.signers == Signers::Client).then_some(("signers is client", "remove signers"));
     let no_records = (!config.records_identities()).then_some(("recordIdentities is false", "remove that setting"));
     let no_keys = (!knows_keys).then_some(("the records cannot tell keys apart", "see the check identity"));
+    let no_tickets = (!has_tickets).then_some((
+        "the policy kube-approver-registration is not in force",
+        "install the chart, with exclusive unset, and see the check registration",
+    ));
     let no_labels = (!config.verifies_nodes()).then_some(("verifyNodes is false", "remove that setting"));
 
     let proof = format!("a new node needs {}", policy.source.proofs());
@@ -51,8 +57,8 @@ pub(super) fn describe(policy: &Policy, Situation { gate, is_shadow, knows_keys 
         row("serving certificates", no_serving.or(shadow), serving),
         row(
             "dead keys",
-            no_clients.or(no_records).or(renewals).or(no_keys),
-            "an earlier machine's key gets no certificate",
+            no_clients.or(no_records).or(renewals).or(no_keys).or(no_tickets),
+            "the key of a machine that is gone gets no certificate, and registers no Node",
         ),
         row(
             "labels",

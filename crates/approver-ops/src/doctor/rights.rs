@@ -16,6 +16,8 @@ use crate::deployed::{DEFAULT_LEASE, Installation};
 use crate::finding::Finding;
 use crate::rights::{ADMISSION, CERTIFICATES, COORDINATION, CORE, OURS, Right, ServiceAccount, is_allowed};
 
+const GRANT_IT: &str = "grant it, or upgrade the chart or the manifests, which do";
+
 /// Whose rights are checked, and for what.
 pub(crate) struct Subject<'a> {
     /// `None` for the caller.
@@ -39,6 +41,21 @@ impl<'a> Subject<'a> {
             lease_namespace: deployed.map(|it| it.lease().0),
             is_dry_run: deployed.is_some_and(|it| it.run.dry_run),
         }
+    }
+
+    /// A problem for each of these that it does not have.
+    pub(super) async fn lacks(
+        &self,
+        client: &Client,
+        needed: impl IntoIterator<Item = Right<'_>>,
+    ) -> Result<Vec<Finding>, ApiError> {
+        let mut findings = Vec::new();
+        for right in needed {
+            if !is_allowed(client, self.account.as_ref(), right).await? {
+                findings.push(Finding::problem("rbac", format!("{self} may not {right}"), GRANT_IT));
+            }
+        }
+        Ok(findings)
     }
 
     /// `run` works without this right, but then holds only the revoked instances that have records.
@@ -136,19 +153,13 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
         !subject.is_dry_run || (right.group != COORDINATION && matches!(right.verb, "get" | "list" | "watch"))
     });
 
-    let mut findings = Vec::new();
-    let fix = "grant it, or upgrade the chart or the manifests, which do";
-    for right in needed {
-        if !is_allowed(client, account, right).await? {
-            findings.push(Finding::problem("rbac", format!("{subject} may not {right}"), fix));
-        }
-    }
+    let mut findings = subject.lacks(client, needed).await?;
     for right in to_lead.into_iter().filter(|_| !subject.is_dry_run) {
         if !is_allowed(client, account, right).await? {
             findings.push(Finding::warning(
                 "rbac",
                 format!("{subject} may not {right}, which --leader-election needs"),
-                fix,
+                GRANT_IT,
             ));
         }
     }
