@@ -237,6 +237,7 @@ impl ApiServer {
             "patch" if resource == RECORDS => self.merge(RECORDS, name, "spec", &body),
             "patch" if resource == CONFIG_MAPS => self.merge(CONFIG_MAPS, name, "data", &body),
             _ if query.contains_key("dryRun") => body.into_response(),
+            "patch" if resource == NODES && body.starts_with('[') => self.retaint(name, &body.parse().unwrap()),
             "patch" if resource == NODES => self.relabel(name, serde_json::from_str(&body).unwrap()),
             _ => self.write(resource, name, serde_json::from_str(&body).unwrap()),
         }
@@ -282,6 +283,19 @@ impl ApiServer {
         let labels = node["metadata"]["labels"].as_object_mut().unwrap();
         labels.extend(sent["metadata"]["labels"].as_object().unwrap().clone());
         labels.retain(|_, value| !value.is_null());
+        store.put(NODES, node).to_string().into_response()
+    }
+
+    /// Of a JSON patch, only the last step is taken. It adds a taint, or removes the last.
+    fn retaint(&self, name: &str, patch: &Value) -> Response {
+        let (mut store, step) = (self.store(), patch.as_array().unwrap().last().unwrap());
+        let Some(mut node) = store.get(NODES, name) else { return status(404) };
+        let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        match &step["value"] {
+            Value::Null => _ = taints.pop(),
+            added => taints.push(added.get(0).unwrap_or(added).clone()),
+        }
+        node["spec"]["taints"] = json!(taints);
         store.put(NODES, node).to_string().into_response()
     }
 

@@ -31,6 +31,7 @@ pub use self::call::{ApiError, SILENCE_LIMIT, call, despite_conflicts, own_usern
 pub(crate) use self::call::{CALL_DEADLINE, own_node, send, too_slow};
 pub use self::connect::{client, deciding_client};
 pub use self::election::{Election, Leadership};
+pub(crate) use self::node::Taints;
 pub use self::node::{NodeState, SlimNode};
 pub use self::notice::Notice;
 pub use self::objects::{AnsweredBy, Objects};

@@ -72,6 +72,35 @@ pub struct SlimNode {
     pub(crate) labels: Vec<(String, String)>,
     /// Whether its kubelet says that it is of Kubernetes 1.32 or later.
     restarts_without_creating: bool,
+    pub(crate) taints: Taints,
+}
+
+/// What it takes to add our taint to a Node's, or to take it out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Taints {
+    #[default]
+    None,
+    OnlyOthers,
+    /// Its place in the list.
+    OursAt(u32),
+}
+
+impl Taints {
+    /// No kubelet can take it off.
+    pub(crate) const KEY: &str = "kube-approver.io/machine-gone";
+    pub(crate) const EFFECT: &str = "NoSchedule";
+
+    fn of(taints: &[Taint]) -> Self {
+        match (0..).zip(taints).find(|(_, it)| it.key == Self::KEY && it.effect == Self::EFFECT) {
+            Some((place, _)) => Self::OursAt(place),
+            None if taints.is_empty() => Self::None,
+            None => Self::OnlyOthers,
+        }
+    }
+
+    pub(crate) fn have_ours(self) -> bool {
+        matches!(self, Self::OursAt(_))
+    }
 }
 
 impl SlimNode {
@@ -156,6 +185,15 @@ struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
     unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+/// Without its time, which a kubelet chooses when it registers.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
+    effect: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -213,6 +251,7 @@ impl From<WireNode> for SlimNode {
             addresses: addresses.into_iter().flatten().map(|it| it.address).collect(),
             provider_id: spec.provider_id,
             is_cordoned: spec.unschedulable,
+            taints: Taints::of(&spec.taints),
             labels: labels.into_iter().collect(),
             restarts_without_creating: node_info.version() >= Some((1, 32)),
         }

@@ -8,6 +8,8 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::Running;
+use crate::rules::registration::Tenancy;
+use crate::{Look, NodeName};
 
 /// Between askings of a source that tells of no news.
 const PERIOD: Duration = Duration::from_secs(15);
@@ -19,7 +21,9 @@ impl Running {
         let mut has_warned = false;
         loop {
             sleep(PAUSE).await;
-            if !self.may_decide() || !self.keeper.as_ref().is_some_and(|it| it.has_given_any()) {
+            let matters =
+                self.keeper.iter().any(|it| it.has_given_any()) || self.verification.iter().any(|it| it.has_nodes());
+            if !matters || !self.may_decide() {
                 continue;
             }
             match self.setup.approver.ended().await {
@@ -34,6 +38,11 @@ impl Running {
             }
             _ = timeout(PERIOD, self.source_news.notified()).await;
         }
+    }
+
+    pub(super) async fn tenancy(&self, name: &NodeName, look: Look) -> Tenancy {
+        let has_ready_node = |name: &NodeName| self.nodes.peek(name.as_str()).is_some_and(|node| node.ready);
+        self.setup.approver.tenancy(name, look, &self.ended_machines(), has_ready_node).await
     }
 
     /// As last seen.

@@ -180,7 +180,8 @@ impl Controller {
     }
 
     /// Also checks each Node against the source. One that a live, admitted machine stands behind gets
-    /// [labels](crate::NodeLabels) that no kubelet can set, and one that disagrees with the source is reported.
+    /// [labels](crate::NodeLabels) that no kubelet can set, one that disagrees with the source is reported,
+    /// and one whose machine was seen to end is tainted.
     ///
     /// This needs `patch` on Nodes, `create`, `get` and `update` on the Lease `kube-system/kube-approver-labels`, and a
     /// verifier that names its machines. It takes a `bool`, or the setting of a config file.
@@ -274,6 +275,7 @@ impl Controller {
         if running.verification.is_some() {
             background.spawn(running.clone().schedule_looks());
             background.spawn(running.clone().keep_label_keys());
+            background.spawn(running.clone().keep_taints());
         }
         if running.setup.approver.judges_serving() {
             background.spawn(running.clone().watch_reserved());

@@ -63,7 +63,8 @@ impl Records {
         self.shared.node_changes.lock().retain(|_, at| at.is_some_and(|at| now.duration_since(at) < TO_REINSTALL));
     }
 
-    fn latest_named(&self, name: &str) -> Option<Arc<Record>> {
+    /// That of the last machine to take a name.
+    pub(crate) fn latest_named(&self, name: &str) -> Option<Arc<Record>> {
         self.shared.index.read().names.get(name)?.iter().max_by_key(|it| it.spec.joined).cloned()
     }
 

@@ -70,6 +70,17 @@ impl Tenancy {
         }
     }
 
+    /// Whether the Node of the name should be tainted, or `None` to leave it as it is. `own` is the machine that the Node
+    /// was last known to be of. A machine that is not admitted lifts no other's taint, as any could get that address.
+    pub(crate) fn taints(&self, own: Option<&str>, ended: &HashSet<String>) -> Option<bool> {
+        match self {
+            Self::Admitted(_) => Some(false),
+            Self::Refused(machine) if Some(&**machine) == own => Some(ended.contains(machine)),
+            Self::Refused(_) | Self::Revoked | Self::Vacant => own.filter(|own| ended.contains(*own)).map(|_| true),
+            Self::Unknown | Self::Failed(_) => None,
+        }
+    }
+
     /// The machine that has the name.
     pub(crate) fn machine(&self) -> Option<&str> {
         match self {

@@ -9,7 +9,7 @@ use approver_core::identity::Origin;
 use approver_core::identity::{
     Fingerprint, NodeIdentity, NodeIdentitySpec, Note, Records, Revocation, RevocationList, Standing,
 };
-use approver_core::source::{self, Binding, Fate, Found, Gap, Host, Place};
+use approver_core::source::{self, Admission, Binding, Fate, Found, Gap, Host, Place};
 use approver_core::testing::Csr;
 use approver_core::{Approver, Context, Controller, Election, NodeName, Objection, Request, Unavailable, async_trait};
 use jiff::{SignedDuration, Timestamp};
@@ -33,6 +33,7 @@ pub(crate) struct Machine {
     pub(crate) id: String,
     pub(crate) account: Option<String>,
     pub(crate) started: Option<Timestamp>,
+    pub(crate) is_refused: bool,
 }
 
 impl Machine {
@@ -78,7 +79,7 @@ impl source::Source for Source {
         if latency > 0.0 {
             pass(latency).await;
         }
-        let Some(Machine { id, account, started }) = machine else {
+        let Some(Machine { id, account, started, is_refused }) = machine else {
             return Ok(Found::Nothing(Gap::new(not_listed().reason(), "")));
         };
         let binding = match self.replayable_proof(request).as_deref().unwrap_or(request.requester().username()) {
@@ -87,7 +88,10 @@ impl source::Source for Source {
             _ => Binding::None("not its token".to_owned()),
         };
         let place = Place { account, ..Place::default() };
-        let host = Host { place, started, binding, ..host(&id, &[name, &format!("{name}.alias")]) };
+        let mut host = Host { place, started, binding, ..host(&id, &[name, &format!("{name}.alias")]) };
+        if is_refused {
+            host.admission = Admission::Refused("not allowed".to_owned());
+        }
         Ok(Found::ByName(vec![host]))
     }
 
@@ -134,7 +138,7 @@ impl Fleet {
 
     /// Gives `name` to a machine that starts now, in place of any other.
     pub(crate) fn launch(&self, id: &str, name: &str) -> Machine {
-        let machine = Machine { id: id.to_owned(), account: Some("own".to_owned()), started: Some(self.now()) };
+        let machine = Machine { account: Some("own".to_owned()), started: Some(self.now()), ..Machine::named(id) };
         self.put(machine.clone(), name);
         machine
     }

@@ -20,6 +20,7 @@ mod revocation_list;
 mod revocations;
 mod rounds;
 mod scene;
+mod taints;
 mod tickets;
 mod verdicts;
 mod verification;

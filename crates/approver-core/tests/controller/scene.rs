@@ -185,8 +185,7 @@ impl Scene {
 
     /// A Ready Node whose kubelet is of this version.
     pub(crate) fn node_of(&self, name: &str, version: &str) -> Value {
-        let metadata =
-            json!({"name": name, "uid": name, "creationTimestamp": format!("{:.0}", wall_clock(self.start))});
+        let metadata = json!({"name": name, "uid": name, "labels": {}, "creationTimestamp": format!("{:.0}", wall_clock(self.start))});
         let status =
             json!({"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": version}});
         self.api.store().put(NODES, json!({"metadata": metadata, "status": status}))

@@ -9,7 +9,7 @@ use approver_core::{Controller, OneNode};
 use fakes::api_server::{CSRS, Fault, NODES, ROLES};
 use serde_json::json;
 
-use crate::fleet::{Fleet, bootstrap, renewal};
+use crate::fleet::{Fleet, Machine, bootstrap, renewal};
 use crate::scene::{Replica, pass, tickets_in};
 
 const NEW: &str = "v1.32.0";
@@ -123,6 +123,17 @@ async fn the_node_of_a_machine_that_is_gone_gets_none_whatever_a_cache_says() {
     delete_node(&fleet, "a");
     pass(3600.0).await;
     assert_eq!(fleet.scene.api.take_calls("patch", ROLES), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_is_not_admitted_has_none_until_it_is() {
+    let (fleet, _replica) = joined().await;
+    for (is_refused, expected) in [(true, ""), (false, "a"), (true, "")] {
+        fleet.put(Machine { is_refused, ..Machine::named("one") }, "a");
+        fleet.scene.node_of("a", NEW);
+        delete_node(&fleet, "a");
+        assert_eq!(after(&fleet, 1.0).await, expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! Checks each Node against the source, keeps its labels, and reports one that lies.
+//! Checks each Node against the source, keeps its labels and its [taint](taints), and reports one that lies.
 //!
 //! ```text
 //! a Node or its machine changes ─┐
@@ -7,6 +7,7 @@
 
 mod keys;
 mod table;
+mod taints;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -53,6 +54,10 @@ impl Verification {
             table: Mutex::new(NodeTable::new(approver.source().map(Source::node_label_keys).unwrap_or_default())),
             failing: Failing::new("Nodes cannot be verified, and their labels stay as they are"),
         }
+    }
+
+    pub(super) fn has_nodes(&self) -> bool {
+        !self.table.lock().is_empty()
     }
 
     pub(super) fn observe(&self, node: SlimNode, is_listed: bool) {

@@ -48,6 +48,8 @@ pub(super) struct NodeTable {
     former_keys: BTreeSet<String>,
     /// With only the labels that we could own.
     nodes: HashMap<Arc<str>, Arc<SlimNode>>,
+    /// The machines in the labels that have come off.
+    former_machines: HashMap<Arc<str>, String>,
     pub(super) mismatches: HashMap<Arc<str>, Mismatch>,
     /// Those that have changed since their last look, and whether each has been Ready meanwhile.
     changed: HashMap<Arc<str>, bool>,
@@ -93,11 +95,16 @@ impl NodeTable {
         node.labels.retain(|(key, _)| labels::is_restricted(key));
         node.labels.shrink_to_fit();
         let known = self.nodes.get_key_value(&*node.name);
-        if known.is_some_and(|(_, known)| known.says_the_same_as(&node)) {
-            return;
+        let (name, is_due) = match known {
+            Some((_, known)) if known.says_the_same_as(&node) && known.taints == node.taints => return,
+            Some((name, known)) => (name.clone(), !known.says_the_same_as(&node)),
+            None => (node.name.as_str().into(), !is_listed),
+        };
+        if let Some(machine) =
+            known.and_then(|(_, it)| it.verified_machine()).filter(|_| node.verified_machine().is_none())
+        {
+            self.former_machines.insert(Arc::clone(&name), machine.to_owned());
         }
-        let (name, is_due) =
-            known.map_or_else(|| (node.name.as_str().into(), !is_listed), |(name, _)| (name.clone(), true));
         if is_due {
             *self.changed.entry(Arc::clone(&name)).or_default() |= node.is_ready();
         }
@@ -107,6 +114,7 @@ impl NodeTable {
 
     pub(super) fn remove(&mut self, name: &str) {
         self.nodes.remove(name);
+        self.former_machines.remove(name);
         self.mismatches.get_mut(name).into_iter().for_each(|mismatch| mismatch.deleted = Some(Instant::now()));
     }
 
@@ -121,6 +129,15 @@ impl NodeTable {
         if !self.nodes.contains_key(name) {
             self.remove(name);
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// Each Node, with the machine of any label that has come off it.
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Arc<SlimNode>, Option<&String>)> {
+        self.nodes.iter().map(|(name, node)| (node, self.former_machines.get(name)))
     }
 
     pub(super) fn touch(&mut self, name: &str) {

@@ -73,11 +73,6 @@ impl Running {
         }
     }
 
-    pub(in crate::controller) async fn tenancy(&self, name: &NodeName, look: Look) -> Tenancy {
-        let has_ready_node = |name: &NodeName| self.nodes.peek(name.as_str()).is_some_and(|node| node.ready);
-        self.setup.approver.tenancy(name, look, &self.ended_machines(), has_ready_node).await
-    }
-
     /// An approval stands for a look. It may rest on a cache, and so be of a machine that has ended.
     fn is_proven(&self, note: &Note) -> bool {
         note.proven.is_some_and(|at| at.elapsed() < PERIOD)
