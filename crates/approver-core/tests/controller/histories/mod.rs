@@ -3,6 +3,7 @@
 //! The model never takes the approver's word for whose a key is, and excuses only what the manual gives as a limit.
 //! `scripts/faults` puts known faults into the code, to show that this finds each.
 
+mod registering;
 mod truth;
 mod world;
 
@@ -23,6 +24,13 @@ enum Step {
     /// second identity.
     Return(usize, bool),
     Rebuild(usize),
+    /// The machine ends, after its Node is deleted or before, and its key keeps trying to register. Then another comes.
+    End(usize, bool),
+    /// The kubelet registers again as soon as it can.
+    DeleteNode(usize),
+    EmptyRole,
+    /// The source fails for so many seconds.
+    Outage(u32),
     Rotate(usize),
     /// The kubelet asks for so many serving certificates.
     Serve(usize, u32),
@@ -70,6 +78,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => one().prop_map(Step::LaunchAndCopy),
         3 => (one(), any::<bool>()).prop_map(|(name, doubles)| Step::Return(name, doubles)),
         1 => one().prop_map(Step::Rebuild),
+        2 => (one(), any::<bool>()).prop_map(|(name, is_deleted_first)| Step::End(name, is_deleted_first)),
         4 => one().prop_map(Step::Rotate),
         3 => (one(), prop_oneof![Just(1), Just(10)]).prop_map(|(name, count)| Step::Serve(name, count)),
         1 => one().prop_map(Step::Omit),
@@ -85,6 +94,9 @@ fn step() -> impl Strategy<Value = Step> {
         2 => Just(Step::AutoApprove),
         2 => any::<bool>().prop_map(Step::Lose),
         3 => Just(Step::CleanUp),
+        3 => one().prop_map(Step::DeleteNode),
+        1 => Just(Step::EmptyRole),
+        1 => (1..40_u32).prop_map(Step::Outage),
         2 => one().prop_map(Step::Kill),
         4 => one().prop_map(Step::Start),
         2 => (one(), 0..400_u64, 0..3000_u64).prop_map(|(replica, writes, source)| Step::Slow(replica, writes, source)),
@@ -98,7 +110,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => one().prop_map(Step::Revoke),
         1 => one().prop_map(Step::Undo),
     ];
-    prop_oneof![17 => of_machines, 10 => of_thieves, 36 => of_the_cluster, 6 => of_admins]
+    prop_oneof![19 => of_machines, 10 => of_thieves, 41 => of_the_cluster, 6 => of_admins]
 }
 
 fn cases() -> u32 {

@@ -9,45 +9,46 @@ use approver_core::identity::{Fingerprint, RevocationList};
 use approver_core::testing::Csr;
 
 use super::Step;
+use super::registering::VERSIONS;
 use super::truth::{Asked, Key, Opening, Stored, Truth};
 use crate::fleet::Machine;
 use crate::fleet::{Fleet, Source, attested, bootstrap, renewal, serving};
 use crate::scene::{Replica, pass};
 use fakes::api_server::{ApiServer, Backup, CSRS, EVENTS, Fault, RECORDS};
 
-const NAMES: [&str; 2] = ["a", "b"];
+pub(super) const NAMES: [&str; 2] = ["a", "b"];
 /// Longer than the slowest replica takes over a request.
-const A_WHILE: f64 = 25.0;
+pub(super) const A_WHILE: f64 = 25.0;
 
 #[derive(Default)]
-struct Kubelet {
-    id: String,
+pub(super) struct Kubelet {
+    pub(super) id: String,
     machine: Machine,
-    key: Option<Key>,
+    pub(super) key: Option<Key>,
     /// Its client request that has no certificate yet.
     waits_for: Option<String>,
     serving_requests: Vec<String>,
 }
 
 #[derive(Default)]
-struct Slot {
-    kubelet: Kubelet,
+pub(super) struct Slot {
+    pub(super) kubelet: Kubelet,
     stopped: Option<Kubelet>,
-    is_revoked: bool,
+    pub(super) is_revoked: bool,
     /// Whether something has happened after which the manual has an admin run `adopt`.
-    may_need_adopting: bool,
+    pub(super) may_need_adopting: bool,
 }
 
-struct Host {
+pub(super) struct Host {
     link: ApiServer,
     source: Arc<Source>,
-    replica: Option<Replica>,
+    pub(super) replica: Option<Replica>,
 }
 
 pub(super) struct World {
-    fleet: Fleet,
-    hosts: [Host; 2],
-    slots: [Slot; 2],
+    pub(super) fleet: Fleet,
+    pub(super) hosts: [Host; 2],
+    pub(super) slots: [Slot; 2],
     truth: Truth,
     backup: (Backup, Stored),
     /// The requests that share one proof.
@@ -62,10 +63,11 @@ impl World {
     /// Both names start with a node from before recording began.
     pub(super) async fn new() -> Self {
         let (fleet, mut truth) = (Fleet::new(), Truth::default());
+        fleet.scene.empty_role();
         let slots = [0, 1].map(|name| {
             let id = format!("old-{name}");
             let key = Key { owner: id.clone(), name, fingerprint: Fingerprint::of(id.as_bytes()), violation: None };
-            fleet.scene.node(NAMES[name], true);
+            fleet.scene.node_of(NAMES[name], VERSIONS[name]);
             truth.keys.push(key.clone());
             truth.stored.open.insert(id.clone(), Opening::Plain);
             let machine = fleet.launch(&id, NAMES[name]);
@@ -100,9 +102,17 @@ impl World {
             Step::Rebuild(name) => {
                 let kubelet = &mut self.slots[name].kubelet;
                 (kubelet.key, kubelet.waits_for, kubelet.serving_requests) = Default::default();
-                self.fleet.scene.node(NAMES[name], false);
+                self.report(name, false);
                 self.rotate(name);
             }
+            Step::End(name, is_deleted_first) => {
+                self.end(name, is_deleted_first).await;
+                self.launch(name);
+                self.rotate(name);
+            }
+            Step::DeleteNode(name) => self.delete_node(name),
+            Step::EmptyRole => self.empty_role(),
+            Step::Outage(seconds) => self.outage(seconds).await,
             Step::Rotate(name) => self.rotate(name),
             Step::Serve(name, count) => (0..count).for_each(|_| _ = self.serve(name)),
             Step::Omit(name) => self.omit(name).await,
@@ -152,6 +162,7 @@ impl World {
     }
 
     fn judge(&mut self) {
+        self.register();
         self.truth.judge(&self.fleet.scene.api.store());
         for copies in &self.copies {
             let store = self.fleet.scene.api.store();
@@ -208,7 +219,7 @@ impl World {
         let last = std::mem::replace(&mut self.slots[name].kubelet, next);
         // With no record of whose it is, a Ready Node blocks as it always has.
         if self.fleet.record(&last.id).is_none() {
-            self.fleet.scene.node(NAMES[name], false);
+            self.report(name, false);
         }
         self.slots[name].stopped = Some(Kubelet { waits_for: None, serving_requests: Vec::new(), ..last });
     }
@@ -221,7 +232,7 @@ impl World {
 
     fn launch_and_copy(&mut self, name: usize) {
         self.launch(name);
-        self.fleet.scene.node(NAMES[name], false);
+        self.report(name, false);
         let id = self.slots[name].kubelet.id.clone();
         let request = attested(&id, NAMES[name]);
         let filed = Vec::from_iter((0..5).map(|_| self.file(request.clone(), &id, name, None, true)));
@@ -231,12 +242,15 @@ impl World {
 
     fn bring_back(&mut self, name: usize) {
         let Some(back) = self.slots[name].stopped.take() else { return };
+        if self.fleet.machines.ended.lock().contains(&back.id) {
+            return;
+        }
         self.fleet.put(back.machine.clone(), NAMES[name]);
         let has_key = back.key.is_some();
         // It is closed while its stand-in's key is about.
         self.slots[name].may_need_adopting |= self.truth.stored.open.contains_key(&back.id);
         self.replace(name, back);
-        self.fleet.scene.node(NAMES[name], has_key);
+        self.report(name, has_key);
         if !has_key {
             self.rotate(name);
         }
@@ -262,7 +276,7 @@ impl World {
     async fn second_identity(&mut self, name: usize) {
         let Kubelet { id, key: Some(key), .. } = &self.slots[name].kubelet else { return };
         let (id, is_recorded) = (id.clone(), self.fleet.has(id, key.fingerprint));
-        if is_recorded {
+        if is_recorded && self.has_node(name) {
             let csr = self.file(bootstrap(&id, NAMES[name]), &id, name, None, true);
             self.try_in_vain(&csr, "its own Node is Ready").await;
         }
@@ -289,13 +303,14 @@ impl World {
             let key = Key { owner: asked.by.clone(), name: asked.name, fingerprint, violation };
             let slot = &mut self.slots[asked.name];
             slot.kubelet.serving_requests.retain(|own| *own != csr);
+            let may_need_adopting = slot.may_need_adopting;
             if slot.kubelet.waits_for.take_if(|own| *own == csr).is_some() {
                 slot.kubelet.key = Some(key.clone());
-                self.fleet.scene.node(NAMES[asked.name], true);
+                self.report(asked.name, true);
             }
             if asked.is_client {
                 self.truth.keys.push(key);
-            } else if !slot.may_need_adopting {
+            } else if !may_need_adopting {
                 self.served.push(fingerprint);
             }
         }
@@ -333,6 +348,7 @@ impl World {
 
     fn kill(&mut self, host: usize) {
         if self.hosts[host].replica.take().is_some() {
+            self.forget_deleted_nodes();
             self.forget_what_is_deleted();
         }
     }
@@ -356,6 +372,7 @@ impl World {
 
     async fn start(&mut self, host: usize) {
         self.hosts[host].replica = None;
+        self.forget_deleted_nodes();
         self.forget_what_is_deleted();
         self.has_had_two_replicas |= self.hosts[1 - host].replica.is_some();
         let Host { link, source, replica } = &mut self.hosts[host];
@@ -394,9 +411,10 @@ impl World {
         self.truth.requests.values_mut().for_each(|asked| (asked.is_forgotten, asked.barred) = (true, None));
         (self.copies, self.served) = Default::default();
         let listed = RevocationList::of(&self.fleet.scene.api.client()).entries().await.unwrap();
-        for (slot, name) in self.slots.iter_mut().zip(NAMES) {
+        for (at, name) in NAMES.into_iter().enumerate() {
+            let slot = &mut self.slots[at];
             (slot.is_revoked, slot.may_need_adopting) = (listed.iter().any(|it| it.node.as_str() == name), true);
-            self.fleet.scene.node(name, slot.kubelet.key.is_some());
+            self.report(at, self.slots[at].kubelet.key.is_some());
         }
         self.ask_again();
         self.start(0).await;
@@ -424,10 +442,10 @@ impl World {
         let id = self.slots[name].kubelet.id.clone();
         self.fleet.revoke(NAMES[name], self.fleet.record(&id).map(|_| &*id)).await;
         self.slots[name].is_revoked = true;
-        self.fleet.scene.node(NAMES[name], false);
+        self.report(name, false);
         let csr = self.file(bootstrap(&id, &format!("{}.alias", NAMES[name])), &id, name, None, true);
         self.try_in_vain(&csr, "its machine is revoked").await;
-        self.fleet.scene.node(NAMES[name], self.slots[name].kubelet.key.is_some());
+        self.report(name, self.slots[name].kubelet.key.is_some());
     }
 
     async fn undo(&mut self, name: usize) {
@@ -469,6 +487,7 @@ impl World {
             assert!(self.fleet.has(id, key.as_ref().unwrap().fingerprint), "{id}'s certificate is on no record");
         }
         self.check_records();
+        self.each_can_register().await;
     }
 
     /// The admin deletes what thieves have pending, and adopts a node only where the manual says to.
@@ -481,7 +500,7 @@ impl World {
             return;
         }
         (kubelet.waits_for, kubelet.serving_requests) = Default::default();
-        self.fleet.scene.node(NAMES[name], kubelet.key.is_some());
+        self.report(name, self.slots[name].kubelet.key.is_some());
         for csr in self.in_state("Pending").iter().filter(|csr| self.truth.requests[*csr].name == name) {
             self.fleet.scene.api.store().delete(CSRS, csr);
         }
