@@ -152,3 +152,16 @@ tests:
       - {expr: *lifted, eval_time: 191m, exp_samples: [{labels: '{}', value: 1}]}
       - {expr: *lifted, eval_time: 215m, exp_samples: [{labels: '{}', value: 1}]}
       - {expr: *lifted, eval_time: 225m, exp_samples: []}
+  # A policy that is put back at once, and one failed write of the tickets, fire nothing. What lasts does.
+  - interval: 1m
+    input_series:
+      - {series: kube_approver_leader, values: 1x30}
+      - {series: kube_approver_registration_open, values: 0x4 1 0x9 1x15}
+      - {series: kube_approver_tickets_failing, values: 0x4 1 0x9 1x15}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[15m])', eval_time: 15m, exp_samples: []}
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 21m
+        exp_samples:
+          - {labels: '{alertname="KubeApproverRegistrationOpen"}', value: 1}
+          - {labels: '{alertname="KubeApproverTicketsFailing"}', value: 1}

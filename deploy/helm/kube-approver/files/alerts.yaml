@@ -115,7 +115,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A Node disagrees with the source of identity, as {{ $labels.reason }}.
-          description: See `kubectl get events -n default --field-selector reason={{ $labels.reason }}`.
+          description: >-
+            See `kubectl get events -n default --field-selector reason={{ $labels.reason }}`. If its machine has ended,
+            a taint keeps new pods off it, and `kube-approver revoke NODE --evict` takes away those that it has.
       - alert: KubeApproverRevocationLifted
         # The second half compares with the time before an outage of up to a day, as a restore of etcd brings.
         expr: |
