@@ -83,6 +83,7 @@ async fn a_clusters_ordinary_life_fires_nothing_and_each_refused_attack_fires() 
     for name in [forged, dead] {
         cluster.kubectl_ok(&format!("delete csr {name}")).await;
     }
+    approver.metric_reaches(r#"refused_renewals{reason="CredentialMismatch"}"#, 1).await;
     approver.metric_reaches("pending_requests", 0).await;
     let reasons = ["SanNotOwned", "RequesterMismatch", "BadSubject", "CredentialUnknown", "InstanceNotFound"];
     let mut expected = Vec::from(reasons.map(|reason| ("AttackRefused", reason)));

@@ -1,11 +1,11 @@
 //! The steps of docs/recovery.md, after a real restore of etcd and after a change of CA.
 
 use jiff::{SignedDuration, Timestamp};
-use lab::{Ca, Cluster, NodeKey};
+use lab::{Ca, NodeKey};
 use serde_json::{Value, json};
 
 use crate::ISSUED;
-use crate::setting::{MISMATCH, REVOKED, STOPPED, Setting, UNKNOWN};
+use crate::setting::{MISMATCH, NO_TICKET, REVOKED, STOPPED, Setting, UNKNOWN};
 
 #[tokio::test]
 async fn after_a_restore_the_lost_revocation_shows_and_adopt_brings_every_honest_node_back() {
@@ -29,19 +29,23 @@ async fn after_a_restore_the_lost_revocation_shows_and_adopt_brings_every_honest
     approver.metric_reaches("revoked_nodes", 0).await;
     approver.says(&format!(r#""message":"is no longer revoked","node":"{}""#, taken.name)).await;
     assert!(it.may_write(&keys[2]).await);
+    // It saw the late one's Node go. As if it had not been running, take away the ticket that it gave for that.
+    it.cluster.ticket_is(&late.name, true).await;
     drop(approver);
+    it.cluster.kubectl_ok(r#"patch role kube-approver-tickets -p {"rules":[]}"#).await;
     let _approver = it.approver().await;
     let held = later[0].renew().await.name;
     assert_eq!(it.cluster.fate(&held).await.0, UNKNOWN);
 
     it.follow("recovery.md", "1. Revoke again", &format!("node={}", taken.name)).await.expect(0, STOPPED);
-    it.command(&format!("adopt {}", late.name)).await.expect(1, "restart its kubelet");
-    it.cluster.add_node(&late.name, Cluster::readiness(true)).await;
+    later[1].register(&it.cluster).await.expect(1, NO_TICKET);
+    it.follow("recovery.md", "2. ", &format!("node={}", late.name)).await.expect(0, "adopted");
+    it.registers(&later[1]).await;
     let trial = it.command("adopt --all --dry-run -o json").await;
     let rows: Vec<Value> = serde_json::from_str(&trial.expect(1, "").stdout).unwrap();
     let results = Vec::from_iter(rows.iter().map(|row| &row["result"]));
     assert_eq!(results, ["would adopt", "would adopt", "refused", "would adopt"]);
-    assert!(it.record(&late.id).await.is_none());
+    assert!(!it.command(&format!("identities {} -o json", steady.id)).await.expect(0, "").stdout.contains("adoptedBy"));
     it.follow("recovery.md", "3. Adopt", "").await.expect(1, &format!("{} has had this name", dead.id));
     it.follow("recovery.md", "4. ", &format!("node={}", successor.name)).await.expect(0, "\n0 problems");
     it.command(&format!("identities {} -o json", late.id)).await.expect(0, r#""adoptedBy": "admin""#);

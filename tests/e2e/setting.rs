@@ -1,5 +1,6 @@
 //! A cluster with NodeRestriction, the chart and its own RBAC, for tests of what a node's real certificate can do.
 
+use approver_core::testing::Csr;
 use std::path::Path;
 use std::process::Command;
 
@@ -17,6 +18,8 @@ pub(crate) const UNKNOWN: &str = "Pending CredentialUnknown";
 pub(crate) const REVOKED: &str = "Pending Revoked";
 /// What `revoke` says once it has seen a write refused.
 pub(crate) const STOPPED: &str = "the API server refuses every write by that name";
+/// What the API server tells a node that may not register.
+pub(crate) const NO_TICKET: &str = "this node has no ticket to register";
 pub(crate) const NOT_PROVEN: &str = "Pending RequesterNotProven";
 /// For an approver that leaves nodes as a cluster has them before it keeps records or labels them.
 pub(crate) const UNPROTECTED: [&str; 2] = ["--record-identities=false", "--verify-nodes=false"];
@@ -132,6 +135,43 @@ impl Setting {
         let key = self.cluster.join(instance.bootstrap()).await;
         self.recorded(instance, &key).await;
         key
+    }
+
+    /// Sees a bootstrap through, and registers with the key that it gave.
+    pub(crate) async fn join_and_register(&self, bootstrap: Csr) -> NodeKey {
+        let key = self.cluster.ask_to_join(bootstrap).await.collect(&self.cluster).await;
+        self.registers(&key).await;
+        key
+    }
+
+    /// Tries until it has its Node, as a kubelet does.
+    pub(crate) async fn registers(&self, key: &NodeKey) {
+        let attempt = async || (key.register(&self.cluster).await.code == Some(0)).then_some(());
+        eventually(&format!("{} to register", key.node), attempt).await;
+    }
+
+    /// Waits until the API server answers a trial registration with this text.
+    pub(crate) async fn trial_gets(&self, key: &NodeKey, text: &str) {
+        let trial = format!("create --dry-run=server --validate=false -f {}", key.node_file(&self.cluster, "v1.34.3"));
+        eventually(text, async || {
+            let Output { stdout, stderr, .. } = key.kubectl(&self.cluster, &trial).await;
+            (stdout + &stderr).contains(text).then_some(())
+        })
+        .await;
+    }
+
+    pub(crate) async fn is_kept_out(&self, key: &NodeKey) {
+        self.trial_gets(key, NO_TICKET).await;
+    }
+
+    pub(crate) async fn delete_node(&self, name: &str) {
+        self.cluster.kubectl_ok(&format!("delete node {name}")).await;
+    }
+
+    /// Runs a command of Helm's that takes the release and no chart.
+    pub(crate) async fn helm(&self, verb: &str) {
+        let flags = ["lab", "--namespace=kube-system", "--kubeconfig", &self.cluster.admin_kubeconfig];
+        Process::run(tool("helm").arg(verb).args(flags)).await.expect(0, "");
     }
 
     /// Its fates for a renewal and for a serving request.

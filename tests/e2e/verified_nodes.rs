@@ -12,7 +12,7 @@ use lab::{Cluster, NodeKey, Options, Process, Replica, eventually, sdk_config};
 use serde_json::{Value, json};
 
 use crate::chart::{WORKERS, install};
-use crate::setting::Setting;
+use crate::setting::{NO_TICKET, Setting};
 use crate::without_aws::slim_binary;
 
 const MACHINE: &str = "kube-approver.node-restriction.kubernetes.io/machine";
@@ -48,7 +48,8 @@ async fn register(cluster: &Cluster, key: &NodeKey, labels: Value, instance: &In
     node["status"] = Cluster::readiness(true);
     node["status"]["addresses"] = json!([{"type": "InternalIP", "address": address}]);
     let path = cluster.scratch.write("node.json", node.to_string());
-    key.kubectl(cluster, &format!("create --raw /api/v1/nodes -f {path}")).await
+    let attempt = async || key.kubectl(cluster, &format!("create --raw /api/v1/nodes -f {path}")).await;
+    eventually("its ticket", async || Some(attempt().await).filter(|it| !it.stderr.contains(NO_TICKET))).await
 }
 
 /// Starts a second controller in this process, and moves its clock on by the time that a Node is given. Returns a way
@@ -100,8 +101,8 @@ async fn nodes_that_lie_get_no_label_and_are_reported_and_honest_ones_are_not() 
             .expect(1, "forbidden");
         register(cluster, &keys[1], json!({key: "payments"}), honest, &dead.ip).await.expect(1, "forbidden");
     }
+    register(cluster, &keys[1], own.clone(), dead, &dead.ip).await.expect(0, "");
     it.aws.put(Instance { state: "terminated", ..dead.clone() });
-    register(cluster, &keys[1], own.clone(), honest, &dead.ip).await.expect(0, "");
     register(cluster, &keys[2], own.clone(), honest, &poser.ip).await.expect(0, "");
     register(cluster, &keys[3], own.clone(), greedy, &honest.ip).await.expect(0, "");
     it.aws.put(Instance { state: "shutting-down", ..leaving.clone() });
@@ -133,7 +134,7 @@ async fn nodes_that_lie_get_no_label_and_are_reported_and_honest_ones_are_not() 
     }
 
     it.follow("alerts.md", "KubeApproverUnverifiedNode", &format!("node={}", dead.name)).await.expect(0, "is revoked");
-    register(cluster, &keys[1], own.clone(), honest, &dead.ip).await.expect(1, "is revoked");
+    assert!(!it.may_write(&keys[1]).await);
     it.command(&format!("revoke {}", greedy.name)).await.expect(0, "is revoked");
     has_labels(cluster, &greedy.name, own).await;
 }

@@ -1,5 +1,6 @@
 //! A real kubelet, fenced off from the host.
 
+use std::ops::Deref;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
@@ -27,9 +28,17 @@ cni.conf_dir = "/run/cni"
 
 /// A kubelet that bootstraps, registers and serves. With no CNI its Node stays NotReady.
 pub struct Kubelet {
-    _process: Process,
+    process: Process,
     _scratch: Scratch,
     port: u16,
+}
+
+impl Deref for Kubelet {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
 }
 
 impl Kubelet {
@@ -83,7 +92,7 @@ impl Kubelet {
             .args(["--bootstrap-kubeconfig", bootstrap_kubeconfig, "--kubeconfig", &format!("{cert_dir}.kubeconfig")])
             .args(["--cert-dir", cert_dir, "--hostname-override", name, "--cloud-provider=external"])
             .args(flags);
-        Self { _process: Process::spawn(&mut command), _scratch: scratch, port }
+        Self { process: Process::spawn(&mut command), _scratch: scratch, port }
     }
 
     /// Shakes hands with it on loopback, expecting a certificate for `name` from the cluster's CA.

@@ -92,6 +92,20 @@ impl NodeKey {
         cluster.kubectl(&format!("{arguments} --kubeconfig {}", self.kubeconfig)).await
     }
 
+    /// Writes a Node of its name as a kubelet of this version would send it, and returns the path.
+    pub fn node_file(&self, cluster: &Cluster, version: &str) -> String {
+        let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.node}});
+        node["status"] = Cluster::readiness(true);
+        node["status"]["nodeInfo"] = json!({"kubeletVersion": version});
+        node["status"]["allocatable"] = json!({"pods": "110"});
+        cluster.scratch.write(&format!("{:016x}.json", fastrand::u64(..)), node.to_string())
+    }
+
+    /// Tries once to create its Node, Ready.
+    pub async fn register(&self, cluster: &Cluster) -> Output {
+        self.kubectl(cluster, &format!("create --raw /api/v1/nodes -f {}", self.node_file(cluster, "v1.34.3"))).await
+    }
+
     /// A client that authenticates with it.
     pub async fn client(&self) -> Client {
         Cluster::client(&self.kubeconfig).await

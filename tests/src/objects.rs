@@ -1,5 +1,7 @@
 //! Making and reading the objects that tests are about.
 
+use approver_core::gate::Registration;
+use k8s_openapi::api::rbac::v1::Role;
 use std::fmt::Debug;
 
 use approver_core::csr::{self, CertificateSigningRequest, State};
@@ -122,6 +124,24 @@ impl Cluster {
     /// Creates a Node with this status.
     pub async fn add_node(&self, name: &str, status: Value) {
         create(Api::<Node>::all(self.admin.clone()), json!({"metadata": {"name": name}, "status": status})).await;
+    }
+
+    /// The names that have a ticket to register.
+    pub async fn tickets(&self) -> Vec<String> {
+        let role = Api::<Role>::namespaced(self.admin.clone(), "kube-system").get(Registration::ROLE).await.unwrap();
+        role.rules.into_iter().flatten().flat_map(|rule| rule.resource_names.unwrap()).collect()
+    }
+
+    /// Waits until a name has a ticket, or has none.
+    pub async fn ticket_is(&self, node: &str, is_there: bool) {
+        let is_so = async || (self.tickets().await.iter().any(|it| it == node) == is_there).then_some(());
+        eventually(&format!("it to be {is_there} that {node} has a ticket"), is_so).await;
+    }
+
+    /// Whether a Node has the taint of a machine that has ended.
+    pub async fn is_tainted(&self, node: &str) -> bool {
+        let taints = Api::<Node>::all(self.admin.clone()).get(node).await.unwrap().spec.unwrap_or_default().taints;
+        taints.iter().flatten().any(|it| (&*it.key, &*it.effect) == ("kube-approver.io/machine-gone", "NoSchedule"))
     }
 
     /// The status of a Node that is Ready, or is not.
