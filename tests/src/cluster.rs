@@ -10,6 +10,8 @@ use serde_json::json;
 
 use crate::{Ca, Identity, Output, Process, Scratch, eventually, free_port, new_key, repository, tool};
 
+const GATE: &str = "component: gate";
+
 /// How a cluster differs from the usual one.
 #[derive(Clone, Default)]
 pub struct Options {
@@ -95,11 +97,27 @@ impl Cluster {
         let grant = "--clusterrole system:node-bootstrapper --group system:bootstrappers";
         cluster.kubectl_ok(&format!("create clusterrolebinding bootstrappers {grant}")).await;
         // No pod runs here, and `doctor` would say so of the workload. A test that needs the gate installs the chart.
-        let manifests = std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap();
-        let is_wanted = |it: &&str| !it.contains("kind: DaemonSet") && !it.contains("component: gate");
-        cluster.apply(&Vec::from_iter(manifests.split("---").filter(is_wanted)).join("---")).await;
+        cluster.apply_manifests(|it| !it.contains("kind: DaemonSet") && !it.contains(GATE)).await;
         cluster.kubectl_ok("wait --for condition=established crd --all").await;
         cluster
+    }
+
+    /// Adds the admission policies that ship in `deploy/`, if this version can have them.
+    pub async fn shut_the_gate(&self) {
+        if self.minor().await >= 30 {
+            self.apply_manifests(|it| it.contains(GATE)).await;
+        }
+    }
+
+    /// Takes them away again.
+    pub async fn open_the_gate(&self) {
+        let kinds = "validatingadmissionpolicybinding,validatingadmissionpolicy,role,rolebinding";
+        self.kubectl_ok(&format!("delete {kinds} -l app.kubernetes.io/component=gate")).await;
+    }
+
+    async fn apply_manifests(&self, is_wanted: impl Fn(&&str) -> bool) {
+        let manifests = std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap();
+        self.apply(&Vec::from_iter(manifests.split("---").filter(is_wanted)).join("---")).await;
     }
 
     /// Makes it a cluster in which no chart and no approver has ever kept records.

@@ -55,15 +55,20 @@ impl Moto {
             .collect()
     }
 
-    /// Terminates an instance of `group`, and puts one with the same address in its place.
-    pub async fn replace(&self, group: &str, old: &Instance) -> Instance {
-        let config = sdk_config(&self.url).await;
-        let (ec2, autoscaling) = (aws_sdk_ec2::Client::new(&config), aws_sdk_autoscaling::Client::new(&config));
+    /// Terminates an instance of `group`, which does not replace it.
+    pub async fn terminate(&self, group: &str, old: &Instance) {
+        let autoscaling = aws_sdk_autoscaling::Client::new(&sdk_config(&self.url).await);
         let limits = autoscaling.update_auto_scaling_group().auto_scaling_group_name(group).min_size(0);
         limits.send().await.unwrap();
         let terminate = autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&old.id);
         terminate.should_decrement_desired_capacity(true).send().await.unwrap();
+    }
 
+    /// The same, and puts one with the same address in its place.
+    pub async fn replace(&self, group: &str, old: &Instance) -> Instance {
+        self.terminate(group, old).await;
+        let config = sdk_config(&self.url).await;
+        let (ec2, autoscaling) = (aws_sdk_ec2::Client::new(&config), aws_sdk_autoscaling::Client::new(&config));
         let run = ec2.run_instances().image_id("ami-12c6146b").min_count(1).max_count(1).private_ip_address(&old.ip);
         let id = run.send().await.unwrap().instances()[0].instance_id.clone().unwrap();
         autoscaling.attach_instances().auto_scaling_group_name(group).instance_ids(&id).send().await.unwrap();

@@ -10,7 +10,7 @@ use clap::Parser;
 use kube::ResourceExt;
 use lab::aws::{Instance, Metadata, Sts};
 use lab::machines::{Machine, Management, Provider};
-use lab::{Cluster, Moto, Process, Replica, binary};
+use lab::{Cluster, Moto, Output, Process, Replica, binary};
 use serde_json::json;
 
 /// Shows who gets a certificate, and why.
@@ -43,8 +43,9 @@ async fn demo(keep: bool) -> ExitCode {
     eprintln!("Starting etcd, kube-apiserver, kube-controller-manager and moto on loopback...");
     let (cluster, aws, sts) = tokio::join!(Cluster::start(), Moto::start(), Sts::start());
     eprintln!("Launching the Auto Scaling groups `workers` and `batch`...");
-    let (workers, batch) = (aws.launch_group("workers", 5).await, aws.launch_group("batch", 1).await);
+    let (workers, batch) = (aws.launch_group("workers", 6).await, aws.launch_group("batch", 1).await);
     eprintln!("Starting kube-approver run --allowed-asgs workers...");
+    cluster.shut_the_gate().await;
     let _approver = Replica::attesting(&cluster, &aws.url, &sts.url, &["--ignore-nodes=prod-*"]).await;
 
     let mut rows = play(&cluster, &sts, &workers[..3], &batch[0]).await;
@@ -52,6 +53,7 @@ async fn demo(keep: bool) -> ExitCode {
         rows.extend(reuse_an_address(&cluster, &aws, &workers[3]).await);
     }
     if cluster.minor().await >= 30 {
+        rows.push(outlive(&cluster, &aws, &workers[5]).await);
         rows.push(revoke(&cluster, &aws, &workers[4]).await);
     }
     rows.extend(under_cluster_api(&cluster, &aws).await);
@@ -122,6 +124,24 @@ async fn reuse_an_address(cluster: &Cluster, aws: &Moto, dead: &Instance) -> [Ro
     [joins, Row { who: "the dead worker's key", wants: "to renew as that one", fate, why, is_honest: false }]
 }
 
+/// A worker gets its certificate and is terminated, and its key then tries to register.
+async fn outlive(cluster: &Cluster, aws: &Moto, dead: &Instance) -> Row {
+    let stolen = cluster.ask_to_join(dead.bootstrap()).await.collect(cluster).await;
+    eprintln!("Terminating {}, and waiting for the approver to notice...", dead.id);
+    aws.terminate("workers", dead).await;
+    cluster.ticket_is(&dead.name, false).await;
+    refused("a terminated worker's key", "to register a Node", "NoTicket", &stolen.register(cluster).await)
+}
+
+/// The row for a write that an admission policy should refuse.
+fn refused(who: &'static str, wants: &'static str, reason: &str, tried: &Output) -> Row {
+    let (fate, why) = match tried.stderr.lines().find_map(|line| line.split_once("denied request: ")) {
+        Some((_, why)) => (format!("Refused {reason}"), why),
+        None => ("Allowed".to_owned(), &*tried.stdout),
+    };
+    Row { who, wants, fate, why: format!("the API server says that {why}"), is_honest: false }
+}
+
 /// A worker joins, and is revoked. Its thief changes the certificate's fingerprint, and tries to lift the cordon.
 async fn revoke(cluster: &Cluster, aws: &Moto, node: &Instance) -> Row {
     let stolen = cluster.join(node.bootstrap()).await.encoded_anew(cluster).remove(0);
@@ -129,10 +149,7 @@ async fn revoke(cluster: &Cluster, aws: &Moto, node: &Instance) -> Row {
     let mut command = binary(&aws.url);
     Process::run(command.args(["revoke", &node.name, "--kubeconfig", &cluster.admin_kubeconfig])).await.expect(0, "");
     let tried = stolen.kubectl(cluster, &format!("uncordon {}", node.name)).await;
-    let refusal = tried.stderr.lines().find_map(|line| line.split_once("denied request: "));
-    let (fate, why) = refusal.map_or(("Allowed", &*tried.stdout), |(_, why)| ("Refused Revoked", why));
-    let why = format!("the API server says that {why}");
-    Row { who: "a revoked worker's key", wants: "to write, encoded anew", fate: fate.to_owned(), why, is_honest: false }
+    refused("a revoked worker's key", "to write, encoded anew", "Revoked", &tried)
 }
 
 /// Two Machines on vSphere, of which one reports the other's address as its own too.

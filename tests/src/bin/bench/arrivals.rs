@@ -1,5 +1,6 @@
 //! Nodes that ask before EC2 lists them, as they do in a real scale-up.
 
+use serde_json::json;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ use crate::report::{ALONE, percentile};
 const LISTING_LAG: Duration = Duration::from_secs(5);
 /// The stand-in starts with the instances below this.
 pub(crate) const UNLISTED: u32 = 20_000;
+pub(crate) const KUBELET_VERSION: &str = "v1.34.3";
 
 /// When each CSR was seen to be approved.
 struct Seen(watch::Sender<HashMap<String, Instant>>);
@@ -56,7 +58,7 @@ impl Bench<'_> {
     }
 
     /// The seconds from each node's listing to its client approval and to its serving approval, and the AWS calls.
-    async fn arrivals(&self, contender: Contender, first: u32) -> (Vec<f64>, Option<Vec<f64>>, usize) {
+    pub(crate) async fn arrivals(&self, contender: Contender, first: u32) -> (Vec<f64>, Option<Vec<f64>>, usize) {
         eprintln!("{contender}: 20 nodes a second for 30 s...");
         let _process = (contender.prepare(&self.cluster, &self.aws).await)();
         self.join(first - UNLISTED).await;
@@ -83,7 +85,7 @@ impl Bench<'_> {
                 let certificate = pem::parse(csr::certificate(&issued).unwrap()).unwrap();
                 serving = serving.extra(Fingerprint::EXTRA, &Fingerprint::of(certificate.contents()).to_extra());
             }
-            self.cluster.add_node(&node.name, Cluster::readiness(true)).await;
+            self.register_as(&node.name).await;
             if contender == Contender::BuiltIn {
                 return (client, None);
             }
@@ -94,12 +96,28 @@ impl Bench<'_> {
         (client, serving.into_iter().collect())
     }
 
+    /// Creates a Node as its kubelet would, and counts a refusal.
+    async fn register_as(&self, name: &str) {
+        let mut node = json!({"metadata": {"name": name}, "status": Cluster::readiness(true)});
+        node["status"]["nodeInfo"] = json!({"kubeletVersion": KUBELET_VERSION});
+        let request = http::Request::post("/api/v1/nodes")
+            .header("Content-Type", "application/json")
+            .header("Impersonate-User", format!("system:node:{name}"))
+            .header("Impersonate-Group", "system:nodes");
+        if self.cluster.admin.request_text(request.body(node.to_string().into_bytes()).unwrap()).await.is_err() {
+            self.refused.update(|count| count + 1);
+            self.cluster.add_node(name, node["status"].take()).await;
+        }
+    }
+
     pub(crate) async fn scale_up(&mut self) {
         let (_signer, mut results) = (self.signer(), Vec::new());
+        self.cluster.shut_the_gate().await;
         for (contender, first) in
             [Contender::Recording, Contender::BuiltIn, Contender::Floor].into_iter().zip((UNLISTED..).step_by(1000))
         {
             results.push(self.arrivals(contender, first).await);
+            self.cluster.open_the_gate().await;
         }
 
         let client = |n: usize| percentile(results[n].0.clone(), 0.99);

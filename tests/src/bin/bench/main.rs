@@ -10,8 +10,10 @@ mod race;
 mod recording;
 mod report;
 mod revoking;
+mod tickets;
 mod verifying;
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
@@ -83,6 +85,8 @@ enum Part {
     Machines,
     /// 10,000 Nodes that are verified, at rest and in a scale-up
     VerifiedNodes,
+    /// The scale-up with tickets and without; 10,000 Nodes at rest; the time until a dead Node is tainted
+    Tickets,
 }
 
 #[tokio::main]
@@ -95,7 +99,7 @@ async fn main() {
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         let (cluster, aws) = tokio::join!(Cluster::without_signer(), Aws::start(10_000));
         aws.cloud().latency = AWS_LATENCY;
-        let mut bench = Bench { cluster, aws, rounds: args.rounds.get(), report: &mut report };
+        let mut bench = Bench { cluster, aws, rounds: args.rounds.get(), report: &mut report, refused: Cell::new(0) };
         match part {
             Part::ScaleUp => bench.scale_up().await,
             Part::Recovery => bench.recovery().await,
@@ -115,6 +119,7 @@ async fn main() {
             Part::Revoked => bench.revoked().await,
             Part::Machines => bench.machines().await,
             Part::VerifiedNodes => bench.verified_nodes().await,
+            Part::Tickets => bench.tickets().await,
             Part::Accounts => bench.accounts().await,
         }
         assert_eq!(bench.aws.cloud().abuses, [""; 0]);
@@ -130,6 +135,8 @@ struct Bench<'a> {
     aws: Aws,
     rounds: usize,
     report: &'a mut Report,
+    /// The nodes whose first try to register was refused.
+    refused: Cell<u32>,
 }
 
 impl Bench<'_> {

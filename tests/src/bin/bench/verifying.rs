@@ -12,21 +12,18 @@ use serde_json::json;
 use tokio::time::{interval, sleep};
 
 use crate::Bench;
-use crate::arrivals::UNLISTED;
+use crate::arrivals::{KUBELET_VERSION, UNLISTED};
 use crate::contender::Contender;
 use crate::report::{ALONE, percentile};
 
-const NODES: u32 = 10_000;
+pub(crate) const NODES: u32 = 10_000;
 const PREFIX: &str = "kube-approver.node-restriction.kubernetes.io";
 /// Longer than a pass over all of them.
-const AT_REST: Duration = Duration::from_secs(210);
+pub(crate) const AT_REST: Duration = Duration::from_secs(210);
 
 impl Bench<'_> {
     pub(crate) async fn verified_nodes(&mut self) {
-        eprintln!("Registering {NODES} Nodes that have their labels...");
-        stream::iter(0..NODES)
-            .for_each_concurrent(16, async |n| _ = self.register(&Instance::worker(n), true).await)
-            .await;
+        self.register_all().await;
         let start = async |verifies: &str| {
             let mut command = Replica::command(
                 &self.cluster.admin_kubeconfig,
@@ -52,10 +49,11 @@ impl Bench<'_> {
             let without = { without }.peak_mib();
 
             eprintln!("Verifying them for {} s...", AT_REST.as_secs());
+            let writes = self.writes(&["nodes"]).await;
             let (approver, calls) = (start("--verify-nodes").await, self.aws.calls());
             sleep(AT_REST).await;
             let rate = (self.aws.calls() - calls) as f64 / AT_REST.as_secs_f64();
-            let at_rest = [self.label_writes().await, rate, approver.peak_mib() - without];
+            let at_rest = [self.writes(&["nodes"]).await - writes, rate, approver.peak_mib() - without];
 
             let mut times = Vec::new();
             for node in (2 * UNLISTED..2 * UNLISTED + 30).map(Instance::worker) {
@@ -67,7 +65,8 @@ impl Bench<'_> {
             let calls = self.aws.calls();
             let (client, serving) = self.scale_up_in(&[&self.aws], Contender::Ours, UNLISTED).await;
             let calls = self.aws.calls() - calls;
-            assert!(self.label_writes().await > 30.0);
+            // Each of the 630 was created, and most have been labelled by now.
+            assert!(self.writes(&["nodes"]).await - writes > 1000.0);
             (without, at_rest, percentile(times, 1.0), [client, serving.unwrap()], calls)
         };
         let (without, [writes, rate, mib], slowest, scale_up, calls) = tokio::select! {
@@ -88,6 +87,12 @@ impl Bench<'_> {
         add(", scale-up: AWS calls", calls as f64, 450.0);
     }
 
+    pub(crate) async fn register_all(&self) {
+        eprintln!("Registering {NODES} Nodes that have their labels...");
+        let register = async |n| _ = self.register(&Instance::worker(n), true).await;
+        stream::iter(0..NODES).for_each_concurrent(16, register).await;
+    }
+
     async fn register(&self, instance: &Instance, is_labelled: bool) -> Node {
         let mut labels = json!({"kubernetes.io/hostname": instance.name, "kubernetes.io/os": "linux"});
         if is_labelled {
@@ -97,6 +102,7 @@ impl Bench<'_> {
         let mut node =
             json!({"metadata": {"name": instance.name, "labels": labels}, "status": Cluster::readiness(true)});
         node["spec"] = json!({"providerID": format!("aws:///us-east-1a/{}", instance.id)});
+        node["status"]["nodeInfo"] = json!({"kubeletVersion": KUBELET_VERSION});
         node["status"]["addresses"] =
             json!([{"type": "InternalIP", "address": instance.ip}, {"type": "Hostname", "address": instance.name}]);
         Api::all(self.cluster.admin.clone())
@@ -125,12 +131,19 @@ impl Bench<'_> {
         start.elapsed().as_secs_f64()
     }
 
-    /// As the API server counts them. A heartbeat goes to a subresource.
-    async fn label_writes(&self) -> f64 {
+    /// The writes to these resources so far, as the API server counts them. A heartbeat goes to a subresource.
+    pub(crate) async fn writes(&self, resources: &[&str]) -> f64 {
         let metrics =
             self.cluster.admin.request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap();
-        let marks = ["apiserver_request_total{", r#"resource="nodes""#, r#"subresource="""#, r#"verb="PATCH""#];
-        let samples = metrics.lines().filter(|line| marks.iter().all(|mark| line.contains(mark)));
+        let has = |line: &str, label: &str, values: &[&str]| {
+            values.iter().any(|it| line.contains(&format!(",{label}=\"{it}\"")))
+        };
+        let samples = metrics.lines().filter(|line| {
+            line.starts_with("apiserver_request_total{")
+                && has(line, "resource", resources)
+                && has(line, "subresource", &[""])
+                && !has(line, "verb", &["GET", "LIST", "WATCH"])
+        });
         samples.fold(0.0, |sum, line| sum + line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
     }
 }
