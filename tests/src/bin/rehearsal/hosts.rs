@@ -1,13 +1,13 @@
 //! The control-plane node, which is where this program runs, and the workers on its bridge.
 
 use lab::aws::{Instance, Sts};
-use lab::{Kubelet, Process, repository, tool};
+use lab::{Ca, Kubelet, Process, repository, tool};
 use serde_json::{Value, json};
 
 use crate::images::REGISTRY;
 use crate::shell::{Admin, DESK, path};
 
-const ETCD: &str = "http://127.0.0.1:2379";
+const PKI: &str = "/etc/kubernetes/pki";
 
 fn take_name(Instance { name, ip, .. }: &Instance) -> String {
     format!("hostname {name} && printf '127.0.0.1 localhost\\n{ip} {name}\\n' >/etc/hosts")
@@ -20,7 +20,14 @@ pub(crate) async fn make_network(admin: &Admin, own: &Instance) {
 
 /// Runs `kubeadm init`, and returns the cluster's etcd.
 pub(crate) async fn init(admin: &Admin, own: &Instance) -> Process {
-    let etcd = Process::spawn(tool("etcd").args(["--data-dir", "/var/lib/etcd"]));
+    let url = format!("http://{}:2379", own.ip);
+    let flags = ["--data-dir", "/var/lib/etcd", "--listen-client-urls", &url, "--advertise-client-urls", &url];
+    let etcd = Process::spawn(tool("etcd").args(flags));
+    // A second control-plane node joins only if there are such files to hand on, though plain HTTP uses none.
+    let (unused, [certificate, key]) =
+        (Ca::new("etcd").identity(), ["crt", "key"].map(|it| format!("{PKI}/etcd.{it}")));
+    std::fs::create_dir_all(PKI).unwrap();
+    std::fs::write(&certificate, unused.certificate).and(std::fs::write(&key, unused.key)).unwrap();
     let argument = |name: &str, value: &str| json!({"extraArgs": [{"name": name, "value": value}]});
     let mut kubelet = Kubelet::configuration(10250);
     for (key, value) in [("address", json!("0.0.0.0")), ("healthzPort", json!(10248))] {
@@ -40,8 +47,9 @@ pub(crate) async fn init(admin: &Admin, own: &Instance) -> Process {
             "kind": "ClusterConfiguration",
             "kubernetesVersion": admin.run("kubeadm version -o short").await,
             "imageRepository": REGISTRY,
-            "etcd": {"external": {"endpoints": [ETCD]}},
-            "apiServer": argument("kubelet-certificate-authority", "/etc/kubernetes/pki/ca.crt"),
+            "controlPlaneEndpoint": format!("{}:6443", own.ip),
+            "etcd": {"external": {"endpoints": [url], "caFile": certificate, "certFile": certificate, "keyFile": key}},
+            "apiServer": argument("kubelet-certificate-authority", &format!("{PKI}/ca.crt")),
             // The usual folder would be made on the machine itself.
             "controllerManager": argument("flex-volume-plugin-dir", "/run/volume-plugins"),
         }),

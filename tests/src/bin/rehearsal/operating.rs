@@ -62,15 +62,19 @@ impl Rehearsal {
         self.admin.run(&format!("{upgrade} --wait --timeout 2m")).await;
     }
 
-    /// The lab's etcd serves one API server, so the new node stops short of `kubeadm join`, and a worker stands for the old.
+    /// This program runs on the first control-plane node, so a worker stands for the old one, and the new one goes again.
     pub(crate) async fn replace_a_control_plane_node(&self, new: &Instance, old: &Instance) {
         let printed = self.admin.follow_page("control-plane.md", "1. ", "").await;
         let line = printed.expect(0, "--control-plane --certificate-key").stdout.lines().last().unwrap();
         let recipe = from_docs("control-plane.md", "2. ");
-        let user_data = format!("line='{line}'\n{}", recipe.lines().next().unwrap());
-        let _host = self.boot(new, &user_data).await.booted().await;
+        let host = self.boot(new, &format!("line='{line}'\n{recipe}")).await.booted().await;
+        self.admin.sees("kubectl get nodes -l node-role.kubernetes.io/control-plane", &new.name).await;
+        self.admin.sees(&format!("kubectl get --raw /readyz --server https://{}:6443", new.ip), "ok").await;
         self.tells(new, "AutoApproved", "\"control-plane\", asked with its attestation").await;
         let removed = self.admin.follow_page("control-plane.md", "3. ", &format!("old={}", old.name)).await;
         removed.expect(0, "drained").expect(0, "\n0 problems");
+        drop(host);
+        let pods = format!("pods --all-namespaces --force --field-selector spec.nodeName={}", new.name);
+        self.admin.run(&format!("kubectl delete node {} && kubectl delete {pods}", new.name)).await;
     }
 }
