@@ -44,7 +44,7 @@ async fn a_recorded_node_and_an_old_record_cost_calls_in_their_own_account_only(
     let start = async || Replica::spawn(&mut Replica::command(&kubeconfig, &it.aws.url, &flags)).ready().await;
     let approver = start().await;
     let (home, node) = (&others[0], Instance::worker(0));
-    let elsewhere = || others[1..].iter().chain([&it.aws]).map(Aws::calls).sum::<usize>();
+    let elsewhere = || others[1..].iter().chain([&it.aws]).map(Aws::look_ups).sum::<usize>();
     let settled = async || {
         eventually("the other accounts to be left alone", async || {
             let before = elsewhere();
@@ -84,6 +84,8 @@ async fn a_recorded_node_and_an_old_record_cost_calls_in_their_own_account_only(
     });
     let old = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(old)});
     drop(approver);
+    // For its ticket, a name whose instance is gone would be sought in every account.
+    cluster.open_the_gate().await;
     cluster.apply(&old.to_string()).await;
     home.put(Instance { state: "stopped", ..Instance::worker(100) });
     let (at_home, approver) = (home.calls(), start().await);

@@ -69,6 +69,8 @@ pub struct Cloud {
     pub odd_pages: bool,
     /// The action of every call so far.
     pub calls: Vec<String>,
+    /// How many of those were for the terminated instances.
+    lists_of_ends: usize,
     /// The calls that broke a limit or asked for everything.
     pub abuses: Vec<String>,
     /// The instance profiles whose roles trust an account as well as EC2.
@@ -135,6 +137,7 @@ impl Cloud {
     fn answer(&mut self, form: &Form, is_ec2: bool, fault: Option<Fault>) -> Result<String, Refusal> {
         let action = form.get("Action").unwrap_or_default();
         self.calls.push(action.to_owned());
+        self.lists_of_ends += usize::from(form.list("Filter.1.Value") == ["terminated"]);
         let refuse =
             |status: u16, code| Err(Refusal(StatusCode::from_u16(status).unwrap(), code, "as requested".to_owned()));
         match (self.is_over_the_rate(is_ec2).then_some(Fault::Throttle).or(fault), is_ec2, action) {
@@ -231,6 +234,12 @@ impl Aws {
     /// How many calls it has had.
     pub fn calls(&self) -> usize {
         self.cloud().calls.len()
+    }
+
+    /// The same without the lists of terminated instances, which come by the clock.
+    pub fn look_ups(&self) -> usize {
+        let cloud = self.cloud();
+        cloud.calls.len() - cloud.lists_of_ends
     }
 }
 
