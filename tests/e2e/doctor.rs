@@ -199,7 +199,7 @@ async fn its_table_groups_nodes_by_cause_and_its_json_has_a_row_for_each() {
     }
     let table = doctor(&cluster, &aws, "--signers client").await;
     assert_eq!(table.expect(1, "30 Nodes (").stdout.matches("InstanceNotAllowed").count(), 1);
-    assert!(table.stdout.ends_with("\n1 problem and 2 warnings; 30 Nodes checked.\n"), "{}", table.stdout);
+    assert!(table.stdout.ends_with("\n1 problem and 3 warnings; 30 Nodes checked.\n"), "{}", table.stdout);
 
     let rows: Vec<Value> =
         serde_json::from_str(&doctor(&cluster, &aws, "--signers client -o json").await.stdout).unwrap();

@@ -44,7 +44,9 @@ async fn a_recorded_node_and_an_old_record_cost_calls_in_their_own_account_only(
     let start = async || Replica::spawn(&mut Replica::command(&kubeconfig, &it.aws.url, &flags)).ready().await;
     let approver = start().await;
     let (home, node) = (&others[0], Instance::worker(0));
-    let elsewhere = || others[1..].iter().chain([&it.aws]).map(Aws::look_ups).sum::<usize>();
+    // Each start assumes every role, to list the terminated instances.
+    let sessions = |aws: &Aws| aws.cloud().calls.iter().filter(|call| *call == "AssumeRole").count();
+    let elsewhere = || others[1..].iter().chain([&it.aws]).map(|aws| aws.look_ups() - sessions(aws)).sum::<usize>();
     let settled = async || {
         eventually("the other accounts to be left alone", async || {
             let before = elsewhere();
@@ -92,7 +94,8 @@ async fn a_recorded_node_and_an_old_record_cost_calls_in_their_own_account_only(
     let deleted = async || (approver.stderr().matches("deleted its record").count() == 119).then_some(());
     eventually("the records' end", deleted).await;
     assert!(it.record(&Instance::worker(100).id).await.is_some(), "it is only stopped");
-    assert!(home.calls() - at_home < 20 && elsewhere() == before, "{} calls", home.calls() - at_home);
+    assert!(home.calls() - at_home < 20, "{} calls", home.calls() - at_home);
+    assert_eq!(elsewhere(), before, "{:?}", others[1].cloud().calls);
 }
 
 #[tokio::test]
