@@ -3,6 +3,7 @@
 use lab::aws::{Instance, Sts};
 use lab::{Ca, Kubelet, Process, repository, tool};
 use serde_json::{Value, json};
+use std::fs;
 
 use crate::images::REGISTRY;
 use crate::shell::{Admin, DESK, path};
@@ -14,20 +15,27 @@ fn take_name(Instance { name, ip, .. }: &Instance) -> String {
 }
 
 pub(crate) async fn make_network(admin: &Admin, own: &Instance) {
-    let bridge = format!("ip link add lab type bridge && ip address add {}/24 dev lab && ip link set lab up", own.ip);
+    // Left alone, it would take the address of one of its ports, which come and go.
+    let bridge = format!(
+        "ip link add lab address 02:00:00:00:00:01 type bridge && ip address add {}/24 dev lab && ip link set lab up",
+        own.ip
+    );
     admin.run(&format!("{bridge} && ip route add default dev lab && {}", take_name(own))).await;
 }
 
 /// Runs `kubeadm init`, and returns the cluster's etcd.
 pub(crate) async fn init(admin: &Admin, own: &Instance) -> Process {
-    let url = format!("http://{}:2379", own.ip);
+    // A second control-plane node joins only if there are these files to hand on.
+    let (url, ca) = (format!("https://{}:2379", own.ip), Ca::new("etcd"));
+    let identity = ca.loopback_server_with(&[&own.ip]);
+    let files = [("ca.crt", ca.identity().certificate), ("own.crt", identity.certificate), ("own.key", identity.key)];
+    let [authority, certificate, key] = files.map(|(name, content)| {
+        let path = format!("{PKI}/etcd/{name}");
+        fs::create_dir_all(format!("{PKI}/etcd")).and_then(|()| fs::write(&path, content)).unwrap();
+        path
+    });
     let flags = ["--data-dir", "/var/lib/etcd", "--listen-client-urls", &url, "--advertise-client-urls", &url];
-    let etcd = Process::spawn(tool("etcd").args(flags));
-    // A second control-plane node joins only if there are such files to hand on, though plain HTTP uses none.
-    let (unused, [certificate, key]) =
-        (Ca::new("etcd").identity(), ["crt", "key"].map(|it| format!("{PKI}/etcd.{it}")));
-    std::fs::create_dir_all(PKI).unwrap();
-    std::fs::write(&certificate, unused.certificate).and(std::fs::write(&key, unused.key)).unwrap();
+    let etcd = Process::spawn(tool("etcd").args(flags).args(["--cert-file", &certificate, "--key-file", &key]));
     let argument = |name: &str, value: &str| json!({"extraArgs": [{"name": name, "value": value}]});
     let mut kubelet = Kubelet::configuration(10250);
     for (key, value) in [("address", json!("0.0.0.0")), ("healthzPort", json!(10248))] {
@@ -48,7 +56,7 @@ pub(crate) async fn init(admin: &Admin, own: &Instance) -> Process {
             "kubernetesVersion": admin.run("kubeadm version -o short").await,
             "imageRepository": REGISTRY,
             "controlPlaneEndpoint": format!("{}:6443", own.ip),
-            "etcd": {"external": {"endpoints": [url], "caFile": certificate, "certFile": certificate, "keyFile": key}},
+            "etcd": {"external": {"endpoints": [url], "caFile": authority, "certFile": certificate, "keyFile": key}},
             "apiServer": argument("kubelet-certificate-authority", &format!("{PKI}/ca.crt")),
             // The usual folder would be made on the machine itself.
             "controllerManager": argument("flex-volume-plugin-dir", "/run/volume-plugins"),
@@ -114,7 +122,7 @@ impl Worker {
     }
 
     pub(crate) fn restart_kubelet(instance: &Instance) {
-        std::fs::write(format!("{}.restart", Self::kubelet_log(instance)), "").unwrap();
+        fs::write(format!("{}.restart", Self::kubelet_log(instance)), "").unwrap();
     }
 
     /// Waits for the end of its user data.

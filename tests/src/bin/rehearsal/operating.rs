@@ -66,6 +66,14 @@ impl Rehearsal {
     pub(crate) async fn replace_a_control_plane_node(&self, new: &Instance, old: &Instance) {
         let printed = self.admin.follow_page("control-plane.md", "1. ", "").await;
         let line = printed.expect(0, "--control-plane --certificate-key").stdout.lines().last().unwrap();
+        // As the page says to do with an external etcd.
+        let key = line.split_whitespace().last().unwrap();
+        let kind = "\"InitConfiguration\"";
+        self.admin.write(
+            "upload.yaml",
+            self.admin.read("kubeadm.yaml").replace(kind, &format!("{kind},\"certificateKey\":\"{key}\"")),
+        );
+        self.admin.run("kubeadm init phase upload-certs --upload-certs --config upload.yaml").await;
         let recipe = from_docs("control-plane.md", "2. ");
         let host = self.boot(new, &format!("line='{line}'\n{recipe}")).await.booted().await;
         self.admin.sees("kubectl get nodes -l node-role.kubernetes.io/control-plane", &new.name).await;

@@ -1,6 +1,7 @@
 //! Running commands, and finding them in the docs.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use lab::aws::Aws;
@@ -60,7 +61,16 @@ impl Admin {
     /// Waits until a command prints `text`.
     pub(crate) async fn sees(&self, script: &str, text: &str) {
         let what = format!("`{script}` to print {text:?}");
-        eventually(&what, async || self.attempt(script).await.stdout.contains(text).then_some(())).await;
+        let mut overdue = Some(Instant::now() + Duration::from_secs(100));
+        eventually(&what, async || {
+            let output = self.attempt(script).await;
+            if overdue.take_if(|at| *at < Instant::now()).is_some() {
+                let state = self.attempt("kubectl get nodes,csr,pods -A -o wide; kube-approver check --pending").await;
+                eprintln!("still waiting for {what}:\n{}{}{}", output.stdout, output.stderr, state.stdout);
+            }
+            output.stdout.contains(text).then_some(())
+        })
+        .await;
     }
 
     pub(crate) fn read(&self, file: &str) -> String {
