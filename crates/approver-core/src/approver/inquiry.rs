@@ -103,10 +103,11 @@ impl<'a> Inquiry<'a> {
     async fn select(&self, found: Found) -> Result<Identification, Unavailable> {
         let (request, source) = (self.request, self.approver.source());
         let advice = |reason| source?.advice(reason);
-        let selected = match rules::host::select(request, found, &advice) {
+        let mut selected = match rules::host::select(request, found, &advice) {
             Ok(selected) => selected,
             Err(without_host) => return Ok(without_host),
         };
+        selected.0.addresses.ranges.extend(&self.approver.shared);
         let (host, _) = &selected;
         let nodes = NodeView(self.find_nodes(host.names.all().cloned().collect()).await);
         let (holders, token) = (self.holders(host).await?, source.and_then(|source| source.token_of(&host.id)));

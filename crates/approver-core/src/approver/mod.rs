@@ -24,7 +24,7 @@ use crate::records::{Origin, Records, RevocationView, Tickets};
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::scope::Scope;
 use crate::source::{Changes, Fate, Reserved, Source};
-use crate::{ApiError, Check, IpPrefix, Pattern, Signers, Unavailable, Verifier};
+use crate::{ApiError, Check, IpPrefix, NoCloud, Pattern, Signers, Unavailable, Verifier};
 
 /// One [`Verifier`], any number of [`Check`]s, and the rules that hold for every kubelet.
 #[derive(Clone, derive_more::Debug)]
@@ -38,6 +38,8 @@ pub struct Approver {
     records: Option<Records>,
     /// The retention of the records that it is to keep, once it has a cluster.
     wants_records: Option<Duration>,
+    /// The ranges whose addresses any admitted node may have.
+    pub(crate) shared: Vec<IpPrefix>,
     /// What the settings reserve.
     reserved: Vec<Reserved>,
     /// What its cluster does, if it has one.
@@ -63,6 +65,7 @@ impl Approver {
             no_deny: false,
             records: None,
             wants_records: None,
+            shared: Vec::new(),
             reserved: Vec::new(),
             reservations: None,
             revocations: RevocationView::default(),
@@ -126,6 +129,14 @@ impl Approver {
         Self { wants_records: Some(retention), ..self }
     }
 
+    /// Lets any machine that its source admits have any address in these ranges, unless that is reserved. They are for
+    /// what several machines have, such as a NAT's address or a virtual one.
+    #[must_use]
+    pub fn share(mut self, ranges: impl IntoIterator<Item = IpPrefix>) -> Self {
+        self.shared.extend(ranges);
+        self
+    }
+
     /// Reserves these ranges, beside the API server's own names and addresses. A worker gets a reserved address only if
     /// its source lists it.
     #[must_use]
@@ -140,6 +151,7 @@ impl Approver {
     /// Give it one of [our clients](crate::cluster::client), as no other tells of the API server's certificate.
     #[must_use]
     pub fn in_cluster(self, client: &Client) -> Self {
+        self.source_of_nodes().inspect(|source| source.read_from(client));
         let wanted = || Some(Records::of(client).retention(self.wants_records?));
         Self {
             records: self.records.clone().or_else(wanted),
@@ -188,6 +200,10 @@ impl Approver {
 
     pub(crate) fn source(&self) -> Option<&dyn Source> {
         self.verifier.source()
+    }
+
+    pub(crate) fn source_of_nodes(&self) -> Option<&NoCloud> {
+        self.source()?.as_nodes()
     }
 
     pub(crate) fn changes(&self) -> Option<&Changes> {

@@ -73,6 +73,8 @@ pub struct SlimNode {
     /// Whether its kubelet says that it is of Kubernetes 1.32 or later.
     restarts_without_creating: bool,
     pub(crate) taints: Taints,
+    /// `None` while it is Ready, or if that is not known.
+    pub(crate) not_ready_since: Option<Timestamp>,
 }
 
 /// What it takes to add our taint to a Node's, or to take it out.
@@ -114,7 +116,11 @@ impl SlimNode {
 
     /// A Node of which only the name can be read exists all the same.
     pub fn from_read(read: Read<Self>) -> Self {
-        read.unwrap_or_else(|why| Self { name: why.identity.name, uid: why.identity.uid, ..Self::default() })
+        read.unwrap_or_else(|why| Self::named(why.identity.name, why.identity.uid))
+    }
+
+    pub(crate) fn named(name: String, uid: String) -> Self {
+        Self { name, uid, ..Self::default() }
     }
 
     /// Its name and the state to judge by.
@@ -226,6 +232,8 @@ struct Condition {
     r#type: String,
     status: String,
     last_heartbeat_time: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    last_transition_time: Option<Timestamp>,
 }
 
 /// For what no verdict of a file needs, so that it cannot make a Node there unreadable. The API server's are well formed.
@@ -252,6 +260,8 @@ impl From<WireNode> for SlimNode {
             provider_id: spec.provider_id,
             is_cordoned: spec.unschedulable,
             taints: Taints::of(&spec.taints),
+            // A kubelet whose clock is yet to be set gives a time long past.
+            not_ready_since: ready.last_transition_time.max(created).filter(|_| ready.status != "True"),
             labels: labels.into_iter().collect(),
             restarts_without_creating: node_info.version() >= Some((1, 32)),
         }

@@ -41,6 +41,7 @@ pub(super) struct Metrics {
     last_refusal: Family<Labels<2>, Gauge>,
     last_violation: Family<Labels<1>, Gauge>,
     unverified_nodes: Family<Labels<1>, Gauge>,
+    pub(super) disputed_nodes: OptionalGauge,
     pub(super) revoked_nodes: OptionalGauge,
     pub(super) gate_open: OptionalGauge,
     pub(super) registration_open: OptionalGauge,
@@ -95,6 +96,7 @@ impl Metrics {
         registry.register("revoked_nodes", "Node names on the revocation list", self.revoked_nodes.clone());
         registry.register("refused_renewals", "Nodes whose renewal is still refused", self.refused_renewals.clone());
         registry.register("unverified_nodes", "Nodes that disagree with the source", self.unverified_nodes.clone());
+        registry.register("disputed_nodes", "Nodes that report what another does", self.disputed_nodes.clone());
         registry.register("gate_open", "1 while the built-in approver could approve a node", self.gate_open.clone());
         registry.register(
             "registration_open",

@@ -5,6 +5,7 @@
 
 mod awaited;
 mod backlog;
+mod disputes;
 mod ends;
 mod entry;
 mod events;
@@ -162,7 +163,7 @@ impl Controller {
     }
 
     fn watches_nodes(&self) -> bool {
-        self.verifies_nodes || self.approver.judges_clients()
+        self.verifies_nodes || self.approver.judges_clients() || self.approver.source_of_nodes().is_some()
     }
 
     /// Logs and counts verdicts, and writes nothing at all: no conditions and no Events.
@@ -219,6 +220,7 @@ impl Controller {
         if self.watches_nodes() {
             self.readiness.add(self.nodes.clone());
         }
+        self.approver.source_of_nodes().inspect(|source| source.follow(&self.nodes));
         let _required = self.leadership.require(self.readiness());
         // What does not finish stays pending, for the next leader.
         with_grace(SHUTDOWN_GRACE, shutdown, |stop| self.boxed(stop)).await.unwrap_or(Ok(()))
@@ -279,6 +281,7 @@ impl Controller {
         }
         if running.setup.approver.judges_serving() {
             background.spawn(running.clone().watch_reserved());
+            background.spawn(running.clone().announce_disputes());
         }
 
         if let Some(changes) = running.setup.approver.changes() {

@@ -190,13 +190,18 @@ impl Running {
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {
         let (mut listed, mut first_list) = (States::new(), Some(Instant::now()));
+        let source = self.setup.approver.source_of_nodes();
         let take = |event| {
             first_list = first_list.filter(|_| matches!(event, Event::Listing | Event::Listed(_) | Event::ListEnded));
             match event {
-                Event::Listing => listed.clear(),
+                Event::Listing => {
+                    listed.clear();
+                    source.inspect(|it| it.claims.write().next_moment());
+                }
                 Event::Listed(node) => listed.extend([self.read_node(node, true)]),
                 Event::ListEnded => {
                     self.verification.iter().for_each(|it| it.end_list(|name| listed.contains_key(name)));
+                    source.inspect(|it| it.claims.write().retain(|name| listed.contains_key(name)));
                     for gone in self.nodes.replace(std::mem::take(&mut listed)) {
                         self.keeper.iter().for_each(|it| it.hear_of_deletion(&gone, self.setup.approver.now()));
                     }
@@ -208,6 +213,7 @@ impl Running {
                 }
                 Event::Deleted(gone) => {
                     self.verification.iter().for_each(|it| it.forget(&gone.name));
+                    source.inspect(|it| it.forget(&gone.name));
                     self.change_node(&gone.name, || self.nodes.remove(&gone.name));
                     self.keeper.iter().for_each(|it| it.hear_of_deletion(&gone.name, self.setup.approver.now()));
                 }
@@ -226,6 +232,7 @@ impl Running {
             warn!("the Ready condition of the Node {} cannot be read, so it counts as Ready", quote(&name));
         }
         self.keeper.iter().for_each(|keeper| keeper.observe(&node, is_listed, self.setup.approver.now()));
+        self.setup.approver.source_of_nodes().inspect(|source| source.observe(&node, is_listed));
         if let Some(verification) = &self.verification {
             verification.observe(node, is_listed);
         }

@@ -25,7 +25,7 @@ pub use self::changes::Changes;
 pub use self::host::*;
 pub use self::reserved::Reserved;
 use crate::records::Origin;
-use crate::{Context, NodeName, Reason, Request, Unavailable};
+use crate::{Context, NoCloud, NodeName, Reason, Request, Unavailable};
 
 /// Knows which machines there are. Return `Err` when that could not be asked.
 #[async_trait]
@@ -63,8 +63,8 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// What to do about `InstanceAmbiguous`, `UnknownDomain` or `LaunchWindowPassed`, in the words of this source's
-    /// settings. It only ends their messages.
+    /// What to do about `InstanceAmbiguous`, `UnknownDomain`, `LaunchWindowPassed`, or `SanNotListed` for what two guests
+    /// report, in the words of this source's settings. It only ends their messages.
     fn advice(&self, _reason: Reason) -> Option<&str> {
         None
     }
@@ -76,6 +76,11 @@ pub trait Source: Send + Sync {
 
     /// The id of the machine that a Node's `providerID` names, if it names one.
     fn machine_with_provider_id(&self, _provider_id: &str) -> Option<String> {
+        None
+    }
+
+    /// Itself, if it is the cluster's own Nodes, which its approver then shows it.
+    fn as_nodes(&self) -> Option<&NoCloud> {
         None
     }
 

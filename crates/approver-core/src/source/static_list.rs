@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::de::{self, DeserializeSeed, SeqAccess, Visitor};
@@ -13,13 +14,15 @@ use crate::{DnsName, Invalid, NodeLabels, NodeName, San};
 
 const OWN_TOKEN: Proof = Proof { code: "MachineToken", phrase: "its own token" };
 
-/// The `static` section of the config file, as a [`Source`]. It is complete, so any other name or address is denied.
+/// The `static` section of the config file, as a [`Source`]. Another machine's name or address is denied, and
+/// one that it gives to nobody is held, as the list may be out of date.
 ///
 /// It reads only if it has a machine, and no two have a name, an address or a token in common.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct StaticList {
-    machines: Machines,
+    #[serde(deserialize_with = "shared", serialize_with = "Machines::write")]
+    machines: Arc<Machines>,
     #[serde(default)]
     allow_shared_token: bool,
 }
@@ -103,6 +106,22 @@ impl Machines {
         Ok(())
     }
 
+    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.all.serialize(serializer)
+    }
+
+    /// Why the list may yet give a machine what it asks for.
+    fn gap(&self, machine: &NodeName, claim: Claim<'_>) -> Option<Gap> {
+        let (san, mend) = match claim {
+            Claim::Node(_) => return None,
+            Claim::Name(name) => (San::parse(name), "add it to its dnsNames"),
+            Claim::Address(ip) => (San::Ip(ip), "add it to its addresses, or a virtual or VPN one to extraIpPrefixes"),
+        };
+        let Gap(unlisted) = Gap::unlisted(format!("static.machines gives {san} to no machine"));
+        let advice = format!("if {machine} has it, {mend}");
+        self.with(&Mark::San(san)).is_none().then(|| Gap(unlisted.lasting()).advice(advice))
+    }
+
     fn with(&self, mark: &Mark) -> Option<&Listed> {
         self.all.get(*self.marks.get(mark)?)
     }
@@ -112,17 +131,9 @@ impl Machines {
     }
 }
 
-impl Serialize for Machines {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.all.serialize(serializer)
-    }
-}
-
 /// One machine at a time, so that a parser can give the line of the one that is at fault.
-impl<'de> Deserialize<'de> for Machines {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self::default())
-    }
+fn shared<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Machines>, D::Error> {
+    deserializer.deserialize_seq(Machines::default()).map(Arc::new)
 }
 
 impl<'de> Visitor<'de> for Machines {
@@ -164,7 +175,7 @@ impl Source for StaticList {
         let (node, token) = (request.node(), request.requester().token_id());
         if let Some(own) = token.and_then(|id| self.machines.with(&Mark::Token(id.to_owned()))) {
             return Ok(Found::ByCredential {
-                host: host(own, Binding::Proven(OWN_TOKEN)).into(),
+                host: host(&self.machines, own, Binding::Proven(OWN_TOKEN)).into(),
                 namesakes: Vec::new(),
             });
         }
@@ -177,7 +188,7 @@ impl Source for StaticList {
             (_, Some(TokenId(id))) => Binding::None(format!("only the token {id} shows that {node} is asking")),
             (_, None) => Binding::None(format!("{node} has no tokenId in static.machines, so it cannot join")),
         };
-        Ok(Found::ByName(vec![host(named, binding)]))
+        Ok(Found::ByName(vec![host(&self.machines, named, binding)]))
     }
 
     async fn fate(&self, machine: &str, _: &Origin) -> Result<Fate, Unavailable> {
@@ -197,13 +208,14 @@ impl Source for StaticList {
     }
 }
 
-fn host(machine: &Listed, binding: Binding) -> Host {
+fn host(all: &Arc<Machines>, machine: &Listed, binding: Binding) -> Host {
+    let (all, name) = (all.clone(), machine.name.clone());
     Host {
         id: machine.name.to_string(),
         place: Place { group: machine.group.clone(), ..Place::default() },
         names: Names::assigned([machine.name.clone()]),
         addresses: Addresses::listed(machine.sans()),
-        completeness: Completeness::Complete,
+        completeness: Completeness::Partial(Arc::new(move |claim| all.gap(&name, claim))),
         started: None,
         first_started: None,
         admission: Admission::By("static.machines".to_owned()),

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::{Csr, no_nodes};
 use crate::records::{Certificate, Fingerprint, NodeIdentity, NodeIdentitySpec, Origin};
 use crate::source::{Fate, Source};
-use crate::{Approver, Look, NodeState, Purpose, Verdict};
+use crate::{Approver, Kind, Look, NodeState, Purpose, Verdict};
 
 /// A machine for the fake to list as running and admitted.
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl Specimen {
     }
 }
 
-/// Returns a line for each case that a source gets wrong.
+/// Returns a line for each case that a source gets wrong. One that proves no client request is tried on serving ones.
 ///
 /// `fake` makes a source that lists just the machines that it is given, or with `None` one that is down, if it can be. The two
 /// specimens must share no id, name, address or credential.
@@ -82,6 +82,7 @@ pub async fn failures<S: Source + 'static>(
     let without_it = || listing(&both[1..]);
     suite.judge("a dead machine's bootstrap", &Approver::new(without_it()), own.bootstrap(name), None, Refusal).await;
     suite.judge("a dead machine's renewal", &Approver::new(without_it()), Csr::renewal(name), None, Refusal).await;
+    suite.judge("a dead machine's address", &Approver::new(without_it()), own.serving(None), None, Refusal).await;
     suite.fate("a dead machine", &without_it(), own, Fate::Alive).await;
 
     let successor = Specimen { names: own.names.clone(), address: own.address, ..neighbour.clone() };
@@ -123,8 +124,12 @@ impl Suite {
         nodes: Option<&HashMap<String, NodeState>>,
         expected: Expected,
     ) {
+        let csr = csr.build();
+        if Kind::of(&csr) != Some(Kind::Serving) && !approver.judges_clients() {
+            return;
+        }
         let purpose = nodes.map_or(Purpose::Forecast, |nodes| Purpose::Verdict(nodes, Look::First));
-        let decision = approver.judge(&csr.build(), purpose).await;
+        let decision = approver.judge(&csr, purpose).await;
         match (expected, decision.verdict) {
             (Expected::Approval, Verdict::Approve)
             | (Expected::Hold | Expected::Refusal, Verdict::Hold)

@@ -4,6 +4,7 @@ mod awaiting;
 #[path = "../common/mod.rs"]
 mod common;
 mod copies;
+mod disputes;
 mod events;
 mod faults;
 mod fleet;

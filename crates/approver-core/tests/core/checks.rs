@@ -6,7 +6,7 @@ use approver_core::IpPrefix;
 use approver_core::checks::{IpPrefixes, NodeNamePattern, PrimaryAddressesOnly, ResolveDns, Resolver, SystemResolver};
 use approver_core::source::{Addresses, Host};
 use approver_core::testing::Csr;
-use approver_core::{Approver, DnsName, NoCloud, Pattern, San, Unavailable, async_trait};
+use approver_core::{Approver, DnsName, Pattern, San, Unavailable, async_trait};
 
 use crate::Only;
 use crate::common::host;
@@ -138,23 +138,6 @@ async fn whichever_checks_are_off_every_other_still_applies() {
                 "{switches:04b}"
             );
         }
-    }
-}
-
-#[tokio::test]
-async fn with_no_cloud_a_node_gets_its_own_name_and_no_client_certificate() {
-    let approver = Approver::new(NoCloud { domains: vec!["Corp.Example.".parse().unwrap()] });
-    for (san, expected) in [
-        ("node-1.corp.example", APPROVED),
-        ("node-1.x.corp.example", "hold UnknownDomain"),
-        ("node-10", "deny SanNotOwned"),
-        ("node-10.corp.example", "deny SanNotOwned"),
-        ("kubernetes.default.svc", "deny SanNotOwned"),
-    ] {
-        assert_eq!(serving(&approver, "node-1", &["node-1", "10.0.1.5", san]).await, expected, "{san}");
-    }
-    for csr in [Csr::bootstrap("node-1"), Csr::renewal("node-1")] {
-        assert_eq!(outcome(&approver, &csr.build()).await, "ignore OtherSigner");
     }
 }
 

@@ -5,6 +5,7 @@ mod checks;
 mod common;
 mod explaining;
 mod keys;
+mod no_cloud;
 mod queue;
 mod ranking;
 mod records;

@@ -354,9 +354,5 @@ async fn only_the_chosen_signers_are_judged() {
         assert_eq!(outcome(&approver, &Csr::serving("n", ["n"]).build()).await, serving);
         assert_eq!((approver.judges_clients(), approver.judges_serving()), (client == APPROVED, serving == APPROVED));
     }
-    assert!(
-        !Approver::new(approver_core::NoCloud { domains: Vec::new() })
-            .signers("both".parse().unwrap())
-            .judges_clients()
-    );
+    assert!(!Approver::new(approver_core::NoCloud::new(Vec::new())).signers("both".parse().unwrap()).judges_clients());
 }

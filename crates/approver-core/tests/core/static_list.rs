@@ -57,10 +57,15 @@ async fn a_machine_gets_what_is_listed_on_its_own_token_or_once_on_a_shared_one(
         (Csr::serving("a", ["a", "a.corp.example", "2001:db8::1"]), no_nodes(), "approve AutoApproved", None),
         (Csr::serving("b", ["192.0.2.2"]), no_nodes(), "approve AutoApproved", None),
         (Csr::serving("b", ["192.0.2.1"]), no_nodes(), "deny SanNotOwned", None),
-        (Csr::serving("b", ["b.corp.example"]), no_nodes(), "deny SanNotOwned", None),
+        (Csr::serving("b", ["a.corp.example"]), no_nodes(), "deny SanNotOwned", None),
+        (Csr::serving("b", ["192.0.2.9", "a"]), no_nodes(), "deny SanNotOwned", None),
+        (Csr::serving("b", ["b.corp.example"]), no_nodes(), "hold SanNotListed", None),
+        (Csr::serving("b", ["192.0.2.9"]), no_nodes(), "hold SanNotListed", None),
+        (Csr::serving("b", ["100.64.0.9"]), no_nodes(), "approve AutoApproved", None),
     ] {
         for (shares, expected) in [(false, strict), (true, sharing.unwrap_or(strict))] {
             let approver = Approver::new(read(json!({"machines": machines, "allowSharedToken": shares})).unwrap());
+            let approver = approver.share(["100.64.0.0/10".parse().unwrap()]);
             let decision = approver.evaluate(&csr.clone().build(), &nodes).await;
             assert_eq!(format!("{} {}", decision.verdict, decision.reason), expected, "{}", decision.message);
         }

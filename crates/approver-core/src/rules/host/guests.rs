@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use super::Advice;
 use crate::source::{Gap, Host, SelfReported};
-use crate::{Objection, Request};
+use crate::{Objection, Reason, Request, San};
 
 /// Whose latest serving certificate on record has an address.
 pub(crate) struct OnRecord {
@@ -17,10 +18,11 @@ pub(crate) struct OnRecord {
 /// Those that the request asks for, and that no better word gives it.
 pub(crate) fn asked<'a>(request: &'a Request, host: &'a Host) -> impl Iterator<Item = &'a SelfReported> {
     let asked = BTreeSet::from_iter(request.sans());
-    host.addresses.self_reported.iter().filter(move |it| asked.contains(&it.san))
+    let is_shared = |san: &San| san.address().is_some_and(|ip| host.addresses.ranges.iter().any(|it| it.contains(ip)));
+    host.addresses.self_reported.iter().filter(move |it| asked.contains(&it.san) && !is_shared(&it.san))
 }
 
-pub(super) fn check(request: &Request, host: &Host, records: &[OnRecord]) -> Option<Objection> {
+pub(super) fn check(request: &Request, host: &Host, records: &[OnRecord], advice: &Advice<'_>) -> Option<Objection> {
     asked(request, host).find_map(|SelfReported { san, rival }| {
         let holders = || records.iter().filter(|it| Some(it.address) == san.address()).map(|it| &it.machine);
         let cause = match (holders().find(|machine| **machine != host.id), rival) {
@@ -28,8 +30,7 @@ pub(super) fn check(request: &Request, host: &Host, records: &[OnRecord]) -> Opt
             (None, Some(other)) if holders().next().is_none() => format!("{other} reports it too"),
             (None, _) => return None,
         };
-        let message =
-            format!("only the guest {} says that {san} is its own, and {cause}; find out which lies", host.id);
-        Some(Gap::unlisted(message).0)
+        let gap = Gap::unlisted(format!("only the guest {} says that {san} is its own, and {cause}", host.id));
+        Some(gap.advice(advice(Reason::SAN_NOT_LISTED).unwrap_or("find out which lies")).0)
     })
 }

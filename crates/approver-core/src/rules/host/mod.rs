@@ -98,7 +98,7 @@ pub(crate) fn judge(
         check_active(&host, request.kind()),
         names::check_node_name(request, &host, advice),
         names::check_sans(request, &host, advice),
-        guests::check(request, &host, records),
+        guests::check(request, &host, records, advice),
         nodes.check(request, host.started.filter(|_| host.has_weak_proof())),
         if is_spent_by_a_node { nodes.check_never_joined() } else { nodes.check_aliases(request, host.started) },
     ];
