@@ -36,6 +36,8 @@ pub struct Config {
     pub node_name_pattern: Option<NodeNamePattern>,
     /// What every IP SAN must be in.
     pub ip_prefixes: Vec<IpPrefix>,
+    /// What several machines may have, so that any admitted node gets it unless it is reserved.
+    pub extra_ip_prefixes: Vec<IpPrefix>,
     /// What is reserved beside the API server's own addresses. A worker gets those only if the source lists them.
     pub reserved_ip_prefixes: Vec<IpPrefix>,
     /// Whether DNS SANs must resolve to the request's addresses.
@@ -165,11 +167,15 @@ pub enum Cloud {
     ClusterApi,
     /// A list in the config file.
     Static,
-    /// None, so that only serving requests are judged.
+    /// None but the cluster's own Nodes, so that only serving requests are judged.
     None,
 }
 
 impl Cloud {
+    /// What to tell someone who has named none, and whose nodes may not be on AWS.
+    pub const CHOICES: &str = "cloud none gives any cluster its serving certificates, and aws, cluster-api or static \
+        also decides who joins";
+
     /// Each one, as the config file writes it.
     pub const NAMES: &[&str] = &["aws", "cluster-api", "static", "none"];
 }

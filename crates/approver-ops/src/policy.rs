@@ -4,16 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use approver_core::Approver;
 use approver_core::checks::{IpPrefixes, PrimaryAddressesOnly, ResolveDns, SystemResolver};
+use approver_core::cluster::SlimNode;
 use approver_core::identity::Records;
 use approver_core::source::Place;
+use approver_core::{Approver, NoCloud};
 use futures::future::BoxFuture;
 use kube::Client;
 use prometheus_client::registry::Registry;
 
 use crate::sources::{self, Support};
-use crate::{Config, Error, bad_input};
+use crate::{Cloud, Config, Error, bad_input};
 
 /// A [`Config`] that its source of identity can enforce.
 #[derive(derive_more::Debug)]
@@ -70,6 +71,12 @@ impl Policy {
         Ok((self.with_checks(Approver::new(verifier)), notes))
     }
 
+    /// The binary's own: with `cloud: none`, an approver that has these Nodes as its source.
+    pub fn approver_of_nodes(&self, nodes: &[SlimNode]) -> Option<Approver> {
+        let source = || NoCloud::new(self.config.aws.domains.clone()).with_nodes(nodes);
+        (self.config.cloud == Cloud::None).then(|| self.with_checks(Approver::new(source())))
+    }
+
     /// The binary's own: fails if the approver could approve nothing. What it returns finds out where that runs.
     pub async fn start(&self) -> Result<BoxFuture<'static, Place>> {
         self.source.start().await
@@ -84,6 +91,7 @@ impl Policy {
         let config = &self.config;
         let prefixes = (!config.ip_prefixes.is_empty()).then(|| IpPrefixes(config.ip_prefixes.clone()));
         let mut approver = approver.signers(config.signers).ignore_nodes(config.ignore_nodes.clone());
+        approver = approver.share(config.extra_ip_prefixes.clone());
         approver = self
             .retention()
             .into_iter()

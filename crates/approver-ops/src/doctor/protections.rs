@@ -44,7 +44,7 @@ pub(super) fn describe(policy: &Policy, situation: &Situation) -> [Finding; 5] {
 
     let proof = format!("a new node needs {}", policy.source.proofs());
     let serving = match config.cloud {
-        Cloud::None => "a node gets only its own name and addresses in ipPrefixes, and none of the API server's",
+        Cloud::None => "a node gets only what its Node was the first to report, and nothing of the API server's",
         _ => "a node gets only its machine's names and addresses, and none of the API server's",
     };
     let mut joins = row("joins", no_clients.or(shadow).or(bypassed(Gate::lets_join)), &proof);

@@ -11,10 +11,10 @@ use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client};
 use serde::de::IgnoredAny;
 
-use crate::Config;
 use crate::deployed::{DEFAULT_LEASE, Installation};
 use crate::finding::Finding;
 use crate::rights::{ADMISSION, CERTIFICATES, COORDINATION, CORE, OURS, Right, ServiceAccount, is_allowed};
+use crate::{Cloud, Config};
 
 const GRANT_IT: &str = "grant it, or upgrade the chart or the manifests, which do";
 
@@ -137,7 +137,9 @@ pub(super) async fn check(client: &Client, subject: &Subject<'_>, config: &Confi
     if config.judges_clients() {
         needed.push(Right::to_approve(CLIENT_SIGNER));
     }
-    needed.extend((config.judges_clients() || config.verifies_nodes()).then(|| Right::to("watch", CORE, "nodes")));
+    if config.judges_clients() || config.verifies_nodes() || config.cloud == Cloud::None {
+        needed.push(Right::to("watch", CORE, "nodes"));
+    }
     if config.verifies_nodes() {
         let on_leases = |verb| Right::to(verb, COORDINATION, "leases").within("kube-system");
         needed.extend([Right::to("patch", CORE, "nodes"), on_leases("create")]);

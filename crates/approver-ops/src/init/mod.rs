@@ -3,6 +3,7 @@
 #[cfg(feature = "aws")]
 mod aws;
 mod cluster_api;
+mod none;
 mod static_list;
 
 use std::fmt::Display;
@@ -17,7 +18,7 @@ use rcgen::KeyPair;
 
 use crate::input::Input;
 use crate::nodes::Node;
-use crate::{CONCURRENCY, Cloud, Config, bad_input, kubelet};
+use crate::{CONCURRENCY, Cloud, Config, kubelet};
 
 /// What to draft.
 pub struct Order {
@@ -52,10 +53,10 @@ pub async fn draft(client: impl Future<Output = Result<Client>>, order: &Order) 
         #[cfg(feature = "aws")]
         Cloud::Aws => aws::draft(client, order).await,
         #[cfg(not(feature = "aws"))]
-        Cloud::Aws => Err(bad_input(crate::sources::NO_AWS)),
+        Cloud::Aws => Err(crate::bad_input(crate::sources::NO_AWS)),
         Cloud::ClusterApi => cluster_api::draft(&client.await?, order).await,
         Cloud::Static => static_list::draft(&client.await?, order).await,
-        Cloud::None => Err(bad_input("--cloud none has no machines to draft from; see --cloud static")),
+        Cloud::None => none::draft(&client.await?, order).await,
     }
 }
 

@@ -40,6 +40,7 @@ impl Input {
         // The file's size is bounded already. Without aliases a node takes a byte of it at the least, so
         // this keeps what they expand to in proportion, over all its documents.
         let budget = serde_saphyr::budget! {
+            enforce_alias_anchor_ratio: false,
             max_events: usize::MAX,
             max_nodes: self.text.len() + 1000,
             max_documents: usize::MAX,

@@ -44,7 +44,8 @@ impl Input {
 
     /// In an empty file every setting has its default.
     pub fn settings<T: DeserializeOwned + Default>(&self) -> Result<T> {
-        let settings: Option<T> = serde_saphyr::from_str(&self.text).map_err(|error| self.yaml_error(&error))?;
+        let settings: Option<T> =
+            serde_saphyr::from_str_with_options(&self.text, yaml_options()).map_err(|error| self.yaml_error(&error))?;
         Ok(settings.unwrap_or_default())
     }
 
@@ -63,6 +64,11 @@ impl Input {
             None => self.error(cause),
         }
     }
+}
+
+/// Any number of machines may share one anchor. What aliases expand to is still bounded.
+pub fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } }
 }
 
 /// A file may have bootstrap tokens, whole or cut short, and an error may quote any part of it.

@@ -1,9 +1,6 @@
 //! The Kubernetes objects in some documents.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
-use approver_core::NodeState;
 use approver_core::cluster::{SlimCsr, SlimNode};
 use approver_core::csr::CertificateSigningRequest;
 use approver_core::identity::NodeIdentity;
@@ -20,7 +17,7 @@ const DEEPEST_LIST: usize = 8;
 #[derive(Default)]
 pub struct Objects {
     pub csrs: Vec<CertificateSigningRequest>,
-    pub nodes: HashMap<String, NodeState>,
+    pub nodes: Vec<SlimNode>,
     pub records: Vec<NodeIdentity>,
     /// What `kubectl get` prints when there is nothing: no CSR, and yet no mistake.
     pub has_empty_list: bool,
@@ -94,7 +91,7 @@ impl Objects {
                 }
                 self.csrs.push(csr);
             }
-            "Node" => self.nodes.extend([document.parse::<SlimNode>()?.entry()]),
+            "Node" => self.nodes.push(document.parse()?),
             "NodeIdentity" => self.records.push(document.parse()?),
             "" => return Err(document.error("it is not a Kubernetes object; save it with `kubectl get csr -o yaml`")),
             _ => {}

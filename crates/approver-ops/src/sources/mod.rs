@@ -22,7 +22,8 @@ use crate::nodes::Node;
 use crate::{Cloud, Config, bad_input};
 
 #[cfg(not(feature = "aws"))]
-pub(crate) const NO_AWS: &str = "cloud: aws needs the cargo feature `aws`, which this build was made without";
+pub(crate) const NO_AWS: &str = "cloud: aws needs the cargo feature `aws`, which this build was made without; \
+    it has cloud none, cluster-api and static";
 
 /// Fails if the source cannot enforce the config, and contacts nothing.
 pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {

@@ -52,7 +52,8 @@ impl Support for Static {
     fn advice(&self, reason: Reason, _: &Node, _: bool) -> Option<&'static str> {
         match reason {
             Reason::INSTANCE_NOT_FOUND => Some("add it to static.machines, or delete the Node"),
-            Reason::SAN_NOT_OWNED => Some("add that to its entry in static.machines, or give its kubelet --node-ip"),
+            Reason::SAN_NOT_LISTED => Some("list that as the message says, or give its kubelet --node-ip"),
+            Reason::SAN_NOT_OWNED => Some("correct static.machines, which gives that to another machine"),
             _ => None,
         }
     }

@@ -13,18 +13,32 @@ use kube::{Api, Client, ResourceExt};
 
 use self::draft::Draft;
 use self::placement::Placed;
-use crate::CONCURRENCY;
 use crate::doctor::is_kubeadms;
 use crate::init::{self, Drafted, Order};
 use crate::nodes::{self, Node};
 use crate::output::count;
 use crate::sources::aws::connect;
+use crate::{CONCURRENCY, Cloud};
 
 /// The order gives the region, the accounts, the name tag and any cluster id.
 pub(crate) async fn draft(client: impl Future<Output = Result<Client>>, order: &Order) -> Result<Drafted> {
     let client = &client.await?;
+    let nodes = nodes::read(client).await?;
+    // Nodes on EC2 have no providerID without a cloud controller, so AWS is asked in any case.
+    let may_be_elsewhere = nodes.iter().all(|node| node.provider.is_none());
+    let elsewhere = || format!("if these nodes are not EC2's, give --cloud: {}", Cloud::CHOICES);
+    match on_aws(client, &nodes, order).await {
+        Ok(Drafted { text: Err(error), .. }) if may_be_elsewhere => {
+            Ok(Drafted { text: Err(error.context(elsewhere())), left_out: Vec::new() })
+        }
+        Err(error) if may_be_elsewhere => Err(error.context(elsewhere())),
+        drafted => drafted,
+    }
+}
+
+async fn on_aws(client: &Client, nodes: &[Node], order: &Order) -> Result<Drafted> {
     let (sdk, base) = connect::with_region(order.base.aws.clone()).await?;
-    let (inventory, nodes) = (SdkInventory::new(&sdk, &base), nodes::read(client).await?);
+    let inventory = SdkInventory::new(&sdk, &base);
 
     let (ours, foreign): (Vec<&Node>, Vec<&Node>) = nodes.iter().partition(|node| node.needs_certificate);
     let places = stream::iter(&ours).map(|node| Placed::find(node, &inventory, &base)).buffered(CONCURRENCY);
@@ -40,7 +54,7 @@ pub(crate) async fn draft(client: impl Future<Output = Result<Client>>, order: &
         return Ok(Drafted { text: Err(none), left_out });
     }
 
-    let is_eks = is_eks(client, &nodes).await?;
+    let is_eks = is_eks(client, nodes).await?;
     let draft = Draft {
         base: &base,
         placed: &placed,

@@ -28,8 +28,8 @@ use crate::{Config, bad_input};
 
 struct Aws {
     as_written: Policy,
-    /// What every IP SAN must be in.
-    ip_prefixes: Vec<IpPrefix>,
+    /// What every IP SAN must be in, and what any node may have.
+    ip_prefixes: [Vec<IpPrefix>; 2],
     /// The SDK's settings from their standard chain, and the policy with their region.
     connected: OnceCell<(SdkConfig, Policy)>,
     /// The first verifier's.
@@ -44,7 +44,7 @@ pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
     })?;
     Ok(Box::new(Aws {
         as_written: config.aws.clone(),
-        ip_prefixes: config.ip_prefixes.clone(),
+        ip_prefixes: [config.ip_prefixes.clone(), config.extra_ip_prefixes.clone()],
         connected: OnceCell::new(),
         inventory: OnceLock::new(),
     }))

@@ -14,15 +14,16 @@ use crate::CONCURRENCY;
 use crate::finding::Finding;
 use crate::nodes::Node;
 
-/// `allowed` is what every IP SAN must be in. That the reserved names cannot be read is another check's finding.
+/// `allowed` is what every IP SAN must be in, and `shared` is for every entry. That the reserved names cannot be read is another check's finding.
 pub(super) async fn check(
     approver: &Approver,
     policy: &Policy,
-    allowed: &[IpPrefix],
+    [allowed, shared]: &[Vec<IpPrefix>; 2],
     inventory: &SdkInventory,
     nodes: &[Node],
 ) -> Vec<Finding> {
-    let prefixes = Vec::from_iter(policy.allow.iter().flat_map(|entry| entry.extra_ip_prefixes.clone()));
+    let prefixes =
+        Vec::from_iter(policy.allow.iter().flat_map(|entry| &entry.extra_ip_prefixes).chain(shared).copied());
     let Some(reserved) = approver.reserved(Duration::from_mins(1)).await.ok().filter(|_| !prefixes.is_empty()) else {
         return Vec::new();
     };
