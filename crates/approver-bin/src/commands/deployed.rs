@@ -3,9 +3,10 @@
 use anyhow::{Context, Result};
 use approver_core::text::{causes, list};
 use approver_ops::deployed::{Deployed, Installation};
-use approver_ops::{Policy, bad_input};
+use approver_ops::{Cloud, Policy, bad_input};
 
-use super::run;
+use super::run_flags;
+use super::values::Settings;
 use crate::policy::{PolicyArgs, with_warnings};
 
 /// What a command does to the cluster. One that writes takes no policy from a dry run.
@@ -19,11 +20,12 @@ impl PolicyArgs {
     /// The policy that was given, or else the deployed one.
     pub(crate) async fn or_deployed(&self, access: Access) -> Result<Policy> {
         if self.is_given() {
-            return self.resolve();
+            return self.lay_over(Settings::load(self.config.as_deref())?.config).map(with_warnings);
         }
         let read = async {
             let client = self.cluster.client().await?;
-            let Deployed { mut installations, mut passed_over } = Deployed::read(&client, run::read_flags).await?;
+            let Deployed { mut installations, mut passed_over } =
+                Deployed::read(&client, run_flags::read_flags).await?;
             let dry_runs = installations.extract_if(.., |it| access == Access::Writes && !it.may_approve);
             passed_over.extend(dry_runs.map(|it| it.to_string()));
             let chosen = Installation::choose(&installations)?.with_context(|| match &passed_over[..] {
@@ -36,8 +38,10 @@ impl PolicyArgs {
         };
         let config = read.await.map_err(|error| {
             let cause = causes(error.as_ref());
+            let ways = "give --config, --allowed-asgs or --cloud none, or draft a config with `init`";
             bad_input(format!(
-                "no instance is allowed: give --config or --allowed-asgs, as no deployed config was read: {cause}"
+                "there is no policy, as no deployed config was read: {cause}; {ways}: {}",
+                Cloud::CHOICES
             ))
         })?;
         self.lay_over(config).map(with_warnings)

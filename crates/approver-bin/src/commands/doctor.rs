@@ -6,7 +6,7 @@ use anyhow::Result;
 use approver_ops::doctor::{self, Finding, Options, ServiceAccount, Status, grouped};
 use approver_ops::output::count;
 
-use super::run;
+use super::run_flags;
 use crate::commands::deployed::Access;
 use crate::exit::Outcome;
 use crate::output::{self, OutputArgs};
@@ -38,7 +38,7 @@ pub(crate) struct Args {
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let (policy, mut options) = (args.policy.or_deployed(Access::Reads).await?, Options::default());
     (options.service_account, options.lease) = (args.service_account, args.leader_election_id);
-    options.read_flags = Some(run::read_flags);
+    options.read_flags = Some(run_flags::read_flags);
     options.compares_policies = args.policy.is_given();
     let findings = doctor::examine(args.policy.cluster.config().await?, &policy, &options).await?;
     print(&findings, &args.output)?;

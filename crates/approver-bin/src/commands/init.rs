@@ -6,10 +6,11 @@ use anyhow::Result;
 #[cfg(feature = "aws")]
 use approver_aws::{ClusterId, Region};
 use approver_core::text::printable;
+use approver_ops::Cloud;
 use approver_ops::init::{self, Drafted, Order};
 use approver_ops::output::count;
-use approver_ops::{Cloud, Config};
 
+use super::values::Settings;
 use crate::connect::ClusterArgs;
 use crate::exit::Outcome;
 use crate::output;
@@ -22,6 +23,7 @@ Examples:
   kube-approver init --values --config accounts.yaml > values.yaml
   kube-approver init --cloud cluster-api --management-kubeconfig management.conf > config.yaml
   kube-approver init --cloud static > config.yaml
+  kube-approver init --cloud none > config.yaml
 
 It writes nothing anywhere, and exits 1 if any Node would not pass. Read what it prints: it admits the
 group of every Node that is in the cluster now.")]
@@ -58,7 +60,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {
-    let mut base = args.config.map(Config::load).transpose()?.unwrap_or_default();
+    let mut base = Settings::load(args.config.as_deref())?.config;
     base.cloud = args.cloud.unwrap_or(base.cloud);
     #[cfg(feature = "aws")]
     {

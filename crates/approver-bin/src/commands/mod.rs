@@ -12,9 +12,11 @@ pub(crate) mod join;
 pub(crate) mod pki;
 pub(crate) mod revoke;
 pub(crate) mod run;
+mod run_flags;
 pub(crate) mod trust;
 pub(crate) mod user;
 pub(crate) mod validate;
+mod values;
 #[cfg(not(feature = "aws"))]
 pub(crate) mod without_aws;
 

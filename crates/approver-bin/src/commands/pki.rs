@@ -1,6 +1,6 @@
 //! `pki`: the opt-in controllers. And `crds`, which they need.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use approver_ops::input::Input;
@@ -12,6 +12,7 @@ use prometheus_client::registry::Registry;
 use serde::Deserialize;
 use tracing::info;
 
+use super::values;
 use crate::connect::ClusterArgs;
 use crate::exit::Outcome;
 use crate::logging::LogArgs;
@@ -29,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long, value_enum, value_delimiter = ',', required = true)]
     enable: Vec<Part>,
 
-    /// A YAML or JSON file with the sections users, enrollment and trust
+    /// A YAML or JSON file with the sections users, enrollment and trust, or Helm values
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -59,7 +60,23 @@ pub(super) struct Config {
     pub(super) trust: Publication,
 }
 
+/// The chart's value `pki`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Values {
+    pub(super) enable: Vec<Part>,
+    pub(super) config: Config,
+}
+
 impl Config {
+    fn load(path: &Path) -> Result<Self> {
+        let input = Input::read(path)?;
+        match values::Values::<Values>::read(std::slice::from_ref(&input))? {
+            Some(values) => Ok(values.pki.unwrap_or_default().config),
+            None => input.settings(),
+        }
+    }
+
     /// Fails unless it has what each of `parts` needs.
     pub(super) fn validate(&self, parts: &[Part]) -> Result<()> {
         let flaw = parts.iter().find_map(|part| match (part, &self.users) {
@@ -86,8 +103,7 @@ struct EnrollmentConfig {
 }
 
 pub(crate) async fn execute(args: Args, mut registry: Registry) -> Result<Outcome> {
-    let config: Config =
-        args.config.as_deref().map_or_else(|| Ok(Config::default()), |path| Input::read(path)?.settings())?;
+    let config = args.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
     config.validate(&args.enable)?;
     let cluster = args.cluster.config().await?;
     let client = connect::client(cluster.clone())?;

@@ -22,7 +22,7 @@ use crate::connect::ClusterArgs;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyArgs {
-    /// A YAML or JSON config file [default for check, approve, doctor and adopt: the one that is deployed]
+    /// A config file, or Helm values, as YAML or JSON [default for check, approve, doctor and adopt: the one that is deployed]
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
 
@@ -45,7 +45,7 @@ pub(crate) struct PolicyArgs {
     #[command(flatten)]
     aws: aws::Args,
 
-    /// Further domains under which a node may take its own host name
+    /// Further domains under which a node may take its own host name; with --cloud none, the only ones
     #[arg(long, value_delimiter = ',')]
     domains: Vec<DnsName>,
 
@@ -64,6 +64,10 @@ pub(crate) struct PolicyArgs {
     /// CIDR prefixes that every IP SAN must be in
     #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
     ip_prefixes: Vec<IpPrefix>,
+
+    /// CIDR prefixes that several machines share, as behind a NAT: any admitted node may have any address in them
+    #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
+    extra_ip_prefixes: Vec<IpPrefix>,
 
     /// CIDR prefixes to reserve, as the API server's addresses are: a worker gets only those that its source lists
     #[arg(long, value_delimiter = ',', value_name = "PREFIXES")]
@@ -106,11 +110,6 @@ impl PolicyArgs {
         self.config.is_some() || self.cloud == Some(Cloud::None)
     }
 
-    /// The config file with the flags laid over it. Nothing is contacted.
-    pub(crate) fn resolve(&self) -> Result<Policy> {
-        self.lay_over(self.config.as_ref().map(Config::load).transpose()?.unwrap_or_default()).map(with_warnings)
-    }
-
     pub(crate) async fn approver(&self, policy: &Policy, registry: &mut Registry) -> Result<Approver> {
         let judged =
             OptionFuture::from(policy.config().may_read_the_judged_cluster().then(|| self.cluster.deciding_client()));
@@ -129,6 +128,7 @@ impl PolicyArgs {
         config.signers = self.signers.unwrap_or(config.signers);
         config.node_name_pattern = self.node_name_pattern.clone().or(config.node_name_pattern);
         override_list(&mut config.ip_prefixes, &self.ip_prefixes);
+        override_list(&mut config.extra_ip_prefixes, &self.extra_ip_prefixes);
         override_list(&mut config.reserved_ip_prefixes, &self.reserved_ip_prefixes);
         config.resolve_dns = self.resolve_dns.unwrap_or(config.resolve_dns);
         config.primary_addresses_only = self.primary_addresses_only.unwrap_or(config.primary_addresses_only);

@@ -93,7 +93,13 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
     let policy = args.policy.or_deployed(Access::Reads).await?;
     let names: Option<Vec<&str>> = args.inputs.iter().map(|input| as_csr_name(input)).collect();
     let from_files = if names.is_some() { None } else { Some(read_files(&args.inputs)?) };
-    let mut approver = if args.inventory.is_empty() {
+    let of_nodes = from_files.as_ref().and_then(|files| policy.approver_of_nodes(&files.nodes));
+    let mut approver = if let Some(approver) = of_nodes.filter(|_| args.inventory.is_empty()) {
+        if from_files.iter().all(|files| files.nodes.is_empty()) {
+            eprintln!("note: the input has no Nodes, so no node has any address");
+        }
+        approver
+    } else if args.inventory.is_empty() {
         args.policy.approver(&policy, &mut Default::default()).await?
     } else {
         let (approver, notes) = policy.approver_on(&args.inventory)?;
@@ -107,6 +113,7 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
             } else if policy.config().records_identities() {
                 eprintln!("note: the input has no NodeIdentity objects, so the identity rule is not applied");
             }
+            let nodes = HashMap::from_iter(nodes.iter().map(SlimNode::entry));
             (stream::iter(csrs).map(|csr| Ok(Ok(SlimCsr(csr)))).boxed_local(), Some(nodes).filter(|it| !it.is_empty()))
         }
         None => {

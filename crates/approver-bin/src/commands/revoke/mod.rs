@@ -5,7 +5,7 @@ mod list;
 use anyhow::Result;
 use approver_ops::revoke::{self, Order};
 
-use super::run;
+use super::run_flags;
 use crate::connect::ClusterArgs;
 use crate::exit::Outcome;
 use crate::output::{self, OutputArgs};
@@ -65,6 +65,6 @@ pub(crate) async fn execute(args: Args) -> Result<Outcome> {
         return Ok(if revoke::undo(&client, &sought, dry_run, &say).await? { Outcome::Yes } else { Outcome::No });
     }
     let order =
-        Order { sought, reason: reason.unwrap_or_default(), evict, force, dry_run, read_flags: run::read_flags };
+        Order { sought, reason: reason.unwrap_or_default(), evict, force, dry_run, read_flags: run_flags::read_flags };
     revoke::revoke(client, order, &say).await.map(|()| Outcome::Yes)
 }

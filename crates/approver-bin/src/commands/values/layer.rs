@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use approver_core::text::quote;
-use approver_ops::input::Input;
+use approver_ops::input::{Input, yaml_options};
 use serde_json::{Map, Value};
 
 /// Where other tools keep a release's values: Flux, Argo CD, and an umbrella chart.
@@ -25,9 +25,7 @@ pub(super) enum Layer {
 
 impl Layer {
     pub(super) fn of(input: &Input) -> Result<Self> {
-        let options = serde_saphyr::options! { strict_booleans: true };
-        let documents: Vec<Value> =
-            serde_saphyr::from_multiple_with_options(&input.text, options).map_err(|error| input.yaml_error(&error))?;
+        let documents = as_helm_reads(input)?;
         let mut parts = documents.iter().filter_map(part_of).filter(|part| is_values(part));
         match (parts.next(), parts.next(), documents.first()) {
             (Some(part), None, _) => Ok(Self::Part(part.clone())),
@@ -40,6 +38,27 @@ impl Layer {
             ))),
             (None, _, Some(whole)) if is_values(whole) => Ok(Self::Values(whole.clone())),
             (None, ..) => Ok(Self::Config),
+        }
+    }
+}
+
+/// To Helm `no` is false. A token's id such as `12e345` is text to it, as no number is that large, while our parser
+/// refuses that. So each is quoted for the next attempt, and few files have even one.
+fn as_helm_reads(input: &Input) -> Result<Vec<Value>> {
+    let (mut text, mut attempts) = (input.text.clone(), 1..16);
+    loop {
+        let error = match serde_saphyr::from_multiple_with_options(&text, yaml_options()) {
+            Ok(documents) => return Ok(documents),
+            Err(error) => error,
+        };
+        if let (serde_saphyr::Error::NonFiniteFloat { value, location }, Some(_)) =
+            (error.without_snippet(), attempts.next())
+            && let Some(at) = location.span().byte_offset().and_then(|at| usize::try_from(at).ok())
+            && text.get(at..at + value.len()) == Some(value)
+        {
+            text.replace_range(at..at + value.len(), &format!("'{value}'"));
+        } else {
+            return Err(input.yaml_error(&error));
         }
     }
 }
