@@ -474,8 +474,8 @@ spec:
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-        - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
       serviceAccountName: kube-approver
       enableServiceLinks: false
       securityContext:

@@ -165,3 +165,13 @@ tests:
         exp_samples:
           - {labels: '{alertname="KubeApproverRegistrationOpen"}', value: 1}
           - {labels: '{alertname="KubeApproverTicketsFailing"}', value: 1}
+  # Two Nodes that swap their addresses fire nothing, and a dispute that lasts does.
+  - interval: 1m
+    input_series:
+      - {series: kube_approver_leader, values: 1x30}
+      - {series: kube_approver_disputed_nodes, values: 0x4 2 1 0x8 1x15}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[15m])', eval_time: 15m, exp_samples: []}
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 22m
+        exp_samples: [{labels: '{alertname="KubeApproverAddressDisputed"}', value: 1}]

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: kube-approver
-description: Approves a node's certificate requests only when AWS confirms who is asking
+description: Approves a node's certificate requests only for what is that node's own
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -1,11 +1,12 @@
 # kubeadm: on the control-plane nodes and their network, so that it works when nothing else does.
 # eks: an ordinary pod with IRSA or Pod Identity, which judges serving requests only and never denies.
-# generic: an ordinary pod, as for `cloud: none`.
+# generic: an ordinary pod.
 # management: an ordinary pod in a Cluster API management cluster, which judges one workload cluster.
 # workload: no pod, but that workload cluster's side: the account, its rights, the CRD and `exclusive`.
-profile: kubeadm
+# null is generic with `cloud: none`, and otherwise kubeadm.
+profile: null
 
-# The config file; see docs/configuration.md. With AWS on, `aws.allow` needs an entry.
+# The config file; see docs/configuration.md. `cloud: none` needs nothing else, and `aws` an entry in `aws.allow`.
 config: {}
 
 # For the management profile: the Secret, in the release's namespace, that has the workload cluster's kubeconfig.
@@ -13,7 +14,7 @@ workloadKubeconfig:
   secretName: "" # Cluster API's own, <cluster>-kubeconfig, which is an admin's
   key: value
 
-# No image is published: `scripts/release` builds one for your own registry.
+# A release's chart names that release's image here.
 image:
   repository: kube-approver
   tag: "" # the chart's appVersion
@@ -82,7 +83,8 @@ podLabels: {}
 
 # From here to extraVolumeMounts, for the approver's pods and not for those of `pki`.
 podAnnotations: {}
-priorityClassName: system-cluster-critical
+# null is system-cluster-critical, except on GKE outside kube-system. "" is none.
+priorityClassName: null
 # Added to those of the profile.
 nodeSelector: {}
 tolerations: []

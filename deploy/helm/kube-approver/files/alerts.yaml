@@ -118,6 +118,13 @@ groups:
           description: >-
             See `kubectl get events -n default --field-selector reason={{ $labels.reason }}`. If its machine has ended,
             a taint keeps new pods off it, and `kube-approver revoke NODE --evict` takes away those that it has.
+      - alert: KubeApproverAddressDisputed
+        expr: max by (cluster) (max_over_time(kube_approver_disputed_nodes[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A Node reports a name or an address that another Node reports too.
+          description: See `kubectl get events -n default --field-selector reason=AddressDisputed`.
       - alert: KubeApproverRevocationLifted
         # The second half compares with the time before an outage of up to a day, as a restore of etcd brings.
         expr: |

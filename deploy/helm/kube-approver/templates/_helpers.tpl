@@ -8,6 +8,10 @@
 {{- .Values.fullnameOverride | default $joined | trunc 48 | trimSuffix "-" -}}
 {{- end -}}
 
+{{- define "approver.profile" -}}
+{{- .Values.profile | default (eq (.Values.config.cloud | default "") "none" | ternary "generic" "kubeadm") }}
+{{- end -}}
+
 {{- define "approver.account" -}}
 {{- .Values.serviceAccount.name | default (.Values.serviceAccount.create | ternary (include "approver.name" .) "") | required "with serviceAccount.create off, serviceAccount.name is needed" -}}
 {{- end -}}
@@ -144,7 +148,7 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 
 {{- /* The config file, with the profile's defaults. EKS's nodes need no client certificates. */}}
 {{- define "approver.config" -}}
-{{- toYaml (merge (deepCopy .Values.config) (eq .Values.profile "eks" | ternary (dict "signers" "serving") dict)) }}
+{{- toYaml (merge (deepCopy .Values.config) (eq (include "approver.profile" .) "eks" | ternary (dict "signers" "serving") dict)) }}
 {{- end -}}
 
 {{- define "approver.judgesClients" -}}
@@ -173,7 +177,7 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- range .Values.extraEnv }}
 {{- if regexMatch "^(KUBECONFIG|KUBE_APPROVER_(DRY_RUN|SIGNERS|CLOUD|KUBECONFIG|CONTEXT))$" .name }}{{ $causes = append $causes (print .name " in extraEnv") }}{{ end }}
 {{- end }}
-{{- if and (ne .Values.profile "management") (semverCompare "<1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- if and (ne (include "approver.profile" .) "management") (semverCompare "<1.30-0" .Capabilities.KubeVersion.Version) }}
 {{- $causes = append $causes (print "Kubernetes " .Capabilities.KubeVersion.Version ", as it needs Kubernetes 1.30; delete kubeadm's bindings instead") }}
 {{- end }}
 {{- first $causes | default "" }}
@@ -191,12 +195,12 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end -}}
 
 {{- define "approver.kind" -}}
-{{- and (eq .Values.profile "kubeadm") (kindIs "invalid" .Values.replicaCount) | ternary "DaemonSet" "Deployment" }}
+{{- and (eq (include "approver.profile" .) "kubeadm") (kindIs "invalid" .Values.replicaCount) | ternary "DaemonSet" "Deployment" }}
 {{- end -}}
 
 {{/* Whether the pods are in one release, and the judged cluster's objects in another. */}}
 {{- define "approver.isSplit" -}}
-{{- if has .Values.profile (list "management" "workload") }}true{{ end }}
+{{- if has (include "approver.profile" .) (list "management" "workload") }}true{{ end }}
 {{- end -}}
 
 {{/* Two releases must agree on it, whatever their names. */}}
@@ -225,5 +229,7 @@ it.replace('.', '[.]').replace('?', '.').replace('*', '.*').replace('[!', '[^') 
 
 {{/* A policy with no Role for its tickets would refuse every node, so this needs rbac.create. */}}
 {{- define "approver.givesTickets" -}}
+{{- /* Helm renders this early, and the name is what explains an upgrade that lacks the defaults. */}}
+{{- $_ := include "approver.name" . }}
 {{- if and (include "approver.isExclusive" .) .Values.rbac.create }}true{{ end }}
 {{- end -}}

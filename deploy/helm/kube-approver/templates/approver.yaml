@@ -1,16 +1,17 @@
 {{- $name := include "approver.name" . }}
-{{- $management := eq .Values.profile "management" }}
+{{- $profile := include "approver.profile" . }}
+{{- $management := eq $profile "management" }}
 {{- /* The commands take the component `approver` for one that judges the cluster that it is in. */}}
 {{- $component := $management | ternary "workload-approver" "approver" }}
 {{- $selector := include "approver.selector" (list . $component) }}
-{{- $kubeadm := eq .Values.profile "kubeadm" }}
-{{- $eks := eq .Values.profile "eks" }}
+{{- $kubeadm := eq $profile "kubeadm" }}
+{{- $eks := eq $profile "eks" }}
 {{- $kind := include "approver.kind" . }}
 {{- $meta := dict "root" . "component" $component "name" $name }}
 
 {{- $cloud := .Values.config.cloud | default "aws" }}
 {{- if and (include "approver.isSplit" .) (ne $cloud "cluster-api") }}
-{{- fail (print "the profile " .Values.profile " needs config.cloud: cluster-api") }}
+{{- fail (print "the profile " $profile " needs config.cloud: cluster-api") }}
 {{- end }}
 {{- if and $management .Values.pki.enable }}
 {{- fail "pki would serve the management cluster; enable it in the workload cluster's release" }}
@@ -24,7 +25,10 @@
 {{- fail (print "config.aws has no effect with config.cloud: " $cloud) }}
 {{- end }}
 {{- if and (eq $cloud "aws") (not (.Values.config.aws).allow) }}
-{{- fail "config.aws.allow needs an entry, such as --set 'config.aws.allow[0].asg=workers'" }}
+{{- fail "name a source of identity. --set config.cloud=none gives any cluster its serving certificates. To decide who joins too, use cloud static or cluster-api, or on AWS give config.aws.allow an entry, as with --set 'config.aws.allow[0].asg=workers'" }}
+{{- end }}
+{{- if gt (len (include "approver.config" .)) 1048576 }}
+{{- fail "config is too large: the chart's ConfigMap holds 1024 KiB" }}
 {{- end }}
 
 {{- $args := list "run" }}
@@ -59,7 +63,7 @@
 {{- $env = list (dict "name" "AWS_EC2_METADATA_DISABLED" "value" "true") }}
 {{- end }}
 
-{{- if ne .Values.profile "workload" -}}
+{{- if ne $profile "workload" -}}
 apiVersion: v1
 kind: ConfigMap
 {{ include "approver.metadata" $meta }}
@@ -95,22 +99,27 @@ spec:
       # Recreate would otherwise wait for ever on a pod whose node is dead. A kubelet still gives it two seconds.
       terminationGracePeriodSeconds: 0
       {{- end }}
-      {{- with .Values.priorityClassName }}
+      {{- /* Outside kube-system, GKE starts a critical pod only under a quota. */}}
+      {{- $mayBeCritical := or (eq .Release.Namespace "kube-system") (not (contains "-gke" .Capabilities.KubeVersion.Version)) }}
+      {{- with kindIs "string" .Values.priorityClassName | ternary .Values.priorityClassName ($mayBeCritical | ternary "system-cluster-critical" "") }}
       priorityClassName: {{ . | quote }}
       {{- end }}
       {{- if $kubeadm }}
       hostNetwork: true
       dnsPolicy: Default
       {{- end }}
-      {{- with merge (deepCopy .Values.nodeSelector) ($kubeadm | ternary (dict "node-role.kubernetes.io/control-plane" "") dict) }}
+      {{- $anyLinux := eq $cloud "none" | ternary (dict "kubernetes.io/os" "linux") dict }}
+      {{- with merge (deepCopy .Values.nodeSelector) ($kubeadm | ternary (dict "node-role.kubernetes.io/control-plane" "") $anyLinux) }}
       nodeSelector: {{ toJson . }}
       {{- end }}
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
-        {{- if $kubeadm }}
+        {{- if or $kubeadm (eq $cloud "none") }}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-        - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        {{- end }}
+        {{- if $kubeadm }}
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
         {{- end }}
         {{- range .Values.tolerations }}
         - {{ toJson . }}

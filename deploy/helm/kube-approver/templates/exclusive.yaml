@@ -3,7 +3,7 @@
 {{- if and .Values.exclusive $against }}
 {{- fail (print "exclusive leaves no node a way to join or renew unless this approver serves their client requests, so it cannot go with " $against) }}
 {{- end }}
-{{- if and (include "approver.isExclusive" .) (ne .Values.profile "management") }}
+{{- if and (include "approver.isExclusive" .) (ne (include "approver.profile" .) "management") }}
 {{- $ignored := include "approver.ignoredNodes" . | fromJsonArray }}
 {{- /* The built-in approver issues every held request as soon as this is gone. */}}
 {{- $confirm := dict "argocd.argoproj.io/sync-options" "Prune=confirm,Delete=confirm" }}

@@ -1,7 +1,7 @@
 {{- $name := include "approver.name" . }}
 {{- $meta := dict "root" . "component" "metrics" "name" $name }}
 {{- $selector := include "approver.selector" (list . "metrics") }}
-{{- if ne .Values.profile "workload" }}
+{{- if ne (include "approver.profile" .) "workload" }}
 {{- with .Values.serviceMonitor }}
 {{- if .enabled }}
 ---
@@ -15,7 +15,7 @@ spec:
     {{- omit (fromYaml $selector) "app.kubernetes.io/component" | toYaml | nindent 4 }}
   ports:
     - name: metrics
-      port: {{ (include "approver.ports" (list $ (eq $.Values.profile "kubeadm")) | fromYaml).metrics }}
+      port: {{ (include "approver.ports" (list $ (eq (include "approver.profile" $) "kubeadm")) | fromYaml).metrics }}
       targetPort: metrics
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -30,7 +30,7 @@ spec:
   endpoints:
     {{- $endpoint := dict "port" "metrics" }}
     {{- $more := deepCopy .endpointAdditionalProperties }}
-    {{- if eq $.Values.profile "management" }}
+    {{- if eq (include "approver.profile" $) "management" }}
     {{- /* The alerts and the dashboard tell workload clusters apart by this. */}}
     {{- $_ := set $more "relabelings" (prepend ($more.relabelings | default list) (dict "targetLabel" "cluster" "replacement" $.Values.config.clusterApi.cluster)) }}
     {{- end }}
@@ -54,7 +54,7 @@ spec:
   {{- if $.Values.pki.enable }}
   {{- $groups = concat $groups ($.Files.Get "files/pki-alerts.yaml" | fromYaml).groups }}
   {{- end }}
-  {{- $leftOut := dict "KubeApproverBypassed" (or $.Values.dryRun (eq $.Values.profile "eks")) }}
+  {{- $leftOut := dict "KubeApproverBypassed" (or $.Values.dryRun (eq (include "approver.profile" $) "eks")) }}
   {{- $_ := set $leftOut "KubeApproverRegistrationOpen" (not (include "approver.givesTickets" $)) }}
   {{- range $group := $groups }}
   {{- $kept := list }}

@@ -17,7 +17,7 @@
 {{- end }}
 - apiGroups: [""]
   resources: [nodes]
-  verbs: [list{{ if or $clients $verifies }}, watch{{ end }}{{ if and $verifies (not .Values.dryRun) }}, patch{{ end }}]
+  verbs: [list{{ if or $clients $verifies (eq ($config.cloud | default "") "none") }}, watch{{ end }}{{ if and $verifies (not .Values.dryRun) }}, patch{{ end }}]
 {{- if ne $signers "client" }}
 {{- /* These, and two kinds in `default`, say which names and addresses are the API server's. */}}
 - apiGroups: [networking.k8s.io]
@@ -106,7 +106,7 @@ apiVersion: v1
 kind: ServiceAccount
 {{ include "approver.metadata" (merge (dict "name" $account "annotations" .Values.serviceAccount.annotations) $grant) }}
 {{- end }}
-{{- if eq .Values.profile "workload" }}
+{{- if eq (include "approver.profile" .) "workload" }}
 ---
 apiVersion: v1
 kind: Secret
@@ -115,7 +115,7 @@ type: kubernetes.io/service-account-token
 {{- else if and .Values.config.clusterApi (not .Values.config.clusterApi.kubeconfig) }}
 {{- include "approver.grant" (merge (dict "name" (print $name "-machines") "rules" "approver.machineRules" "namespace" .Values.config.clusterApi.namespace) $grant) }}
 {{- end }}
-{{- if ne .Values.profile "management" }}
+{{- if ne (include "approver.profile" .) "management" }}
 {{- include "approver.grant" (merge (dict "name" $name "rules" "approver.clusterRules" "clusterWide" true) $grant) }}
 {{- if ne (.Values.config.signers | default "") "client" }}
 {{- include "approver.grant" (merge (dict "name" (print $name "-reserved") "rules" "approver.reservedRules" "namespace" "default") $grant) }}

@@ -1,5 +1,5 @@
 {{- /* `doctor` and the gauge registration_open compare these with their own copy, in the core's gate/registration.rs. */}}
-{{- if and (include "approver.givesTickets" .) (ne .Values.profile "management") }}
+{{- if and (include "approver.givesTickets" .) (ne (include "approver.profile" .) "management") }}
 {{- $ignored := include "approver.ignoredNodes" . | fromJsonArray }}
 {{- /* The four go together: with the policy alone, no node could register. */}}
 {{- $confirm := dict "argocd.argoproj.io/sync-options" "Prune=confirm,Delete=confirm" }}
