@@ -191,7 +191,7 @@ async fn doctor_reports_a_prefix_that_holds_a_nodes_address_unless_that_is_reser
     let reserved = "--reserved-ip-prefixes=10.0.0.0/24";
     let on_aws = format!("--config {} {reserved}", cluster.scratch.path("config.yaml"));
     assert_problems(&cluster, &aws, &on_aws, &[]).await;
-    let no_cloud = "--cloud=none --node-name-pattern=.* --ip-prefixes=10.0.0.0/8,100.64.0.0/10";
+    let no_cloud = "--cloud=none --extra-ip-prefixes=10.0.0.0/8,100.64.0.0/10";
     let run = async |arguments: String| {
         Process::run(binary(&aws.url).args(arguments.split(' ')).env("KUBECONFIG", &cluster.admin_kubeconfig)).await
     };

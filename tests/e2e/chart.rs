@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER, State};
+use approver_core::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 use approver_core::testing::Csr;
 use lab::aws::{Aws, Instance};
 use lab::{Cluster, Output, Process, Replica, binary, repository, tool};
@@ -84,10 +84,16 @@ async fn may_approve(cluster: &Cluster, signer: &str) -> bool {
 
 #[tokio::test]
 async fn the_plain_manifests_are_the_charts_and_wrong_values_are_refused() {
-    let printed = Process::run(&mut Command::new(repository("scripts/manifests"))).await;
-    assert_eq!(printed.stdout, std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap());
+    let scratch = lab::Scratch::default();
+    Process::run(Command::new(repository("scripts/manifests")).arg(scratch.path(""))).await.expect(0, "");
+    for file in ["manifests.yaml", "serving.yaml"] {
+        let [written, kept] = [scratch.path(file).into(), repository("deploy").join(file)].map(std::fs::read_to_string);
+        assert_eq!(written.unwrap(), kept.unwrap());
+    }
 
-    render(&[]).await.expect(1, "config.aws.allow needs an entry");
+    for source in ["config.cloud=none", "static", "cluster-api", "config.aws.allow"] {
+        render(&[]).await.expect(1, source);
+    }
     for wrong in ["profile=gke", "config.aws.alow=x", "replicas=3", "config.aws.allow[1].instanceTags.a=b"] {
         render(&[WORKERS, wrong]).await.expect(1, "schema");
     }
@@ -267,22 +273,15 @@ async fn the_eks_profile_approves_never_denies_and_audits() {
 }
 
 #[tokio::test]
-async fn with_no_cloud_it_approves_serving_requests_only() {
-    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(0));
-    let values = [
-        "profile=generic",
-        "config.cloud=none",
-        "config.nodeNamePattern=rack-.*",
-        "config.ipPrefixes[0]=10.0.0.0/8",
-        "config.domains[0]=corp.example",
-    ];
-    let _approver = deploy(&cluster, &aws, &values).await;
-
-    let client = cluster.file(Csr::renewal("rack-1")).await;
-    assert_eq!(cluster.ask(Csr::serving("rack-1", ["rack-1.corp.example", "10.0.0.1"])).await, ISSUED);
-    assert_eq!(cluster.ask(Csr::serving("rack-1", ["rack-10"])).await, "Denied SanNotOwned");
-    assert_eq!((cluster.state(&client).await, aws.calls()), (State::Pending, 0));
-    assert!(!may_approve(&cluster, "kubernetes.io/kube-apiserver-client-kubelet").await);
+async fn on_gke_the_pod_is_critical_only_where_that_needs_no_quota() {
+    for (version, namespace, is_critical) in
+        [("1.34.1-gke.1", "approver", false), ("1.34.1-gke.1", "kube-system", true), ("1.34.1", "approver", true)]
+    {
+        let mut helm = tool("helm");
+        helm.args(["template", "--set=config.cloud=none", "--kube-version", version, "--namespace", namespace]);
+        let rendered = Process::run(helm.arg(repository(CHART))).await;
+        assert_eq!(rendered.expect(0, "kind: Deployment").stdout.contains("priorityClassName"), is_critical);
+    }
 }
 
 #[tokio::test]

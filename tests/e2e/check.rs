@@ -129,7 +129,6 @@ async fn anything_else_exits_2_with_the_file_the_place_and_the_cause() {
     let (scratch, instances) = (Scratch::default(), fs::read_to_string(repository("examples/instances.json")).unwrap());
     let garbled = scratch.write("garbled.json", instances.replace("2001:db8::5", "2001:db8::5."));
     check(&format!("--allowed-asgs a --inventory {garbled} examples/csrs.yaml")).await.expect(2, "Ipv6Addresses[0]");
-    check("--cloud none --ip-prefixes 10.0.0.0/8").await.expect(2, "--node-name-pattern");
 }
 
 #[tokio::test]
@@ -158,7 +157,9 @@ async fn each_policy_setting_reaches_the_rules() {
         "LifecycleState": "Warmed:Running",
     });
     let members = scratch.write("members.json", json!({"AutoScalingInstances": [member]}).to_string());
-    let no_cloud = "--cloud none --node-name-pattern ip-.* --ip-prefixes 10.0.0.0/8,203.0.113.0/24";
+    let mut node = json!({"kind": "Node", "metadata": {"name": "ip-10-0-1-5.ec2.internal"}});
+    node["status"] = Cluster::reporting(&["10.0.1.5", "10.0.1.77", "203.0.113.5", "2001:db8::5"]);
+    let no_cloud = format!("{} --cloud none", scratch.write("node", node.to_string()));
     for (flags, reason) in [
         (format!("{INVENTORY} --config {by_tags}"), "AddressNotPrimary"),
         (format!("{INVENTORY} --config {by_tags} --primary-addresses-only=false"), "AutoApproved"),
@@ -167,8 +168,9 @@ async fn each_policy_setting_reaches_the_rules() {
             format!("--inventory examples/instances.json --inventory {members} --allowed-asgs workers"),
             "InstanceNotActive",
         ),
-        (no_cloud.to_owned(), "IpNotAllowed"),
-        (format!("{no_cloud},2001:db8::/32"), "AutoApproved"),
+        ("--cloud none".to_owned(), "SanNotListed"),
+        (format!("{no_cloud} --ip-prefixes 10.0.0.0/8,203.0.113.0/24"), "IpNotAllowed"),
+        (no_cloud, "AutoApproved"),
     ] {
         assert_eq!(column(&check(&format!("{flags} -o json {serving}")).await, "reason"), [reason], "{flags}");
     }

@@ -51,7 +51,11 @@ async fn every_metric_that_is_read_is_served_and_none_names_a_node() {
     other.args(["run", "--dry-run", "--config", &config]);
     let other = Replica::spawn(other.args(["--kubeconfig", &scene.cluster.admin_kubeconfig])).ready().await;
     other.metric_reaches(r#"unverified_nodes{reason="NoMachine"}"#, 0).await;
-    let served = served + &other.metrics().await;
+    let mut third = slim_binary();
+    third.args(["run", "--dry-run", "--cloud=none", "--kubeconfig", &scene.cluster.admin_kubeconfig]);
+    let third = Replica::spawn(&mut third).ready().await;
+    third.metric_reaches("disputed_nodes", 0).await;
+    let served = served + &other.metrics().await + &third.metrics().await;
     for file in ["deploy/helm/kube-approver/files/alerts.yaml", "deploy/helm/kube-approver/files/dashboard.json"] {
         let text = std::fs::read_to_string(repository(file)).unwrap();
         let unknown: Vec<&str> = names_in(&text).difference(&names_in(&served)).copied().collect();

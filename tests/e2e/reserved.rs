@@ -68,13 +68,14 @@ async fn assert_fate(cluster: &Cluster, node: &str, san: &str, expected: &str) {
     join_all(spellings.iter().map(ask)).await;
 }
 
-/// A Node that reports the virtual address earns it only with the control plane's label.
-async fn only_the_control_plane_earns_its_own(cluster: &Cluster, node: &str) {
+/// A Node that reports the virtual address earns it only with the control plane's label, and then meets `otherwise` for
+/// an address that it does not report.
+async fn only_the_control_plane_earns_its_own(cluster: &Cluster, node: &str, otherwise: &str) {
     cluster.add_node(node, json!({"addresses": [{"type": "InternalIP", "address": VIRTUAL}]})).await;
     assert_fate(cluster, node, VIRTUAL, RESERVED).await;
     cluster.kubectl_ok(&format!("label node {node} node-role.kubernetes.io/control-plane=")).await;
     assert_fate(cluster, node, VIRTUAL, ISSUED).await;
-    assert_fate(cluster, node, API_SERVER, RESERVED).await;
+    assert_fate(cluster, node, API_SERVER, otherwise).await;
 }
 
 #[tokio::test]
@@ -98,7 +99,7 @@ async fn no_worker_gets_a_reserved_name_through_a_prefix_or_a_tag() {
     let listed = Instance { ip: API_SERVER.into(), name: "ip-10-7-0-2.ec2.internal".into(), ..Instance::worker(20) };
     it.aws.put(listed.clone());
     assert_fate(cluster, &listed.name, API_SERVER, ISSUED).await;
-    only_the_control_plane_earns_its_own(cluster, &worker.name).await;
+    only_the_control_plane_earns_its_own(cluster, &worker.name, RESERVED).await;
 
     // A worker that has taken the name of a control-plane node whose Node is left over.
     let heir = Instance::worker(21).successor();
@@ -111,8 +112,9 @@ async fn no_worker_gets_a_reserved_name_through_a_prefix_or_a_tag() {
 #[tokio::test]
 async fn no_worker_gets_a_reserved_name_with_no_cloud_and_losing_sight_of_them_holds() {
     let it = start().await;
-    let config = json!({"cloud": "none", "nodeNamePattern": ".*", "ipPrefixes": PREFIXES, "domains": ["corp.example"]});
-    let (cluster, approver) = (&it.cluster, run(&it, config).await);
+    it.cluster.add_node("rack-1", Cluster::reporting(&[&ADDRESSES[..], &["10.96.0.10", FREE]].concat())).await;
+    it.cluster.add_node("api", Cluster::reporting(&["api.corp.example"])).await;
+    let (cluster, approver) = (&it.cluster, run(&it, json!({"cloud": "none"})).await);
     for address in ADDRESSES.into_iter().chain((cluster.minor().await >= 33).then_some("10.96.0.10")) {
         assert_fate(cluster, "rack-1", address, RESERVED).await;
         if !address.contains(':') {
@@ -124,7 +126,7 @@ async fn no_worker_gets_a_reserved_name_with_no_cloud_and_losing_sight_of_them_h
     }
     assert_fate(cluster, "api", "api.corp.example", RESERVED).await;
     assert_fate(cluster, "a.b.lb.corp.example", "a.b.lb.corp.example", ISSUED).await;
-    only_the_control_plane_earns_its_own(cluster, "head").await;
+    only_the_control_plane_earns_its_own(cluster, "head", "Pending SanNotListed").await;
 
     let role = cluster.kubectl_ok("-n default get role kube-approver-reserved -o json").await;
     cluster.kubectl_ok("-n default delete role kube-approver-reserved").await;
@@ -173,7 +175,8 @@ async fn no_worker_gets_a_reserved_name_that_the_static_list_does_not_give_it() 
     let (cluster, _approver) =
         (&it.cluster, run(&it, json!({"cloud": "static", "static": {"machines": machines}})).await);
     for san in ADDRESSES.into_iter().chain(IN_THIS_CLUSTER).chain(EVERYWHERE) {
-        assert_fate(cluster, "a", san, "Denied SanNotOwned").await;
+        let is_anothers = [API_SERVER, IN_THIS_CLUSTER[0]].contains(&san) || EVERYWHERE.contains(&san);
+        assert_fate(cluster, "a", san, if is_anothers { "Denied SanNotOwned" } else { RESERVED }).await;
     }
     for name in EVERYWHERE {
         assert_fate(cluster, name, name, RESERVED).await;

@@ -41,6 +41,9 @@ async fn the_draft_of_a_list_is_served_by_the_chart_and_every_command() {
     assert_eq!(cluster.fate(&key.file(Csr::serving("c", ["c", "192.0.2.3"])).await).await.0, ISSUED);
     assert_eq!(cluster.fate(&key.file(Csr::serving("c", ["192.0.2.2"])).await).await.0, "Denied SanNotOwned");
 
+    let (fate, message) = cluster.fate(&key.file(Csr::serving("c", ["192.0.2.9"])).await).await;
+    assert!(fate == "Pending SanNotListed" && message.contains("extraIpPrefixes"), "{fate}: {message}");
+    run("check --pending --extra-ip-prefixes 192.0.2.9/32").await.expect(1, "AutoApproved");
     run("check --pending").await.expect(1, "only the token 012345");
     run("doctor").await.expect(0, "2 machines can renew, and could not join: a, b").expect(0, "3 Nodes checked");
     run("adopt a").await.expect(0, "adopted");
@@ -74,4 +77,29 @@ async fn a_bad_list_exits_2_with_its_line_and_cause() {
     validate("{cloud: static, static: {machines: []}}").await.expect(2, "the list has no machine");
     validate(&format!("{sound}aws: {{vpcIds: [vpc-0aaa1111]}}")).await.expect(2, "aws");
     validate("cloud: static").await.expect(2, "needs static.machines");
+}
+
+#[tokio::test]
+async fn the_draft_shares_the_clusters_endpoint_and_gives_a_worker_nothing_of_the_api_servers() {
+    let (cluster, [own, endpoint]) = (crate::no_cloud::with_kube_vip().await.cluster, crate::no_cloud::OF_THE_HEAD);
+    cluster.add_node("a", Cluster::reporting(&["192.0.2.21", "10.96.0.1"])).await;
+    let run = async |line: &str| {
+        Process::run(slim_binary().args(line.split(' ')).env("KUBECONFIG", &cluster.admin_kubeconfig)).await
+    };
+    let drafted = run("init --cloud static").await;
+    for text in [
+        &format!("extraIpPrefixes: [\"{endpoint}/32\"]"),
+        "as with kube-vip, so it is shared",
+        &format!(r#"{{name: "head", addresses: ["{own}"], "#),
+        r#"{name: "a", addresses: ["192.0.2.21"], "#,
+        "1 Node could not be placed",
+    ] {
+        drafted.expect(1, text);
+    }
+
+    let config = cluster.scratch.write("config.yaml", drafted.stdout);
+    for (node, reason) in [("head", "AutoApproved"), ("a", "SanReserved")] {
+        let name = cluster.file(Csr::serving(node, [endpoint])).await;
+        assert!(run(&format!("check --config {config} {name}")).await.stdout.contains(reason), "{node}");
+    }
 }

@@ -14,18 +14,20 @@ pub(crate) fn slim_binary() -> Command {
 }
 
 #[tokio::test]
-async fn it_serves_a_cluster_with_no_cloud() {
+async fn it_serves_a_cluster_with_no_cloud_by_a_config_of_the_last_release() {
     let cluster = Cluster::start().await;
     let config = "{cloud: none, nodeNamePattern: rack-.*, ipPrefixes: [192.0.2.0/24], aws: {domains: [corp.example]}}";
     let (config, kubeconfig) =
         (cluster.scratch.write("config.yaml", config), cluster.account_kubeconfig("kube-approver").await);
+    cluster.add_node("rack-1", Cluster::reporting(&["rack-1.corp.example", "192.0.2.1", "198.51.100.1"])).await;
     let mut run = slim_binary();
     let approver = Replica::spawn(run.args(["run", "--config", &config, "--kubeconfig", &kubeconfig])).ready().await;
     for (san, fate) in [
         ("rack-1.corp.example", ISSUED),
         ("192.0.2.1", ISSUED),
         ("198.51.100.1", "Pending IpNotAllowed"),
-        ("rack-2", "Denied SanNotOwned"),
+        ("192.0.2.2", "Pending SanNotListed"),
+        ("rack-2", "Pending SanNotListed"),
     ] {
         assert_eq!(cluster.ask(Csr::serving("rack-1", [san])).await, fate);
     }

@@ -150,6 +150,13 @@ impl Cluster {
         json!({"conditions": [{"type": "Ready", "status": status, "lastHeartbeatTime": jiff::Timestamp::now()}]})
     }
 
+    /// The status of a Ready Node that reports these names and addresses.
+    pub fn reporting(addresses: &[&str]) -> Value {
+        let mut status = Self::readiness(true);
+        status["addresses"] = addresses.iter().map(|it| json!({"type": "InternalIP", "address": it})).collect();
+        status
+    }
+
     /// Merges into a Node's status.
     pub async fn patch_node(&self, name: &str, status: Value) {
         let patch = Patch::Merge(json!({"status": status}));
