@@ -42,7 +42,7 @@ async fn release(admin: &Admin, binary: &str) {
     admin.attempt(&format!("crane digest {image}")).await.expect(1, "NAME_UNKNOWN");
     admin.run(&format!("{release} --push && cmp unpushed/*.oci.tar dist/*.oci.tar && rm -r unpushed")).await;
     admin.run("(cd dist && sha256sum --check SHA256SUMS) && tar -xf dist/*.tar.gz").await;
-    admin.run(&format!("grep -F {image} dist/*.yaml")).await;
+    admin.run(&format!("for file in dist/*.yaml; do grep -F {image} $file; done")).await;
     assert_eq!(admin.run("ctr images import dist/*.oci.tar >&2 && ctr images list --quiet").await, image);
 
     let files = admin.run(&format!("crane export {image} - | tar -tv | grep -v ^d | grep -o '[^ ]*$'")).await;

@@ -8,6 +8,7 @@ mod images;
 mod operating;
 mod other_sources;
 mod revoking;
+mod serving;
 mod shell;
 mod verifying;
 
@@ -109,6 +110,8 @@ async fn main() {
     step("the same with Cluster API");
     drop(usual_ports);
     it.protect_machines(&own, &Instance::worker(12)).await;
+    step("with no cloud, from the chart and from the manifests, every kubelet gets its serving certificate");
+    it.serve_any_cluster(&own, [13, 14].map(Instance::worker)).await;
     step("aws-iam-authenticator");
     authenticator::check(&it.admin, &it.aws, &it.sts, [&victim, &last]).await;
     step("the rehearsal passed");
