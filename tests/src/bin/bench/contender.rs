@@ -36,6 +36,8 @@ pub(crate) enum Contender {
     Recording,
     /// kube-approver with Cluster API.
     Machines,
+    /// kube-approver with `cloud: none`.
+    NoCloud,
 }
 
 impl fmt::Display for Contender {
@@ -45,6 +47,7 @@ impl fmt::Display for Contender {
             Self::BuiltIn => "built-in",
             Self::Floor => "floor",
             Self::Recording => "kube-approver, by default",
+            Self::NoCloud => "kube-approver, no cloud",
             Self::Machines => "kube-approver, Cluster API",
         })
     }
@@ -90,11 +93,14 @@ impl Contender {
                 command.args(VERDICTS_ONLY.iter().filter(|_| self == Self::Ours));
                 command
             }
-            Self::Machines => {
+            Self::Machines | Self::NoCloud => {
                 let mut command = lab::binary(&aws.url);
                 command.args(["run", "--metrics-bind-address=0", "--health-probe-bind-address=0"]);
                 command.args(["--kubeconfig", &cluster.admin_kubeconfig]).args(VERDICTS_ONLY);
-                command.args(["--config", &cluster.scratch.path(Self::MACHINES_CONFIG)]);
+                command.arg(match self {
+                    Self::NoCloud => "--cloud=none".to_owned(),
+                    _ => format!("--config={}", cluster.scratch.path(Self::MACHINES_CONFIG)),
+                });
                 command
             }
             Self::BuiltIn => {

@@ -5,6 +5,7 @@ mod arrivals;
 mod backlog;
 mod contender;
 mod machines;
+mod no_cloud;
 mod plot;
 mod race;
 mod recording;
@@ -87,6 +88,8 @@ enum Part {
     VerifiedNodes,
     /// The scale-up with tickets and without; 10,000 Nodes at rest; the time until a dead Node is tainted
     Tickets,
+    /// A backlog of 10,000 with `cloud: none`, and its memory as the Nodes grow in number
+    NoCloud,
 }
 
 #[tokio::main]
@@ -120,6 +123,7 @@ async fn main() {
             Part::Machines => bench.machines().await,
             Part::VerifiedNodes => bench.verified_nodes().await,
             Part::Tickets => bench.tickets().await,
+            Part::NoCloud => bench.no_cloud().await,
             Part::Accounts => bench.accounts().await,
         }
         assert_eq!(bench.aws.cloud().abuses, [""; 0]);

@@ -67,7 +67,7 @@ impl Bench<'_> {
         add("CPU time, s", |run| run.cpu_seconds, beside_peers, None);
         add("first approval, s", |run| run.approvals[0], beside_peers, targets.first_approval);
         add("peak MiB", |run| run.peak_mib, beside_peers, targets.mib);
-        if ours != Contender::Machines {
+        if !matches!(ours, Contender::Machines | Contender::NoCloud) {
             add("AWS calls", |run| run.aws_calls as f64, [None; 2], targets.calls);
         }
         let ratios = race.ratios(ours, Contender::Floor);
