@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 use super::Approver;
 use crate::cluster::A_MOMENT;
 use crate::records::{Filed, RecordView, Records};
@@ -18,8 +20,10 @@ use crate::{Answer, Context, Kind, Look, NodeName, NodeState, Nodes, Objection, 
 
 /// A backstop for a verifier or check that has no deadline of its own.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(45);
-/// How old the reserved names may be in a round. A new request gets a new reading.
+/// How old the reserved names may be in a round or a backlog. A new request gets a new reading.
 const RESERVED_IN_A_ROUND: Duration = Duration::from_secs(10);
+/// A request of this age is of a backlog: such a reading began after it was filed, with room for two clocks to differ.
+const OF_A_BACKLOG: SignedDuration = SignedDuration::from_secs(15);
 
 pub(super) struct Inquiry<'a> {
     approver: &'a Approver,
@@ -157,7 +161,8 @@ impl<'a> Inquiry<'a> {
         if who.unlisted_sans.is_empty() {
             return Ok(ReservedView::default());
         }
-        let age = if self.context.look == Look::First { A_MOMENT } else { RESERVED_IN_A_ROUND };
+        let is_old = self.request.created().is_some_and(|filed| self.context.now.duration_since(filed) >= OF_A_BACKLOG);
+        let age = if self.context.look == Look::First && !is_old { A_MOMENT } else { RESERVED_IN_A_ROUND };
         let mut view = ReservedView { reserved: self.approver.reserved(age).await?, control_plane: None };
         if let Some(reservations) = &self.approver.reservations
             && view.asked(who).next().is_some()
