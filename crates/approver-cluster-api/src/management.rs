@@ -67,6 +67,9 @@ impl Kind for Cluster {
         if name != policy.cluster() || fleet.cluster == it {
             return Some(Vec::new());
         }
+        if it.is_none() {
+            warn!("the Cluster {name} was deleted or has moved, so every request is held; uninstall its approver here");
+        }
         fleet.cluster = it;
         None
     }

@@ -7,8 +7,8 @@
 //! The Lease can work while a watch does not. So a replica whose controllers are not synced does not
 //! take it, and a leader that stays so hands it over.
 //!
-//! One that has lost only its source of identity still leads, so that the nodes which wait are told why. It keeps offering
-//! the Lease to the others, as one of them may reach the source.
+//! One that has lost only its source of identity still leads, so that the nodes which wait are told why. It notes an offer
+//! on the Lease, and steps down only when a replica that reaches the source has accepted that.
 
 use std::convert::Infallible;
 use std::sync::atomic::AtomicBool;
@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -38,9 +38,13 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(3);
 /// Enough for the list that follows a passing fault of a watch.
 const BLIND_GRACE: Duration = Duration::from_secs(6);
-/// How long a replica leads without its source, and how long it then leaves the Lease to the others.
+/// How long a replica leads without its source before it offers the Lease, and how long it leaves that to the taker.
 const TERM_WITHOUT_SOURCE: Duration = Duration::from_secs(10);
 const POLL_WITHOUT_SOURCE: Duration = Duration::from_secs(3);
+/// The annotation by which the Lease is offered, and its values.
+const OFFER: &str = "kube-approver.io/offer";
+const OPEN: &str = "open";
+const ACCEPTED: &str = "accepted";
 
 /// The views of the controllers that run under one election.
 type Views = Arc<Mutex<Vec<Weak<Readiness>>>>;
@@ -96,6 +100,8 @@ pub struct Election {
     term_end: watch::Sender<Option<Instant>>,
     /// The Lease as last read, and since when it has looked like that.
     observed: Option<(LeaseSpec, Instant)>,
+    /// Whether the Lease, as last read, had an offer that was accepted.
+    is_wanted: bool,
     views: Views,
     lacks_source: Arc<AtomicBool>,
 }
@@ -110,6 +116,7 @@ impl Election {
             identity: format!("{replica}_{:016x}", fastrand::u64(..)),
             term_end: watch::Sender::new(None),
             observed: None,
+            is_wanted: false,
             views: Views::default(),
             lacks_source: Arc::default(),
         }
@@ -154,8 +161,8 @@ impl Election {
         loop {
             let lacks_source = self.lacks_source.load(Relaxed);
             lacking_since = lacking_since.or_else(|| Some(Instant::now())).filter(|_| lacks_source && was_leading);
-            if lacking_since.take_if(|since| since.elapsed() > TERM_WITHOUT_SOURCE).is_some() {
-                info!(lease = self.name, "offering the Lease to any replica that reaches the source of identity");
+            if lacking_since.take_if(|_| self.is_wanted).is_some() {
+                info!(lease = self.name, "handing the Lease to a replica that reaches the source of identity");
                 self.step_down().await;
                 was_leading = false;
                 sleep(POLL_WITHOUT_SOURCE).await;
@@ -167,7 +174,8 @@ impl Election {
                 self.step_down().await;
             }
             let (started, mut throttled) = (Instant::now(), Duration::ZERO);
-            match attempt(self.claim()).await {
+            let offers = lacking_since.is_some_and(|since| since.elapsed() > TERM_WITHOUT_SOURCE);
+            match attempt(self.claim(offers)).await {
                 Ok(holds) => {
                     self.term_end.send_replace(holds.then_some(started + TERM));
                     last_failure = None;
@@ -198,14 +206,20 @@ impl Election {
     }
 
     /// Takes or renews the Lease if it may, and says whether this replica now holds it.
-    async fn claim(&mut self) -> Result<bool, ApiError> {
+    async fn claim(&mut self, offers: bool) -> Result<bool, ApiError> {
         let stored = call("read the Lease", self.leases.get_opt(&self.name)).await?;
         let mut lease = stored.clone().unwrap_or_default();
+        let offer = lease.annotations_mut().remove(OFFER);
+        self.is_wanted = offer.as_deref() == Some(ACCEPTED);
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
         let is_ours = spec.holder_identity.as_ref() == Some(&self.identity);
         // A replica that cannot see still follows the Lease, so that it need not wait again once it can.
         let is_free = is_ours || self.is_vacant(stored.is_some().then_some(spec));
+        if !is_free && offer.as_deref() == Some(OPEN) && self.can_see() && !self.lacks_source.load(Relaxed) {
+            self.accept(lease).await?;
+            return Ok(false);
+        }
         if !is_free || !(self.can_see() || is_current(*self.term_end.borrow())) {
             return Ok(false);
         }
@@ -217,6 +231,7 @@ impl Election {
         spec.lease_duration_seconds = Some(LEASE_SECONDS);
         spec.renew_time = now;
         lease.metadata.name = Some(self.name.clone());
+        lease.annotations_mut().extend(offers.then(|| (OFFER.to_owned(), OPEN.to_owned())));
 
         let params = PostParams::default();
         let written = match stored {
@@ -230,6 +245,15 @@ impl Election {
             }
             Err(error) if error.is_conflict() => Ok(false),
             Err(error) => Err(error),
+        }
+    }
+
+    /// After a conflict the offer is still open, for the next attempt.
+    async fn accept(&self, mut lease: Lease) -> Result<(), ApiError> {
+        lease.annotations_mut().insert(OFFER.to_owned(), ACCEPTED.to_owned());
+        match call("accept the Lease", self.leases.replace(&self.name, &PostParams::default(), &lease)).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
         }
     }
 

@@ -37,7 +37,7 @@ impl Changes {
         _ = self.news.send(None);
     }
 
-    /// Says whether the machines are out of sight. While they are, a leader keeps offering its Lease to other replicas.
+    /// Says whether the machines are out of sight. While they are, a leader offers its Lease to other replicas.
     pub fn set_lost(&self, is_lost: bool) {
         self.is_lost.store(is_lost, Relaxed);
     }
