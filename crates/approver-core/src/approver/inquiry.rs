@@ -141,16 +141,17 @@ impl<'a> Inquiry<'a> {
         Ok(nodes.get(name).await?.filter(|_| !self.vacated.contains(name)))
     }
 
-    /// Who has the addresses on record that a guest asks for on its own word, but for machines that are gone.
+    /// Who has the addresses on record that a guest asks for on its own word, but for machines that are gone or
+    /// have given them up.
     async fn holders(&self, host: &Host) -> Result<Vec<OnRecord>, Unavailable> {
         let asked = Vec::from_iter(guests::asked(self.request, host).filter_map(|it| it.san.address()));
         let Some(records) = self.approver.records().filter(|_| !asked.is_empty()) else { return Ok(Vec::new()) };
-        let mut found = Vec::new();
+        let (source, mut found) = (self.approver.source(), Vec::new());
         for record in records.serving_at(&asked)? {
             if record.machine == host.id || !self.approver.is_gone(&record.machine, &record.spec.origin).await? {
-                found.extend(
-                    record.addresses.iter().map(|&address| OnRecord { address, machine: record.machine.clone() }),
-                );
+                let is_kept = |&&address: &&_| !source.is_some_and(|it| it.has_given_up(&record.machine, address));
+                let kept = record.addresses.iter().filter(is_kept);
+                found.extend(kept.map(|&address| OnRecord { address, machine: record.machine.clone() }));
             }
         }
         Ok(found)

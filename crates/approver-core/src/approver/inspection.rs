@@ -1,20 +1,22 @@
 //! Gathers what the [rules](crate::rules::verified) need to know about one Node.
 
+use std::collections::BTreeSet;
+
 use super::inquiry::Inquiry;
 use crate::cluster::SlimNode;
 use crate::records::Origin;
 use crate::rules::verified::{self, Claims, Inspection};
-use crate::{Approver, Look, Objection, Request, San, Unavailable};
+use crate::{Approver, Look, NodeLabels, Objection, Request, San, Unavailable};
 
 impl Approver {
     /// What [`Controller::verify_nodes`](crate::Controller::verify_nodes) would report of a Node that stays as it is:
     /// `NoMachine`, `FalseProviderId` or `FalseAddress`. It says nothing where the source fails or does not know.
     pub async fn inspect(&self, node: &SlimNode) -> Option<Objection> {
-        self.inspect_at(node, Look::First).await?.finding(node.is_ready())
+        self.inspect_at(node, Look::First).await?.0.finding(node.is_ready())
     }
 
-    /// `None` for a Node that is ignored.
-    pub(crate) async fn inspect_at(&self, node: &SlimNode, look: Look) -> Option<Inspection> {
+    /// Also gives the keys of the labels that are another's to keep on this Node. `None` for a Node that is ignored.
+    pub(crate) async fn inspect_at(&self, node: &SlimNode, look: Look) -> Option<(Inspection, BTreeSet<String>)> {
         let name = node.name.parse().ok().filter(|name| self.scope.check_node(name).is_ok())?;
         let request = Request::serving_by_node(&name, node.addresses.iter().map(|it| San::parse(it)).collect());
         let mut inquiry = Inquiry::new(self, &request, look);
@@ -37,11 +39,15 @@ impl Approver {
                     Some(machine) => is_gone(machine).await.unwrap_or(false),
                     None => true,
                 },
+                may_labelled_one_lack_names: (self.source().zip(node.verified_machine()))
+                    .is_some_and(|(source, machine)| source.may_lack_names(machine)),
             })
         };
-        Some(match claims.await {
+        let inspection = match claims.await {
             Ok(claims) => verified::inspect(&request, &facts, &claims, self.now()),
             Err(unavailable) => Inspection::Failed(unavailable.to_string()),
-        })
+        };
+        let copied = self.source().zip(found).into_iter().flat_map(|(source, id)| source.copied_label_keys(id));
+        Some((inspection, copied.filter(|key| !key.starts_with(NodeLabels::PREFIX)).collect()))
     }
 }

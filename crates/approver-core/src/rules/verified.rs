@@ -26,6 +26,8 @@ pub(crate) struct Claims {
     pub(crate) provider: Option<(String, bool)>,
     /// Whether the machine in its label is known to be gone, or it has no such label.
     pub(crate) is_labelled_one_gone: bool,
+    /// Whether that machine's names may be missing at the source just now.
+    pub(crate) may_labelled_one_lack_names: bool,
 }
 
 /// One look at one Node.
@@ -72,6 +74,7 @@ pub(crate) fn inspect(request: &Request, facts: &Facts, claims: &Claims, now: Ti
         }
         Ok(host) if host::may_yet_have_name(request.node(), host) => return Inspection::Unknown,
         Err(NoHost::NotKnown | NoHost::Ambiguous) => return Inspection::Unknown,
+        Err(NoHost::NotListed) if claims.may_labelled_one_lack_names => return Inspection::Unknown,
         Err(NoHost::NotAdmitted) => return Inspection::NoMachine { why, is_certain: true },
         Ok(_) | Err(NoHost::NotListed) => {
             return Inspection::NoMachine { why, is_certain: claims.is_labelled_one_gone };

@@ -18,6 +18,7 @@ pub(crate) mod static_list;
 pub(crate) mod verifier;
 
 use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
 
 use async_trait::async_trait;
 
@@ -77,6 +78,21 @@ pub trait Source: Send + Sync {
     /// The id of the machine that a Node's `providerID` names, if it names one.
     fn machine_with_provider_id(&self, _provider_id: &str) -> Option<String> {
         None
+    }
+
+    /// Whether a live machine now reports other addresses, and not this one. Its record then keeps that from nobody.
+    fn has_given_up(&self, _machine: &str, _address: IpAddr) -> bool {
+        false
+    }
+
+    /// Whether an admitted machine may have names that are not listed just now. Its Node then keeps its labels.
+    fn may_lack_names(&self, _machine: &str) -> bool {
+        false
+    }
+
+    /// The keys of the labels that the source's own controllers copy to a machine's Node. The approver leaves those.
+    fn copied_label_keys(&self, _machine: &str) -> BTreeSet<String> {
+        BTreeSet::new()
     }
 
     /// Itself, if it is the cluster's own Nodes, which its approver then shows it.

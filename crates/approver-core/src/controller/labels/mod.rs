@@ -125,14 +125,15 @@ impl Running {
     pub(super) async fn look_at_node(self: Arc<Self>, work: Work<Key>) {
         let Some(verification @ Verification { table, .. }) = &self.verification else { return };
         let Some((node, was_ready)) = table.lock().take(&work.key()[KEY_PREFIX.len()..]) else { return };
-        let Some(inspection) = self.setup.approver.inspect_at(&node, Look::Again).await else { return };
+        let Some((inspection, copied)) = self.setup.approver.inspect_at(&node, Look::Again).await else { return };
         let lasted = self.track_mismatch(&mut table.lock(), &node, &inspection, was_ready);
         let mut wanted = inspection.labels(lasted);
-        wanted.iter_mut().for_each(|labels| labels.retain(|key, _| table.lock().owns(key)));
+        wanted.iter_mut().for_each(|labels| labels.retain(|key, _| table.lock().owns(key) && !copied.contains(key)));
         if let Inspection::Failed(cause) = &inspection {
             verification.failing.fail(cause);
         }
-        let present = table.lock().labels_of(&node);
+        let mut present = table.lock().labels_of(&node);
+        present.retain(|key, _| !copied.contains(key));
         let retry_after = match wanted.filter(|wanted| *wanted != present && !self.setup.dry_run && self.may_decide()) {
             Some(wanted) => self.relabel(&node, present, &wanted).await.err().map(|error| {
                 verification.failing.fail(&error.with_remedy());

@@ -11,7 +11,7 @@ use crate::{Objection, Reason, Request, San};
 /// Whose latest serving certificate on record has an address.
 pub(crate) struct OnRecord {
     pub(crate) address: IpAddr,
-    /// The machine that is being judged, or one that is not known to be gone.
+    /// The machine that is being judged, or one that is not known to be gone or to have given it up.
     pub(crate) machine: String,
 }
 
