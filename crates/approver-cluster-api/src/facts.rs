@@ -27,7 +27,7 @@ impl Facts<'_> {
     pub(crate) fn find(&self, request: &Request) -> Result<(Found, Vec<Arc<Listing>>), Unavailable> {
         let (node, token) = (request.node(), request.requester().token_id());
         let own = token.and_then(|id| self.fleet.owner_of(id));
-        let machines = own.map_or_else(|| self.fleet.with(&San::Dns(node.to_string())), std::slice::from_ref);
+        let machines = &own.map_or_else(|| self.fleet.named(node), |own| vec![own.clone()])[..];
         let asked = [San::Dns(node.to_string())].into_iter().chain(request.sans().iter().cloned());
         let owned = asked.filter_map(|san| Some((self.other_owner(&san, machines)?.clone(), san)));
         let (owners, foreign): (Vec<_>, HashSet<San>) = owned.take(MOST_OWNERS).unzip();
@@ -56,10 +56,9 @@ impl Facts<'_> {
         Ok((found, machines.iter().cloned().chain(owners).collect()))
     }
 
-    /// Another Machine that has this on a trusted word, and is not about to give it up.
+    /// Another Machine that has this firmly, and is not about to give it up.
     fn other_owner(&self, san: &San, own: &[Arc<Listing>]) -> Option<&Arc<Listing>> {
-        let is_firm =
-            |it: &&Arc<Listing>| (it.is_trusted || san.address().is_none()) && !it.is_deleted && !it.is_paused;
+        let is_firm = |it: &&Arc<Listing>| it.has_firmly(san) && !it.is_deleted && !it.is_paused;
         self.fleet.with(san).iter().filter(|it| !own.contains(it)).find(is_firm)
     }
 
@@ -91,14 +90,14 @@ impl Facts<'_> {
                 group.as_deref().map_or_else(|| "none".to_owned(), quote)
             )),
         };
-        let mut addresses = match machine.is_trusted {
+        let mut addresses = match machine.is_trusted() {
             true => Addresses::listed(machine.addresses.clone()),
             false => Addresses::self_reported(self.guests_word(machine)),
         };
         (addresses.reserved, addresses.is_control_plane) = (self.cluster.reserved.clone(), machine.is_control_plane());
         Host {
             place: Place { group, ..Place::default() },
-            names: Names::assigned(machine.names.clone()),
+            names: Names::assigned(self.fleet.names_of(machine)),
             addresses,
             completeness: match (self.cluster.is_paused, machine.is_paused) {
                 (true, _) => Completeness::Unsettled(self.pause()),
@@ -124,7 +123,7 @@ impl Facts<'_> {
     fn guests_word(&self, machine: &Listing) -> impl Iterator<Item = SelfReported> {
         machine.addresses.iter().filter_map(|san| {
             let claimants = self.fleet.with(san);
-            san.address().filter(|_| !claimants.iter().any(|it| it.is_trusted))?;
+            san.address().filter(|_| !claimants.iter().any(|it| it.is_trusted()))?;
             let rival = claimants.iter().find(|other| other.name != machine.name && !machine.is_control_plane());
             Some(SelfReported { san: san.clone(), rival: rival.map(|other| self.policy.id_of(&other.name)) })
         })
@@ -141,7 +140,9 @@ fn partial(id: String, foreign: Arc<HashSet<San>>) -> Completeness {
         let (san, advice) = match claim {
             Claim::Node(name) => (San::Dns(name.to_string()), "see clusterApi.nodeNames"),
             Claim::Name(name) => (San::Dns(name.to_owned()), "see clusterApi.nodeNames"),
-            Claim::Address(address) => (San::Ip(address), "wait for its provider, or give its kubelet --node-ip"),
+            Claim::Address(address) => {
+                (San::Ip(address), "wait for its provider, give its kubelet --node-ip, or see extraIpPrefixes")
+            }
         };
         let why = format!("{san} is not listed for {id} on a word that counts; {advice}");
         let is_the_nodes = matches!(claim, Claim::Node(_));

@@ -9,7 +9,7 @@ use approver_core::{DnsName, NodeName, San};
 use tokio::time::Instant;
 
 use crate::objects::Tokens;
-use crate::rules::{self, CONTROL_PLANE, DEPLOYMENT, POOL};
+use crate::rules::{self, CONTROL_PLANE, DEPLOYMENT, POOL, Word};
 use crate::{Cluster, Machine, Policy};
 
 /// Cluster API's own limit. A guest decides how many there are.
@@ -22,8 +22,12 @@ const REMEMBERED: Duration = Duration::from_hours(1);
 pub(crate) struct Listing {
     pub(crate) name: String,
     pub(crate) names: Vec<NodeName>,
+    /// How many of those, from the first, are [firm](Self::has_firmly).
+    firm_names: usize,
     pub(crate) addresses: Vec<San>,
-    pub(crate) is_trusted: bool,
+    pub(crate) word: Word,
+    /// The keys of the labels that Cluster API copies to its Node.
+    pub(crate) copied_labels: Vec<String>,
     provider_id: Option<String>,
     /// The name of its KubeadmConfig.
     pub(crate) config: Option<String>,
@@ -45,30 +49,36 @@ impl Listing {
     /// `None` for a Machine of another Cluster.
     pub(crate) fn of(Machine { metadata, spec, status }: Machine, policy: &Policy) -> Option<Self> {
         (spec.cluster_name == policy.cluster() && metadata.may_be_in(policy.namespace())).then_some(())?;
-        let (labels, is_trusted) = (&metadata.labels, rules::is_trusted(&spec.infrastructure_ref.kind, policy));
-        let mut names =
+        let (labels, word) = (&metadata.labels, Word::of(&spec.infrastructure_ref.kind, policy));
+        let mut firm =
             Vec::from_iter([&metadata.name, &spec.infrastructure_ref.name].into_iter().flat_map(|it| it.parse()));
-        names.extend(policy.node_names.iter().filter_map(|template| template.fill(&metadata.name)));
+        firm.extend(policy.node_names.iter().filter_map(|template| template.fill(policy.cluster(), &metadata.name)));
+        // OpenStack names its guests so.
+        let mut others = Vec::from_iter(metadata.name.replace('.', "-").parse());
         let mut addresses = Vec::new();
         for listed in status.addresses.iter().take(MOST_ADDRESSES) {
             // Hetzner adds a prefix length.
             match San::parse(listed.address.trim().split('/').next().unwrap_or_default()) {
-                San::Dns(name) if is_trusted && name.parse::<DnsName>().is_ok() => {
+                San::Dns(name) if word != Word::Guest && name.parse::<DnsName>().is_ok() => {
+                    let names = if word == Word::Cloud { &mut firm } else { &mut others };
                     names.extend([&*name, name.split('.').next().unwrap_or_default()].into_iter().flat_map(str::parse));
                 }
                 San::Dns(_) => {}
                 address => addresses.push(address),
             }
         }
+        let firm = once_each(firm);
         let group = (labels.contains_key(CONTROL_PLANE).then_some(Group::ControlPlane))
             .or_else(|| labels.get(POOL).cloned().map(Group::Pool))
             .or_else(|| labels.get(DEPLOYMENT).cloned().map(Group::Deployment));
         // A pool's Machines share whatever config they have.
         let has_config = spec.bootstrap.config_ref.kind == "KubeadmConfig" && !labels.contains_key(POOL);
         Some(Self {
-            names: once_each(names),
+            firm_names: firm.len(),
+            names: once_each([firm, others].concat()),
             addresses: once_each(addresses),
-            is_trusted,
+            word,
+            copied_labels: labels.keys().filter(|key| rules::is_copied(key)).cloned().collect(),
             provider_id: spec.provider_id.map(|id| id.to_lowercase()),
             config: has_config.then_some(spec.bootstrap.config_ref.name),
             group,
@@ -81,6 +91,18 @@ impl Listing {
 
     pub(crate) fn is_control_plane(&self) -> bool {
         self.group == Some(Group::ControlPlane)
+    }
+
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.word != Word::Guest
+    }
+
+    /// Whether one of its names or addresses is known to be no other Machine's.
+    pub(crate) fn has_firmly(&self, san: &San) -> bool {
+        match san {
+            San::Dns(name) => self.names.iter().take(self.firm_names).any(|own| own.as_str() == name),
+            San::Ip(_) => self.word == Word::Cloud,
+        }
     }
 
     fn sans(&self) -> impl Iterator<Item = San> {
@@ -170,6 +192,20 @@ impl Fleet {
     /// The Machines that have a name or an address, on whatever word.
     pub(crate) fn with(&self, san: &San) -> &[Arc<Listing>] {
         self.by_san.get(san)
+    }
+
+    /// The Machines that may take a node name. Where one has it firmly, no other counts.
+    pub(crate) fn named(&self, name: &NodeName) -> Vec<Arc<Listing>> {
+        let san = San::Dns(name.to_string());
+        let (firm, others): (Vec<_>, _) = self.with(&san).iter().cloned().partition(|it| it.has_firmly(&san));
+        if firm.is_empty() { others } else { firm }
+    }
+
+    /// A Machine's names, less any that it yields to another.
+    pub(crate) fn names_of(&self, machine: &Listing) -> Vec<NodeName> {
+        let is_kept = |name: &&NodeName| self.named(name).iter().any(|it| it.name == machine.name);
+        let (firm, others) = machine.names.split_at(machine.firm_names);
+        firm.iter().chain(others.iter().filter(is_kept)).cloned().collect()
     }
 
     /// A host of bare metal can pass from one Machine to the next, and while both have its id that names neither.

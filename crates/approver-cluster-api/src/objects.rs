@@ -137,6 +137,8 @@ pub(crate) struct Tokens {
     pub(crate) asking: Option<String>,
     /// That, and every other that it has.
     pub(crate) all: Vec<String>,
+    /// Whether it has `discovery.file`, for which Cluster API makes no token.
+    pub(crate) is_by_a_file: bool,
 }
 
 /// This cannot fail. An error could quote a token, and a config that went unread could hide that one is shared.
@@ -175,6 +177,6 @@ impl Tokens {
         let mut all = Vec::from_iter(joining.into_iter().filter_map(id).chain(for_everyone));
         all.sort();
         all.dedup();
-        Self { asking, all }
+        Self { asking, all, is_by_a_file: discovery["file"].is_object() }
     }
 }

@@ -5,11 +5,12 @@ use std::fmt;
 use std::path::PathBuf;
 
 use approver_core::text::{list, not_null, quote};
-use approver_core::{Invalid, NodeLabels, NodeName};
+use approver_core::{Invalid, NodeLabels, NodeName, Pattern};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 const MACHINE: &str = "{machine}";
+const CLUSTER: &str = "{cluster}";
 
 /// The settings of a [`ClusterApi`](crate::ClusterApi). Only a valid one can be read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,14 +56,14 @@ impl Policy {
     }
 }
 
-/// A node name with a place for the Machine's.
+/// A node name with a place for the Machine's, and perhaps for the Cluster's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Template(String);
 
 impl Template {
-    pub(crate) fn fill(&self, machine: &str) -> Option<NodeName> {
-        self.0.replace(MACHINE, machine).parse().ok()
+    pub(crate) fn fill(&self, cluster: &str, machine: &str) -> Option<NodeName> {
+        self.0.replace(CLUSTER, cluster).replace(MACHINE, machine).parse().ok()
     }
 }
 
@@ -71,7 +72,7 @@ impl TryFrom<String> for Template {
 
     fn try_from(text: String) -> Result<Self, Invalid> {
         let template = Self(text);
-        if template.0.contains(MACHINE) && template.fill("m").is_some() {
+        if template.0.contains(MACHINE) && template.fill("c", "m").is_some() {
             return Ok(template);
         }
         Err(Invalid::new(&template.0, "a node name with {machine} in it, such as bm-{machine}"))
@@ -83,9 +84,9 @@ impl TryFrom<String> for Template {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Allow {
     #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
-    pub(crate) machine_deployment: Option<String>,
+    pub(crate) machine_deployment: Option<Pattern>,
     #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
-    pub(crate) machine_pool: Option<String>,
+    pub(crate) machine_pool: Option<Pattern>,
     #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
     pub(crate) control_plane: Option<bool>,
     #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
@@ -106,8 +107,8 @@ impl Allow {
         let pairs = |labels: &BTreeMap<String, String>| {
             list(labels.iter().map(|(key, value)| quote(&format!("{key}={value}"))))
         };
-        (self.machine_deployment.iter().map(|name| format!("machineDeployment {}", quote(name))))
-            .chain(self.machine_pool.iter().map(|name| format!("machinePool {}", quote(name))))
+        (self.machine_deployment.iter().map(|name| format!("machineDeployment {}", quote(&name.to_string()))))
+            .chain(self.machine_pool.iter().map(|name| format!("machinePool {}", quote(&name.to_string()))))
             .chain(self.control_plane.iter().map(|is| format!("controlPlane {is}")))
             .chain(self.machine_labels.iter().map(move |labels| format!("machineLabels {}", pairs(labels))))
     }
@@ -135,10 +136,9 @@ fn sound_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Allow
         type Error = &'static str;
 
         fn try_from(entry: Allow) -> Result<Self, &'static str> {
-            let mut names = entry.machine_deployment.iter().chain(&entry.machine_pool);
             if entry.conditions().next().is_none() {
                 Err("an allow entry needs machineDeployment, machinePool, controlPlane or machineLabels")
-            } else if names.any(String::is_empty) || entry.machine_labels.as_ref().is_some_and(BTreeMap::is_empty) {
+            } else if entry.machine_labels.as_ref().is_some_and(BTreeMap::is_empty) {
                 Err("an allow entry has a condition that is empty")
             } else {
                 Ok(Self(entry))

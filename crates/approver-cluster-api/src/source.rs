@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use approver_core::identity::Origin;
 use approver_core::source::{Changes, Fate, Found, Source};
-use approver_core::{Context, NodeName, Reason, Request, Unavailable, async_trait};
+use approver_core::{Context, NodeName, Reason, Request, San, Unavailable, async_trait};
 use futures::future::try_join_all;
 use kube::Client;
 use parking_lot::RwLock;
@@ -98,6 +99,10 @@ impl ClusterApi {
     /// What it knows, for a person.
     pub async fn survey(&self) -> Result<Survey, Unavailable> {
         self.with_facts(|facts| Ok(Survey::of(facts))).await
+    }
+
+    fn listing(&self, id: &str) -> Option<Arc<Listing>> {
+        self.shared.fleet.read().machines.get(self.shared.policy.machine_of(id)?).cloned()
     }
 
     async fn with_facts<T>(&self, read: impl FnOnce(&Facts<'_>) -> Result<T, Unavailable>) -> Result<T, Unavailable> {
@@ -214,6 +219,20 @@ impl Source for ClusterApi {
 
     fn machine_with_provider_id(&self, provider_id: &str) -> Option<String> {
         Some(self.shared.policy.id_of(&self.shared.fleet.read().with_provider_id(provider_id)?.name))
+    }
+
+    /// A list that is empty says nothing, as after a move.
+    fn has_given_up(&self, machine: &str, address: IpAddr) -> bool {
+        self.listing(machine).is_some_and(|it| !it.addresses.is_empty() && !it.addresses.contains(&San::Ip(address)))
+    }
+
+    /// A move brings a Machine without its addresses, and so without the names that are among them.
+    fn may_lack_names(&self, machine: &str) -> bool {
+        self.listing(machine).is_some_and(|it| it.is_trusted() && it.addresses.is_empty() && !it.entries.is_empty())
+    }
+
+    fn copied_label_keys(&self, machine: &str) -> BTreeSet<String> {
+        self.listing(machine).iter().flat_map(|it| it.copied_labels.clone()).collect()
     }
 
     fn node_label_keys(&self) -> BTreeSet<String> {

@@ -31,6 +31,8 @@ pub struct Member {
     pub is_trusted: bool,
     /// Whether it has no way to ask but with a token that others have too, and the policy does not take that from it.
     pub lacks_a_proof: bool,
+    /// Whether its KubeadmConfig has `discovery.file` and no token, and the policy takes no shared one from it.
+    pub joins_by_a_file: bool,
 }
 
 impl Survey {
@@ -39,17 +41,20 @@ impl Survey {
             let tokens = it.config.as_ref().map(|config| fleet.configs.get(config).and_then(|it| it.asking.as_ref()));
             // The first control-plane Machine has no token, and neither has one that is new.
             let shares = tokens.is_none_or(|token| token.is_some_and(|token| fleet.owner_of(token).is_none()));
+            let config = it.config.as_ref().and_then(|config| fleet.configs.get(config));
+            let may_share = it.entries.iter().any(|&at| policy.allow[at].allow_shared_token);
             Member {
                 name: it.name.clone(),
-                names: it.names.clone(),
+                names: fleet.names_of(it),
                 entry: it.group.as_ref().map(|group| match group {
                     Group::ControlPlane => serde_json::json!({"controlPlane": true}),
                     Group::Deployment(name) => serde_json::json!({"machineDeployment": name}),
                     Group::Pool(name) => serde_json::json!({"machinePool": name}),
                 }),
                 admitted_by: it.entries.clone(),
-                is_trusted: it.is_trusted,
-                lacks_a_proof: shares && !it.entries.iter().any(|&at| policy.allow[at].allow_shared_token),
+                is_trusted: it.is_trusted(),
+                lacks_a_proof: shares && !may_share,
+                joins_by_a_file: config.is_some_and(|it| it.is_by_a_file && it.asking.is_none()) && !may_share,
             }
         };
         let mut machines = Vec::from_iter(fleet.machines.values().map(|it| member(it)));

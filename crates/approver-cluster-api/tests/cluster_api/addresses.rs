@@ -75,3 +75,17 @@ async fn only_the_control_plane_earns_the_endpoint_and_no_worker_holds_it_up() {
         assert_eq!(decide(&objects, policy, Csr::serving(node, ["10.0.9.9"])).await.reason.code(), expected);
     }
 }
+
+#[tokio::test]
+async fn only_a_clouds_word_denies() {
+    for (kind, expected) in [("Inventory", "SanNotListed"), (TRUSTED, "SanNotOwned")] {
+        for (own_kind, own) in [(kind, "10.0.0.1"), (GUEST, "10.0.0.2")] {
+            let objects = [machine("a", own_kind, &[own]), machine("b", kind, &["10.0.0.2", "old.example"])];
+            for san in ["10.0.0.2", "old.example"] {
+                let policy = policy_with(json!({"trustedKinds": ["Inventory", TRUSTED]}));
+                let decision = decide(&objects, policy, Csr::serving("a", [san])).await;
+                assert_eq!(decision.reason.code(), expected, "{kind} {own_kind} {san}");
+            }
+        }
+    }
+}

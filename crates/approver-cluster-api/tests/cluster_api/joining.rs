@@ -163,3 +163,60 @@ async fn a_token_that_a_template_presets_is_shared_although_only_one_machine_has
         }
     }
 }
+
+#[tokio::test]
+async fn a_group_is_matched_by_a_pattern_over_its_whole_name() {
+    for (key, label) in [("machineDeployment", DEPLOYMENT), ("machinePool", POOL)] {
+        for (name, expected) in
+            [("prod-md-0", "AutoApproved"), ("prod-md", "InstanceNotAllowed"), ("x-prod-md-0", "InstanceNotAllowed")]
+        {
+            let mut objects = two_machines(TRUSTED);
+            objects[0]["metadata"]["labels"] = json!({label: name});
+            let policy = policy_with(json!({"allow": [{key: "prod-md-*"}]}));
+            assert_eq!(decide(&objects, policy, Csr::renewal("a")).await.reason.code(), expected, "{key} {name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_form_of_a_name_may_have_the_clusters() {
+    for (name, expected) in [("bm-prod-a", "AutoApproved"), ("bm-test-a", "InstanceNotFound")] {
+        let policy = policy_with(json!({"nodeNames": ["bm-{cluster}-{machine}"]}));
+        assert_eq!(decide(&two_machines(GUEST), policy, bootstrap("a", name)).await.reason.code(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_name_with_dashes_for_its_dots_is_a_machines_unless_another_is_called_so() {
+    let mut objects = two_machines(GUEST);
+    objects[0]["metadata"]["name"] = json!("prod-v1.31-a");
+    assert_eq!(reason(&objects, bootstrap("a", "prod-v1-31-a")).await, "AutoApproved");
+    assert_eq!(reason(&objects, Csr::serving("prod-v1-31-a", ["prod-v1-31-a", "10.0.0.1"])).await, "AutoApproved");
+    assert_eq!(reason(&objects, bootstrap("b", "prod-v1-31-a")).await, "InstanceNotFound");
+
+    objects[2]["metadata"]["name"] = json!("prod-v1-31-a");
+    for (csr, expected) in [
+        (bootstrap("a", "prod-v1-31-a"), "RequesterMismatch"),
+        (Csr::serving("prod-v1.31-a", ["prod-v1-31-a"]), "SanNotOwned"),
+        (bootstrap("b", "prod-v1-31-a"), "AutoApproved"),
+        (Csr::renewal("prod-v1-31-a"), "AutoApproved"),
+    ] {
+        assert_eq!(reason(&objects, csr).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn the_survey_tells_of_a_config_that_has_a_file_in_place_of_a_token() {
+    let file = json!({"kubeConfigPath": "/etc/kubernetes/discovery.conf"});
+    for (discovery, shares, expected) in [
+        (json!({"file": file}), false, true),
+        (json!({"file": file}), true, false),
+        (json!({"file": file, "tlsBootstrapToken": token("a")}), false, false),
+        (json!({}), false, false),
+    ] {
+        let mut objects = two_machines(GUEST);
+        objects[1]["spec"]["joinConfiguration"]["discovery"] = discovery;
+        let policy = policy_with(json!({"allow": [{"machineDeployment": "md-0", "allowSharedToken": shares}]}));
+        assert_eq!(source(&objects, policy).survey().await.unwrap().machines[0].joins_by_a_file, expected);
+    }
+}

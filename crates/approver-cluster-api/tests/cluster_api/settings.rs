@@ -13,14 +13,15 @@ fn an_entry_needs_a_condition_and_none_may_be_empty() {
     for entry in [json!({}), json!({"allowSharedToken": true})] {
         assert!(refusal("allow", json!([entry])).contains("an allow entry needs"));
     }
-    for entry in [json!({"machineDeployment": ""}), json!({"machinePool": ""}), json!({"machineLabels": {}})] {
-        assert!(refusal("allow", json!([entry])).contains("a condition that is empty"));
+    for entry in [json!({"machineDeployment": ""}), json!({"machinePool": ""}), json!({"machinePool": "md-["})] {
+        assert!(refusal("allow", json!([entry])).contains("a pattern"));
     }
+    assert!(refusal("allow", json!([{"machineLabels": {}}])).contains("a condition that is empty"));
 }
 
 #[test]
 fn a_node_name_needs_a_place_for_the_machines() {
-    for template in ["one-name-for-all", "no spaces {machine}"] {
+    for template in ["one-name-for-all", "no spaces {machine}", "one-for-{cluster}"] {
         assert!(refusal("nodeNames", json!([template])).contains("with {machine} in it"));
     }
 }

@@ -83,6 +83,14 @@ impl Machines {
                 "take any token out of its template; for a pool or Talos set allowSharedToken, or `signers: serving`";
             findings.push(Finding::problem("token", message, fix));
         }
+        if let by_file @ [_, ..] = &names(|it| it.joins_by_a_file && !it.admitted_by.is_empty())[..]
+            && self.judges_clients
+        {
+            let message = format!("{} joins by discovery.file, so it has no token that shows who asks", list(by_file));
+            let fix =
+                "take discovery.file out of its template; if that file has a bootstrap token, set allowSharedToken";
+            findings.push(Finding::problem("token", message, fix));
+        }
         if let guests @ [_, ..] = &names(|it| !it.is_trusted)[..] {
             let message =
                 format!("the addresses of {} are on the word of their guests", count(guests.len(), "Machine"));
@@ -132,7 +140,7 @@ impl Support for Machines {
             Reason::INSTANCE_NOT_ALLOWED => Some("add its group to clusterApi.allow"),
             Reason::INSTANCE_AMBIGUOUS => Some("give its Machine a name that no other has"),
             Reason::SAN_NOT_LISTED | Reason::SAN_NOT_OWNED => Some(
-                "compare the Node's addresses with its Machine's; see the kubelet's --node-ip, and clusterApi.nodeNames",
+                "compare the Node's addresses with its Machine's; see the kubelet's --node-ip, extraIpPrefixes and clusterApi.nodeNames",
             ),
             _ => None,
         }
