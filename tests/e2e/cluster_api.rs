@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use approver_core::testing::Csr;
 use lab::machines::{ENDPOINT, Machine, Management, NAMESPACE, Provider};
@@ -44,14 +45,19 @@ struct Setting {
 
 impl Setting {
     async fn start(version: &'static str, records: bool, machines: &[&Machine]) -> Self {
+        let mut config = config();
+        config["recordIdentities"] = records.into();
+        Self::under(config, version, machines).await
+    }
+
+    async fn under(config: Value, version: &'static str, machines: &[&Machine]) -> Self {
         let (home, workload) = tokio::join!(Cluster::without_signer(), Cluster::start());
         let management = Management::install(&home, version, &Management::KINDS).await;
         management.put_cluster(false).await;
         for machine in machines {
             management.put(machine).await;
         }
-        let mut values = json!({"config": config()});
-        values["config"]["recordIdentities"] = records.into();
+        let values = json!({"config": config});
         tokio::join!(install(&home, "management", &values), install(&workload, "workload", &values));
         let mut it = Self { link: Proxy::to(home.port).await, home, management, workload, approver: None };
         it.point_at(&it.home, it.link.port).await;
@@ -231,6 +237,68 @@ async fn a_guest_gets_nothing_of_a_neighbours_and_takes_nothing_from_it() {
 }
 
 #[tokio::test]
+async fn guests_may_swap_their_addresses_and_a_shared_prefix_admits_one_that_no_machine_lists() {
+    let [mut one, mut other] = [0, 1].map(|n| Machine::new(Provider::HetznerBareMetal, n));
+    let mut config = config();
+    config["extraIpPrefixes"] = json!(["10.0.1.0/24"]);
+    let it = Setting::under(config, "v1beta2", &[&one, &other]).await;
+    let keys = [it.join(&one).await, it.join(&other).await];
+    for (key, machine, vlan) in [(&keys[0], &one, "10.0.1.5"), (&keys[1], &other, "10.0.1.6")] {
+        let own = &machine.addresses[0];
+        assert_eq!(it.serve(key, &[own, "10.0.2.5"]).await, NOT_LISTED);
+        assert_eq!(it.serve(key, &[own, vlan]).await, ISSUED);
+        eventually("its record", async || it.command("identities -o json").await.stdout.contains(own).then_some(()))
+            .await;
+    }
+
+    std::mem::swap(&mut one.addresses, &mut other.addresses);
+    it.management.put(&one).await;
+    it.sync().await;
+    let asked = keys[0].file(Csr::serving(&one.node, &one.addresses)).await;
+    assert!(it.workload.fate(&asked).await.1.contains("on the record of fleet.prod-md-0-1"));
+    it.management.put(&other).await;
+    it.sync().await;
+    assert_eq!(it.serve(&keys[1], &[&other.addresses[0]]).await, ISSUED);
+    it.workload.issued(&asked).await;
+    it.end().await;
+}
+
+#[tokio::test]
+async fn a_label_that_the_machine_has_is_left_and_none_comes_off_for_a_move() {
+    const ROLE: &str = "node-role.kubernetes.io/gpu";
+    let [mut marked, plain] = [0, 1].map(|n| Machine::new(Provider::Aws, n));
+    marked.labels[ROLE] = json!("");
+    let mut config = config();
+    config["clusterApi"]["allow"][1]["nodeLabels"] = json!({ROLE: ""});
+    let it = Setting::under(config, "v1beta2", &[&marked, &plain]).await;
+    let cluster = &it.workload;
+    let labels =
+        async |node: &str| cluster.kubectl_ok(&format!("get node {node} -o jsonpath={{.metadata.labels}}")).await;
+    for machine in [&marked, &plain] {
+        let node =
+            json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": machine.node, "labels": {ROLE: ""}}});
+        cluster.apply(&node.to_string()).await;
+        cluster.patch_node(&machine.node, Cluster::readiness(true)).await;
+        let verified =
+            eventually("its labels", async || Some(labels(&machine.node).await).filter(|it| it.contains("md-0")));
+        assert_eq!(verified.await.contains(ROLE), machine.labels[ROLE].is_string());
+    }
+
+    // Each Node's name is among its Machine's addresses. Only the second Machine has another name instead.
+    it.management.put(&Machine { addresses: Vec::new(), ..marked.clone() }).await;
+    it.sync().await;
+    it.management.put(&Machine { node: "other.ec2.internal".to_owned(), ..plain.clone() }).await;
+    let mut by_a_file = marked.objects("v1beta2").remove(1);
+    by_a_file["spec"]["joinConfiguration"]["discovery"] = json!({"file": {"kubeConfigPath": "/etc/discovery.conf"}});
+    it.management.apply(&by_a_file).await;
+    it.command("doctor").await.expect(1, "prod-md-0-0 joins by discovery.file");
+    tokio::time::sleep(Duration::from_mins(2)).await;
+    eventually("the control", async || (!labels(&plain.node).await.contains("md-0")).then_some(())).await;
+    assert!(labels(&marked.node).await.contains("fleet.prod-md-0-0"));
+    it.end().await;
+}
+
+#[tokio::test]
 async fn a_move_a_replacement_and_a_rotation_deny_nothing_and_strand_nobody() {
     let [old, neighbour, late] = [0, 1, 2].map(|n| Machine::new(Provider::Aws, n));
     let it = Setting::start("v1beta2", true, &[&old, &neighbour]).await;
@@ -246,6 +314,13 @@ async fn a_move_a_replacement_and_a_rotation_deny_nothing_and_strand_nobody() {
     let (renewal, joining) = (key.renew().await.name, cluster.file(late.bootstrap_as(&late.node)).await);
     let (fate, why) = cluster.fate(&renewal).await;
     assert!(fate == "Pending Unavailable" && why.contains("has no Cluster prod"), "{fate}: {why}");
+    // With nobody to take the Lease, it stays where it is.
+    let handovers = async || cluster.kubectl_ok("get leases -A -o jsonpath={..leaseTransitions}").await;
+    let before = handovers().await;
+    let offer = async || cluster.kubectl_ok("get leases -A -o jsonpath={..annotations}").await;
+    eventually("the offer", async || offer().await.contains(r#"offer":"open"#).then_some(())).await;
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    assert_eq!((handovers().await, it.approver().stderr().matches("was deleted or has moved").count()), (before, 1));
 
     // The objects come back with other uids and times, and at first with no status.
     let next_home = Cluster::without_signer().await;

@@ -88,7 +88,7 @@ async fn a_bad_block_exits_2_with_its_line_and_cause() {
         ("prod", "Prod", "line 4", "is not a Node name"),
         ("bm-{machine}", "bm-{name}", "line 5", "with {machine} in it"),
         ("machineDeployment: md-0", "machineDeployment:", "line 8", "needs a value"),
-        ("machineDeployment: md-0", "machineDeployment: ''", "line 8", "is empty"),
+        ("machineDeployment: md-0", "machineDeployment: ''", "line 8", "is not a pattern"),
         ("machineDeployment: md-0", "machineLabels: {}", "line 8", "is empty"),
         ("machineDeployment: md-0", "allowSharedToken: true", "line 8", "needs machineDeployment"),
         ("machineDeployment", "deployment", "line 8", "unknown field"),
