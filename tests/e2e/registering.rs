@@ -31,7 +31,11 @@ async fn a_real_kubelet_registers_at_its_join_after_restarts_after_a_stop_and_as
     let (cluster, approver, node) = (&it.cluster, it.approver().await, it.launch(0));
     let stranger = NodeKey::of_cluster(cluster, "stranger");
     it.is_kept_out(&stranger).await;
-    assert!(!comes_up(&it, &node, NEW).await.stderr().contains(REFUSED));
+    // An older kubelet also tries before it has its certificate.
+    let log = comes_up(&it, &node, NEW).await.stderr();
+    let refusals =
+        Vec::from_iter(log.lines().filter(|line| line.contains(REFUSED) && !line.contains("system:anonymous")));
+    assert_eq!(refusals, [""; 0]);
 
     // An older kubelet would never get past a refusal.
     cluster.ticket_is(&node.name, cluster.minor().await < 32).await;
