@@ -100,7 +100,10 @@ impl Running {
         let periods = u32::try_from(1 + notes.given / TICKETS_IN_A_PERIOD).unwrap_or(u32::MAX);
         let note = notes.names.get_mut(name)?;
         if let Some(is_needed) = is_needed {
-            tenancy.into_iter().for_each(|it| note.machine = it.machine().map(str::to_owned));
+            // An approval stands or falls with its own machine.
+            if let Some(tenancy) = tenancy.filter(|_| !self.is_proven(note)) {
+                (note.proven, note.machine) = (None, tenancy.machine().map(str::to_owned));
+            }
             let is_refused = is_needed && !note.has_ticket;
             note.refused_since = is_refused.then(|| note.refused_since.unwrap_or_else(Instant::now));
             (note.is_resting, note.failing_since) = (!is_needed, None);

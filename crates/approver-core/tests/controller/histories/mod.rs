@@ -117,6 +117,17 @@ fn cases() -> u32 {
     std::env::var("LAB_HISTORIES").map_or(300, |cases| cases.parse().unwrap())
 }
 
+fn play(steps: Vec<Step>) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let mut world = World::new().await;
+        for step in steps {
+            world.take(step).await;
+        }
+        world.ends_well().await;
+    });
+}
+
 proptest! {
     #![proptest_config(Config {
         cases: cases(), rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
@@ -126,13 +137,11 @@ proptest! {
     fn properties_no_key_passes_as_another_machines_and_no_honest_node_is_stranded(
         steps in prop::collection::vec(step(), 1..60)
     ) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(async {
-            let mut world = World::new().await;
-            for step in steps {
-                world.take(step).await;
-            }
-            world.ends_well().await;
-        });
+        play(steps);
     }
+}
+
+#[test]
+fn a_machine_that_ends_while_its_join_is_approved_loses_its_ticket() {
+    play(vec![Step::Launch(1), Step::Slow(0, 0, 501), Step::Start(0), Step::End(1, false)]);
 }
