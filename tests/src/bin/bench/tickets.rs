@@ -44,7 +44,7 @@ impl Bench<'_> {
                     .try_filter(|it| std::future::ready(matches!(it, watcher::Event::Apply(_))));
                 (UNLISTED..UNLISTED + 600).for_each(|n| _ = self.aws.cloud().instances.remove(&Instance::worker(n).id));
                 let (client, serving, _) = tokio::select! {
-                    () = changes.default_backoff().for_each(|_| std::future::ready(writes.push(Instant::now()))) => unreachable!(),
+                    () = changes.default_backoff().map(|_| writes.push(Instant::now())).collect::<()>() => unreachable!(),
                     times = self.arrivals(Contender::Recording, UNLISTED) => times,
                 };
                 p99[usize::from(has_tickets)] = [client, serving.unwrap()].map(|times| percentile(times, 0.99));
