@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use approver_core::{DnsName, NodeName, San};
+use approver_core::{DnsName, NodeLabels, NodeName, San};
 use tokio::time::Instant;
 
 use crate::objects::Tokens;
@@ -26,7 +26,7 @@ pub(crate) struct Listing {
     firm_names: usize,
     pub(crate) addresses: Vec<San>,
     pub(crate) word: Word,
-    /// The keys of the labels that Cluster API copies to its Node.
+    /// The keys of the labels that Cluster API copies to its Node, of those that `nodeLabels` can name.
     pub(crate) copied_labels: Vec<String>,
     provider_id: Option<String>,
     /// The name of its KubeadmConfig.
@@ -78,7 +78,7 @@ impl Listing {
             names: once_each([firm, others].concat()),
             addresses: once_each(addresses),
             word,
-            copied_labels: labels.keys().filter(|key| rules::is_copied(key)).cloned().collect(),
+            copied_labels: labels.keys().filter(|key| NodeLabels::may_have(key)).cloned().collect(),
             provider_id: spec.provider_id.map(|id| id.to_lowercase()),
             config: has_config.then_some(spec.bootstrap.config_ref.name),
             group,

@@ -40,8 +40,3 @@ pub(crate) fn matches(entry: &Allow, labels: &BTreeMap<String, String>) -> bool 
         && entry.control_plane.is_none_or(|wanted| labels.contains_key(CONTROL_PLANE) == wanted)
         && entry.machine_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
 }
-
-/// Whether Cluster API copies a label from a Machine to its Node, of those that `nodeLabels` can name.
-pub(crate) fn is_copied(key: &str) -> bool {
-    key.starts_with("node-role.kubernetes.io/") || key.contains("node-restriction.kubernetes.io/")
-}

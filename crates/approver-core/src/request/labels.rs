@@ -21,7 +21,7 @@ impl NodeLabels {
     }
 
     /// Whether `key` is one that a policy can give.
-    pub(crate) fn may_have(key: &str) -> bool {
+    pub fn may_have(key: &str) -> bool {
         Self::try_from(BTreeMap::from([(key.to_owned(), String::new())])).is_ok()
     }
 
