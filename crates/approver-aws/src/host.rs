@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use approver_core::source::{Addresses, Claim, Completeness, Gap, Host, Names, Place};
-use approver_core::text::quote;
+use approver_core::text::{first_label, quote};
 use approver_core::{Reason, Request, San};
 
-use crate::names::{self, address_in, first_label};
+use crate::names::{self, address_in};
 use crate::rules::claims::Claims;
 use crate::rules::{allow, state};
 use crate::{Instance, Policy};

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use approver_core::NodeName;
 use approver_core::source::Names;
+use approver_core::text::first_label;
 
 use crate::{Instance, Policy, Query, Region};
 
@@ -61,10 +62,6 @@ pub(crate) fn awaits_addresses(instance: &Instance) -> bool {
             && instance.addresses().all(|ip| ip.is_ipv6())
     };
     instance.private_ip.is_none() && !is_ipv6_only()
-}
-
-pub(crate) fn first_label(name: &str) -> &str {
-    name.split_once('.').map_or(name, |(label, _)| label)
 }
 
 /// The address in a label such as `ip-10-0-1-5`.

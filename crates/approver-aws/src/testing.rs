@@ -5,11 +5,11 @@
 use std::net::IpAddr;
 
 use approver_core::testing::Csr;
+use approver_core::text::first_label;
 use approver_core::{San, Unavailable, csr};
 use jiff::Timestamp;
 
 use crate::attestation::{DATE_FORMAT, FIXED};
-use crate::names::first_label;
 use crate::{Account, Attestation, Instance, Membership, Region, StaticInventory};
 
 /// The account that owns every [`instance`].

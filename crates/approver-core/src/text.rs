@@ -27,6 +27,11 @@ pub fn printable(text: &str, limit: usize) -> String {
     out
 }
 
+/// A DNS name up to its first dot.
+pub fn first_label(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(label, _)| label)
+}
+
 /// Puts `text` in double quotes that it cannot break out of, escaped and bounded.
 pub fn quote(text: &str) -> String {
     let head: String = text.chars().take(QUOTE_LIMIT + 1).collect();

@@ -9,7 +9,6 @@ use tracing::warn;
 
 use super::Running;
 use super::events::Topic;
-use crate::San;
 use crate::cluster::SlimNode;
 use crate::source::nodes::Dispute;
 use crate::text::printable;
@@ -22,10 +21,9 @@ impl Running {
     pub(super) async fn announce_disputes(self: Arc<Self>) {
         let (approver, mut told) = (&self.setup.approver, HashSet::new());
         let Some(source) = approver.source_of_nodes() else { return std::future::pending().await };
-        let is_shared = |san: &San| san.address().is_some_and(|ip| approver.shared.iter().any(|it| it.contains(ip)));
         loop {
             sleep(PERIOD).await;
-            let mut disputes = source.claims.read().disputes(approver.now(), is_shared);
+            let mut disputes = source.claims.read().disputes(approver.now(), &approver.shared);
             disputes.retain(|node, _| node.parse().is_ok_and(|node| approver.scope.check_node(&node).is_ok()));
             self.setup.metrics.disputed_nodes.set(Some(disputes.len()));
             told.retain(|node| disputes.contains_key(node));

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Invalid;
+use crate::{Invalid, San};
 
 /// A range of addresses in CIDR notation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, derive_more::Display)]
@@ -42,5 +42,12 @@ impl TryFrom<String> for IpPrefix {
 
     fn try_from(prefix: String) -> Result<Self, Invalid> {
         prefix.parse()
+    }
+}
+
+impl San {
+    /// Whether it is an address in one of these ranges.
+    pub(crate) fn is_within(&self, ranges: &[IpPrefix]) -> bool {
+        self.address().is_some_and(|address| ranges.iter().any(|it| it.contains(address)))
     }
 }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use super::Advice;
 use crate::source::{Gap, Host, SelfReported};
-use crate::{Objection, Reason, Request, San};
+use crate::{Objection, Reason, Request};
 
 /// Whose latest serving certificate on record has an address.
 pub(crate) struct OnRecord {
@@ -18,8 +18,10 @@ pub(crate) struct OnRecord {
 /// Those that the request asks for, and that no better word gives it.
 pub(crate) fn asked<'a>(request: &'a Request, host: &'a Host) -> impl Iterator<Item = &'a SelfReported> {
     let asked = BTreeSet::from_iter(request.sans());
-    let is_shared = |san: &San| san.address().is_some_and(|ip| host.addresses.ranges.iter().any(|it| it.contains(ip)));
-    host.addresses.self_reported.iter().filter(move |it| asked.contains(&it.san) && !is_shared(&it.san))
+    host.addresses
+        .self_reported
+        .iter()
+        .filter(move |it| asked.contains(&it.san) && !it.san.is_within(&host.addresses.ranges))
 }
 
 pub(super) fn check(request: &Request, host: &Host, records: &[OnRecord], advice: &Advice<'_>) -> Option<Objection> {

@@ -77,9 +77,7 @@ pub(super) fn check_node_name(request: &Request, host: &Host, advice: &Advice<'_
 pub(crate) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
     let Addresses { primary, secondary, ranges, .. } = &host.addresses;
     // Its pods' addresses may be in those ranges too.
-    let is_in_range = |san: &&San| {
-        san.address().is_some_and(|ip| ranges.iter().any(|it| it.contains(ip))) && !secondary.contains(san)
-    };
+    let is_in_range = |san: &&San| san.is_within(ranges) && !secondary.contains(san);
     // A chosen name was checked against other machines' only if it is the node's.
     let names = host.names.assigned.iter().chain(host.names.chosen.iter().filter(|name| *name == request.node()));
     (primary.iter().cloned())

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::SlimNode;
-use crate::{DnsName, San};
+use crate::text::first_label;
+use crate::{DnsName, IpPrefix, San};
 
 /// A Node that has not been Ready for this long keeps nothing from another.
 const SAY_LASTS: SignedDuration = SignedDuration::from_hours(1);
@@ -130,9 +131,9 @@ impl Claims {
     }
 
     /// One for each Node that has a say, and claims what it cannot have for another's claim.
-    pub(crate) fn disputes(&self, now: Timestamp, is_shared: impl Fn(&San) -> bool) -> HashMap<Arc<str>, Dispute> {
+    pub(crate) fn disputes(&self, now: Timestamp, shared: &[IpPrefix]) -> HashMap<Arc<str>, Dispute> {
         let of = |(name, node): (&Arc<str>, &Claimant)| {
-            let mut claims = node.claims.iter().map(|(san, _)| san).filter(|san| !is_shared(san));
+            let mut claims = node.claims.iter().map(|(san, _)| san).filter(|san| !san.is_within(shared));
             let (san, rival) = claims.find_map(|san| Some((san.clone(), self.rival(name, san, now)?.clone())))?;
             Some((name.clone(), Dispute { uid: node.uid.clone(), san, rival }))
         };
@@ -158,10 +159,6 @@ fn claims_of(node: &SlimNode) -> BTreeSet<San> {
         }
     };
     reported.iter().filter(is_a_claim).cloned().collect()
-}
-
-pub(super) fn first_label(name: &str) -> &str {
-    name.split_once('.').map_or(name, |(label, _)| label)
 }
 
 /// As `ip-10-0-1-5.ec2.internal` and `ec2-192-0-2-7.compute-1.amazonaws.com` do.

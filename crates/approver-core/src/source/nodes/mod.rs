@@ -12,14 +12,15 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use parking_lot::{Mutex, RwLock};
 
+use self::claims::Claims;
 pub(crate) use self::claims::Dispute;
-use self::claims::{Claims, first_label};
 use super::{
     Activity, Addresses, Admission, Binding, Changes, Claim, Completeness, Fate, Found, Gap, Host, Names, Place,
     SelfReported, Source,
 };
 use crate::cluster::{ApiError, Recent, SlimNode, WatchStatus};
 use crate::records::Origin;
+use crate::text::first_label;
 use crate::{Context, DnsName, Kind, Objection, Reason, Request, San, Unavailable};
 
 /// How long a command, which watches nothing, goes by one list of the Nodes.
