@@ -24,7 +24,12 @@ pub struct Notice {
 impl Notice {
     /// A Normal Event about `object`, from the program `component`.
     pub fn new(component: &'static str, object: &impl Resource<DynamicType = ()>, reason: &str, message: &str) -> Self {
-        let (about, reason, message) = (object.object_ref(&()), reason.to_owned(), message.to_owned());
+        Self::about(component, object.object_ref(&()), reason, message)
+    }
+
+    /// The same for an object that has no Rust type.
+    pub fn about(component: &'static str, about: ObjectReference, reason: &str, message: &str) -> Self {
+        let (reason, message) = (reason.to_owned(), message.to_owned());
         Self { about, component, reason, message, is_warning: false, is_once: false }
     }
 

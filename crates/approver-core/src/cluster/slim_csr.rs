@@ -31,7 +31,7 @@ impl SlimCsr {
     }
 
     /// Those of one signer. Field selectors have no OR.
-    pub(crate) fn of_signer(client: &Client, signer: &str) -> Objects<Self> {
+    pub fn of_signer(client: &Client, signer: &str) -> Objects<Self> {
         Self::all(client).fields(&format!("spec.signerName={signer}"))
     }
 }

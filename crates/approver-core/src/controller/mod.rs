@@ -24,6 +24,7 @@ mod watches;
 mod worker;
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -36,7 +37,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{Instrument, info};
 
 use self::awaited::Ended;
 use self::backlog::{Backlog, Turn};
@@ -105,6 +106,8 @@ pub struct Controller {
     dry_run: bool,
     audit: bool,
     verifies_nodes: bool,
+    /// The most workers in any lane.
+    looks_at_once: usize,
     metrics: Metrics,
     readiness: Readiness,
     /// The signers that it watches.
@@ -158,6 +161,7 @@ impl Controller {
             dry_run: false,
             audit: false,
             verifies_nodes: false,
+            looks_at_once: usize::MAX,
             metrics: Metrics::default(),
         }
     }
@@ -192,6 +196,13 @@ impl Controller {
         self
     }
 
+    /// Judges at most so many new requests at once, and so many held ones. That keeps a flood from slowing the other
+    /// controllers of its process. The default is some hundreds, which a verifier needs to fill its batches.
+    #[must_use]
+    pub fn looks_at_once(self, most: NonZeroUsize) -> Self {
+        Self { looks_at_once: most.get(), ..self }
+    }
+
     /// Decides only while leading, and leads only while it is synced. Replicas without this are safe,
     /// and repeat each other's work.
     #[must_use]
@@ -214,7 +225,7 @@ impl Controller {
 
     /// Runs until `shutdown` resolves, then gives work in hand two seconds to finish.
     ///
-    /// Faults of the API server or the verifier are logged and retried. The only error is a panic
+    /// Faults of the API server or the verifier are logged, in the caller's span, and retried. The only error is a panic
     /// in one of the controller's tasks, such as in your verifier.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskDied> {
         if self.watches_nodes() {
@@ -254,46 +265,46 @@ impl Controller {
         });
 
         let mut background = JoinSet::new();
-        background.spawn(running.clone().send_events());
-        background.spawn(running.clone().measure());
-        background.spawn(running.clone().watch_revocations());
+        background.spawn(running.clone().send_events().in_current_span());
+        background.spawn(running.clone().measure().in_current_span());
+        background.spawn(running.clone().watch_revocations().in_current_span());
         for (signer, status) in &running.setup.signers {
-            background.spawn(running.clone().watch_requests(signer, status.clone()));
+            background.spawn(running.clone().watch_requests(signer, status.clone()).in_current_span());
         }
         if running.setup.watches_nodes() {
-            background.spawn(running.clone().watch_nodes());
+            background.spawn(running.clone().watch_nodes().in_current_span());
         }
         if let Some(keeper) = &running.keeper {
-            background.spawn(running.clone().watch_gate());
-            background.spawn(running.clone().watch_registration());
-            background.spawn(running.clone().watch_tickets(keeper.clone()));
+            background.spawn(running.clone().watch_gate().in_current_span());
+            background.spawn(running.clone().watch_registration().in_current_span());
+            background.spawn(running.clone().watch_tickets(keeper.clone()).in_current_span());
             for lane in [Lane::First, Lane::Revisit] {
-                background.spawn(running.clone().look_at_tickets(keeper.clone(), lane));
+                background.spawn(running.clone().look_at_tickets(keeper.clone(), lane).in_current_span());
             }
         }
         if !running.setup.dry_run {
-            background.spawn(running.clone().watch_ends());
+            background.spawn(running.clone().watch_ends().in_current_span());
         }
         if running.verification.is_some() {
-            background.spawn(running.clone().schedule_looks());
-            background.spawn(running.clone().keep_label_keys());
-            background.spawn(running.clone().keep_taints());
+            background.spawn(running.clone().schedule_looks().in_current_span());
+            background.spawn(running.clone().keep_label_keys().in_current_span());
+            background.spawn(running.clone().keep_taints().in_current_span());
         }
         if running.setup.approver.judges_serving() {
-            background.spawn(running.clone().watch_reserved());
-            background.spawn(running.clone().announce_disputes());
+            background.spawn(running.clone().watch_reserved().in_current_span());
+            background.spawn(running.clone().announce_disputes().in_current_span());
         }
 
         if let Some(changes) = running.setup.approver.changes() {
-            background.spawn(running.clone().watch_source(changes.clone()));
+            background.spawn(running.clone().watch_source(changes.clone()).in_current_span());
         }
         if let Some(records) = running.setup.approver.records() {
-            background.spawn(running.clone().watch_records(records.clone()));
-            background.spawn(running.clone().record_node_changes(records.clone()));
+            background.spawn(running.clone().watch_records(records.clone()).in_current_span());
+            background.spawn(running.clone().record_node_changes(records.clone()).in_current_span());
         }
         if let Some(records) = running.recording() {
-            background.spawn(running.clone().sweep_records(records.clone()));
-            background.spawn(running.clone().settle_approvals(records.clone()));
+            background.spawn(running.clone().sweep_records(records.clone()).in_current_span());
+            background.spawn(running.clone().settle_approvals(records.clone()).in_current_span());
         }
 
         let [mut first, mut soon, mut again, mut retries, mut issued, mut looks] =
@@ -317,7 +328,7 @@ impl Controller {
                 step = running.serve(Lane::First, &mut first, first_looks) => step?,
                 Some(ended) = looks.join_next() => ended?,
                 work = running.next_look(), if running.verification.is_some() && looks.len() < LOOKS_AT_ONCE => {
-                    looks.spawn(running.clone().look_at_node(work));
+                    looks.spawn(running.clone().look_at_node(work).in_current_span());
                 }
             }
         }
@@ -346,11 +357,11 @@ impl Running {
 
     /// Reaps one of a lane's workers, or starts one if it has fewer than `most`. Cancelling this loses nothing.
     async fn serve(self: &Arc<Self>, lane: Lane, workers: &mut JoinSet<()>, most: usize) -> Result<(), JoinError> {
-        let has_room = workers.len() < most;
+        let has_room = workers.len() < most.min(self.setup.looks_at_once);
         tokio::select! {
             biased;
             Some(ended) = workers.join_next() => return ended,
-            turn = self.next_turn(lane), if has_room => workers.spawn(self.clone().work(turn)),
+            turn = self.next_turn(lane), if has_room => workers.spawn(self.clone().work(turn).in_current_span()),
         };
         Ok(())
     }

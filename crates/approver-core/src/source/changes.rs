@@ -27,6 +27,12 @@ impl Default for Changes {
 }
 
 impl Changes {
+    /// One with news of its own, whose [lifeline](Self::lifeline) is this one's.
+    #[must_use]
+    pub fn branch(&self) -> Self {
+        Self { death: self.death.clone(), ..Self::default() }
+    }
+
     /// Says that the facts behind a node name have changed.
     pub fn of(&self, name: &NodeName) {
         _ = self.news.send(Some(name.clone()));
