@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use approver_core::source::Reserved;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-
-/// Where kubeadm puts the Service `kubernetes` of a cluster that names no range for its Services.
-const DEFAULT_SERVICE: &str = "10.96.0.1";
+use tokio::time::Instant;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Metadata {
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
+    #[serde(default)]
+    pub(crate) uid: String,
     pub(crate) deletion_timestamp: Option<IgnoredAny>,
     #[serde(default)]
     pub(crate) labels: BTreeMap<String, String>,
@@ -31,11 +30,6 @@ struct Annotations {
 impl Metadata {
     pub(crate) fn is_paused(&self) -> bool {
         self.annotations.paused.is_some()
-    }
-
-    /// An object from a file may not say.
-    pub(crate) fn may_be_in(&self, namespace: &str) -> bool {
-        self.namespace.as_ref().is_none_or(|own| own == namespace)
     }
 }
 
@@ -74,9 +68,12 @@ pub(crate) struct Reference {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct MachineStatus {
     pub(crate) addresses: Vec<Address>,
+    /// A Machine has the first, and a pool the second. Both follow what a Node says of itself.
+    pub(crate) node_ref: Option<Reference>,
+    pub(crate) node_refs: Vec<Reference>,
 }
 
 /// Providers do not agree on an address's type, so that is not read.
@@ -86,39 +83,43 @@ pub(crate) struct Address {
     pub(crate) address: String,
 }
 
-/// A Cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "StoredCluster")]
-pub struct Cluster {
-    pub(crate) name: String,
-    pub(crate) namespace: Option<String>,
-    pub(crate) is_paused: bool,
-    /// Its endpoint, and its Services' addresses.
-    pub(crate) reserved: Vec<Reserved>,
+/// A MachinePool, read as if it were the one Machine of its template.
+#[derive(Debug, Deserialize)]
+#[serde(from = "StoredPool")]
+pub struct MachinePool(pub(crate) Machine);
+
+#[derive(Deserialize)]
+struct StoredPool {
+    metadata: Metadata,
+    spec: PoolSpec,
+    #[serde(default)]
+    status: MachineStatus,
 }
 
 #[derive(Deserialize)]
-struct StoredCluster {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Value,
+#[serde(rename_all = "camelCase")]
+struct PoolSpec {
+    cluster_name: String,
+    template: PoolTemplate,
 }
 
-impl From<StoredCluster> for Cluster {
-    fn from(StoredCluster { metadata, spec }: StoredCluster) -> Self {
-        let ranges = spec["clusterNetwork"]["services"]["cidrBlocks"].as_array().into_iter().flatten();
-        let ranges = ranges.filter_map(|range| range.as_str()?.trim().parse().ok());
-        let mut reserved = Vec::from_iter(ranges.map(|it| Reserved::range(it, "it is among the Cluster's Services")));
-        reserved
-            .extend(reserved.is_empty().then(|| Reserved::host(DEFAULT_SERVICE, "it is of the Service kubernetes")));
-        let endpoint = spec["controlPlaneEndpoint"]["host"].as_str();
-        reserved.extend(endpoint.map(|host| Reserved::host(host, "it is the Cluster's endpoint")));
-        Self {
-            is_paused: spec["paused"] == true || metadata.is_paused(),
-            reserved,
-            name: metadata.name,
-            namespace: metadata.namespace,
-        }
+#[derive(Deserialize)]
+struct PoolTemplate {
+    #[serde(default)]
+    metadata: Labelled,
+    spec: MachineSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Labelled {
+    labels: BTreeMap<String, String>,
+}
+
+impl From<StoredPool> for MachinePool {
+    fn from(StoredPool { metadata, spec: PoolSpec { cluster_name, template }, status }: StoredPool) -> Self {
+        let metadata = Metadata { labels: template.metadata.labels, ..metadata };
+        Self(Machine { metadata, spec: MachineSpec { cluster_name, ..template.spec }, status })
     }
 }
 
@@ -135,7 +136,9 @@ pub struct KubeadmConfig {
 pub(crate) struct Tokens {
     /// The one that its kubelet asks with.
     pub(crate) asking: Option<String>,
-    /// That, and every other that it has.
+    /// Those that a pool's config had before, each with when it was replaced.
+    pub(crate) former: Vec<(String, Instant)>,
+    /// All of those, and every other that it has.
     pub(crate) all: Vec<String>,
     /// Whether it has `discovery.file`, for which Cluster API makes no token.
     pub(crate) is_by_a_file: bool,
@@ -177,6 +180,6 @@ impl Tokens {
         let mut all = Vec::from_iter(joining.into_iter().filter_map(id).chain(for_everyone));
         all.sort();
         all.dedup();
-        Self { asking, all, is_by_a_file: discovery["file"].is_object() }
+        Self { asking, former: Vec::new(), all, is_by_a_file: discovery["file"].is_object() }
     }
 }

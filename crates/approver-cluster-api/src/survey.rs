@@ -3,7 +3,7 @@
 use approver_core::NodeName;
 
 use crate::facts::Facts;
-use crate::fleet::{Group, Listing};
+use crate::listing::{Group, Listing};
 
 /// A Cluster at one moment. No verdict rests on this.
 #[derive(Debug)]
@@ -13,6 +13,8 @@ pub struct Survey {
     pub is_paused: bool,
     /// Its Machines, by name.
     pub machines: Vec<Member>,
+    /// Its pools, if the policy lets those stand for their machines.
+    pub pools: Vec<Member>,
 }
 
 /// One Machine.
@@ -36,16 +38,17 @@ pub struct Member {
 }
 
 impl Survey {
-    pub(crate) fn of(Facts { fleet, cluster, policy }: &Facts<'_>) -> Self {
+    pub(crate) fn of(Facts { namespace, roster, cluster, policy }: &Facts<'_>) -> Self {
         let member = |it: &Listing| {
-            let tokens = it.config.as_ref().map(|config| fleet.configs.get(config).and_then(|it| it.asking.as_ref()));
+            let tokens =
+                it.config.as_ref().map(|config| namespace.configs.get(config).and_then(|it| it.asking.as_ref()));
             // The first control-plane Machine has no token, and neither has one that is new.
-            let shares = tokens.is_none_or(|token| token.is_some_and(|token| fleet.owner_of(token).is_none()));
-            let config = it.config.as_ref().and_then(|config| fleet.configs.get(config));
+            let shares = tokens.is_none_or(|token| token.is_some_and(|token| namespace.owner_of(token).is_none()));
+            let config = it.config.as_ref().and_then(|config| namespace.configs.get(config));
             let may_share = it.entries.iter().any(|&at| policy.allow[at].allow_shared_token);
             Member {
                 name: it.name.clone(),
-                names: fleet.names_of(it),
+                names: roster.names_of(it),
                 entry: it.group.as_ref().map(|group| match group {
                     Group::ControlPlane => serde_json::json!({"controlPlane": true}),
                     Group::Deployment(name) => serde_json::json!({"machineDeployment": name}),
@@ -57,8 +60,8 @@ impl Survey {
                 joins_by_a_file: config.is_some_and(|it| it.is_by_a_file && it.asking.is_none()) && !may_share,
             }
         };
-        let mut machines = Vec::from_iter(fleet.machines.values().map(|it| member(it)));
+        let mut machines = Vec::from_iter(roster.machines.values().map(|it| member(it)));
         machines.sort_by(|one, other| one.name.cmp(&other.name));
-        Self { is_paused: cluster.is_paused, machines }
+        Self { is_paused: cluster.is_paused, machines, pools: roster.pools.values().map(|it| member(it)).collect() }
     }
 }

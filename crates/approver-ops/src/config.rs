@@ -106,6 +106,11 @@ impl Config {
         self.cloud != Cloud::Aws || !self.aws.allow.is_empty()
     }
 
+    /// Whether it is for many Clusters.
+    pub fn is_of_a_fleet(&self) -> bool {
+        self.cluster_api.as_ref().is_some_and(approver_cluster_api::Policy::is_of_a_fleet)
+    }
+
     pub(crate) fn judges_clients(&self) -> bool {
         self.cloud != Cloud::None && self.signers != Signers::Serving
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use approver_cluster_api::ClusterName;
 use approver_core::checks::{IpPrefixes, PrimaryAddressesOnly, ResolveDns, SystemResolver};
 use approver_core::cluster::SlimNode;
 use approver_core::identity::Records;
@@ -34,6 +35,15 @@ impl Policy {
             return Err(Error::of(bad_input(flaw)));
         }
         Ok(Self { source: sources::of(&config).map_err(Error::of)?, config })
+    }
+
+    /// The binary's own: the same for one Cluster of this management cluster, as it is in a fleet.
+    pub fn for_cluster(&self, name: &ClusterName, management: &Client) -> Result<Self> {
+        let mut config = self.config.clone();
+        let section = config.cluster_api.as_ref().filter(|it| it.covers(name.namespace(), name.name()));
+        let section = section.ok_or_else(|| bad_input(format!("this policy is not for the Cluster {name}")))?;
+        config.cluster_api = Some(section.for_cluster(name));
+        Ok(Self { source: sources::cluster_api::support(&config, Some(management.clone()))?, config })
     }
 
     /// Its settings, with the defaults of `recordIdentities` and `verifyNodes` written out.
@@ -87,7 +97,7 @@ impl Policy {
         self.source.is_machine_id(text)
     }
 
-    fn with_checks(&self, approver: Approver) -> Approver {
+    pub(crate) fn with_checks(&self, approver: Approver) -> Approver {
         let config = &self.config;
         let prefixes = (!config.ip_prefixes.is_empty()).then(|| IpPrefixes(config.ip_prefixes.clone()));
         let mut approver = approver.signers(config.signers).ignore_nodes(config.ignore_nodes.clone());

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use approver_core::Pattern;
-
+use crate::policy::Groups;
 use crate::{Allow, Policy};
 
 pub(crate) const DEPLOYMENT: &str = "cluster.x-k8s.io/deployment-name";
@@ -34,7 +33,7 @@ impl Word {
 }
 
 pub(crate) fn matches(entry: &Allow, labels: &BTreeMap<String, String>) -> bool {
-    let has = |key: &str, pattern: &Pattern| labels.get(key).is_some_and(|name| pattern.matches(name));
+    let has = |key: &str, pattern: &Groups| labels.get(key).is_some_and(|name| pattern.matches(name));
     entry.machine_deployment.iter().all(|pattern| has(DEPLOYMENT, pattern))
         && entry.machine_pool.iter().all(|pattern| has(POOL, pattern))
         && entry.control_plane.is_none_or(|wanted| labels.contains_key(CONTROL_PLANE) == wanted)

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod joining;
+mod picking;
 mod settings;
 mod watching;
 
@@ -73,6 +74,7 @@ fn source(objects: &[Value], policy: Policy) -> ClusterApi {
     let snapshot = Snapshot {
         clusters: from_value(of_kind("Cluster")).unwrap(),
         machines: from_value(of_kind("Machine")).unwrap(),
+        machine_pools: from_value(of_kind("MachinePool")).unwrap(),
         kubeadm_configs: from_value(of_kind("KubeadmConfig")).unwrap(),
         templates: ["KubeadmConfigTemplate", "KubeadmControlPlane"]
             .into_iter()

@@ -70,7 +70,7 @@ impl Approver {
         self.scope.check_node(node)?;
         let request = Request::by_node(node);
         let mut inquiry = Inquiry::new(self, &request, Look::First);
-        inquiry.context.wants_fresh_facts = true;
+        (inquiry.context.wants_fresh_facts, inquiry.context.is_adopting) = (true, true);
         if let Some(records) = self.records() {
             inquiry.read_requests(records).await?;
         }

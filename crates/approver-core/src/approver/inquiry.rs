@@ -15,7 +15,8 @@ use crate::rules::identity::{self, succession};
 use crate::rules::node::NodeView;
 use crate::rules::reserved::ReservedView;
 use crate::rules::{self, Facts};
-use crate::source::{Found, Host};
+use crate::source::{Found, Host, SelfReported};
+use crate::text::quote;
 use crate::{Answer, Context, Kind, Look, NodeName, NodeState, Nodes, Objection, Request, Unavailable};
 
 /// A backstop for a verifier or check that has no deadline of its own.
@@ -41,8 +42,7 @@ pub(super) struct Inquiry<'a> {
 
 impl<'a> Inquiry<'a> {
     pub(super) fn new(approver: &'a Approver, request: &'a Request, look: Look) -> Self {
-        let (now, records) = (approver.now(), approver.records());
-        let context = Context { now, look, records, wants_fresh_facts: false, wants_confirmation: false };
+        let context = approver.context(look);
         let (nodes, applies_node_rule, asks_every_check, filed, vacated) = Default::default();
         Self { approver, request, context, nodes, applies_node_rule, asks_every_check, filed, vacated }
     }
@@ -112,6 +112,7 @@ impl<'a> Inquiry<'a> {
             Err(without_host) => return Ok(without_host),
         };
         selected.0.addresses.ranges.extend(&self.approver.shared);
+        self.add_unseen_rivals(&mut selected.0).await?;
         let (host, _) = &selected;
         let nodes = NodeView(self.find_nodes(host.names.all().cloned().collect()).await);
         let (holders, token) = (self.holders(host).await?, source.and_then(|source| source.token_of(&host.id)));
@@ -119,6 +120,25 @@ impl<'a> Inquiry<'a> {
             token,
             ..rules::host::judge(request, selected, &nodes, &holders, self.context.now, &advice)
         })
+    }
+
+    /// Only a request that was filed is worth a list of the Nodes.
+    async fn add_unseen_rivals(&self, host: &mut Host) -> Result<(), Unavailable> {
+        let is_needed = host.addresses.has_unseen_rivals
+            && !self.request.uid.is_empty()
+            && guests::asked(self.request, host).next().is_some();
+        let Some(reservations) = self.approver.reservations.as_ref().filter(|_| is_needed) else { return Ok(()) };
+        let reporters = Box::pin(reservations.reporters(self.age_of_readings())).await?;
+        for SelfReported { san, rival } in host.addresses.self_reported.iter_mut().filter(|it| it.rival.is_none()) {
+            let other = reporters.get(san).into_iter().flatten().find(|name| *name != self.request.node().as_str());
+            *rival = other.map(|name| format!("the Node {}", quote(name)));
+        }
+        Ok(())
+    }
+
+    fn age_of_readings(&self) -> Duration {
+        let is_old = self.request.created().is_some_and(|filed| self.context.now.duration_since(filed) >= OF_A_BACKLOG);
+        if self.context.look == Look::First && !is_old { A_MOMENT } else { RESERVED_IN_A_ROUND }
     }
 
     /// The Nodes that the Node rule is about. `names` are all that a machine may take.
@@ -159,12 +179,12 @@ impl<'a> Inquiry<'a> {
 
     /// A request whose SANs are all on its source's word costs no call, and does not wait while these are out of sight.
     async fn reserved(&self, who: &Identification) -> Result<ReservedView, Unavailable> {
-        if who.unlisted_sans.is_empty() {
+        // One that judges no serving request has no right to read them.
+        if who.unlisted_sans.is_empty() || (self.request.kind() == Kind::Bootstrap && !self.approver.judges_serving()) {
             return Ok(ReservedView::default());
         }
-        let is_old = self.request.created().is_some_and(|filed| self.context.now.duration_since(filed) >= OF_A_BACKLOG);
-        let age = if self.context.look == Look::First && !is_old { A_MOMENT } else { RESERVED_IN_A_ROUND };
-        let mut view = ReservedView { reserved: self.approver.reserved(age).await?, control_plane: None };
+        let mut view =
+            ReservedView { reserved: self.approver.reserved(self.age_of_readings()).await?, control_plane: None };
         if let Some(reservations) = &self.approver.reservations
             && view.asked(who).next().is_some()
         {
@@ -181,8 +201,15 @@ impl<'a> Inquiry<'a> {
     ) -> Result<RecordView, Unavailable> {
         let request = self.request;
         let mut view = records.view(request, machine?, self.filed.clone()).await?;
-        if let Some(nodes) = self.nodes.filter(|_| view.holder.is_none() && request.presented().is_some()) {
+        let gives_its_name = who.host().is_some_and(|host| view.gives_its_name(request, host));
+        let has_unknown_key = view.holder.is_none() && request.presented().is_some();
+        if let Some(nodes) = self.nodes.filter(|_| has_unknown_key || gives_its_name) {
             view.node = Some(nodes.get(request.node()).await?);
+        }
+        for rival in view.rivals.iter().filter(|rival| gives_its_name && self.context.keeps_its_name(rival)) {
+            if !self.approver.is_gone(&rival.machine, &rival.spec.origin).await? {
+                view.live_rival = Some(rival.machine.clone());
+            }
         }
         if let Some(name) = view.own.as_ref().and_then(|own| own.spec.node.parse().ok())
             && request.kind() == Kind::Bootstrap
@@ -236,7 +263,8 @@ impl<'a> Inquiry<'a> {
 
     /// The Nodes that block a request, and belong to machines that are gone.
     async fn find_vacated(&self, facts: &Facts, records: &Records) -> Result<Vec<NodeName>, Unavailable> {
-        let Some(host) = facts.who.host() else { return Ok(Vec::new()) };
+        // A machine that picks its name could pick a dead one's for the sake of its Node's labels.
+        let Some(host) = facts.who.host().filter(|host| host.names.picked.is_none()) else { return Ok(Vec::new()) };
         let is_remade =
             facts.view().is_some_and(|(view, _)| view.has_yet_to_join(self.request, host) && view.rivals.is_empty());
         let (objections, mut names) = (rules::judge(self.request, facts), Vec::new());

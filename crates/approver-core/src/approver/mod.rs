@@ -24,7 +24,7 @@ use crate::records::{Origin, Records, RevocationView, Tickets};
 use crate::request::csr::{self, CertificateSigningRequest};
 use crate::rules::scope::Scope;
 use crate::source::{Changes, Fate, Reserved, Source};
-use crate::{ApiError, Check, IpPrefix, NoCloud, Pattern, Signers, Unavailable, Verifier};
+use crate::{ApiError, Check, Context, IpPrefix, Look, NoCloud, Pattern, Signers, Unavailable, Verifier};
 
 /// One [`Verifier`], any number of [`Check`]s, and the rules that hold for every kubelet.
 #[derive(Clone, derive_more::Debug)]
@@ -229,7 +229,13 @@ impl Approver {
     /// What no source can tell is not gone.
     pub(crate) async fn is_gone(&self, machine: &str, origin: &Origin) -> Result<bool, Unavailable> {
         let Some(source) = self.source() else { return Ok(false) };
-        Ok(in_time("the verifier", source.fate(machine, origin)).await? == Fate::Gone)
+        Ok(self.context(Look::Again).has_left(machine)
+            || in_time("the verifier", source.fate(machine, origin)).await? == Fate::Gone)
+    }
+
+    fn context(&self, look: Look) -> Context<'_> {
+        let (now, records, source) = (self.now(), self.records(), self.source());
+        Context { now, look, records, source, wants_fresh_facts: false, wants_confirmation: false, is_adopting: false }
     }
 
     /// The machines that its source has lately seen end.

@@ -1,5 +1,6 @@
 //! Puts on record what the rules grant.
 
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -24,7 +25,16 @@ impl Records {
                 record.spec.awaited.push(awaited.clone());
             }
         };
-        self.grant(grant, now, add).await.map(drop)
+        self.grant(grant, now, add).await?;
+        // Another process may be giving the name to another machine. Whichever wrote later sees that, and yields.
+        if grant.passed_over.is_some() {
+            self.catch_up_with(&grant.machine).await;
+            if grant.is_forestalled(&self.named(&grant.node)) {
+                self.give_up(&grant.machine, &awaited.uid, false, now).await?;
+                return Err(NotRecorded::Changed);
+            }
+        }
+        Ok(())
     }
 
     /// Changes the record of a grant's machine, and makes one if there is none.
@@ -34,8 +44,9 @@ impl Records {
         now: Timestamp,
         change: impl Fn(&mut Record),
     ) -> Result<Record, NotRecorded> {
+        let _turn = OptionFuture::from(grant.passed_over.as_ref().map(|_| self.turn_to_give(&grant.node))).await;
         let granted = |record: &mut Record| {
-            grant.still_holds(record, now).then_some(())?;
+            (grant.still_holds(record, now) && !grant.is_forestalled(&self.named(&grant.node))).then_some(())?;
             record.take_in(grant, now);
             change(record);
             Some(())

@@ -1,4 +1,4 @@
-//! Reads by which names and addresses clients reach a cluster's API servers.
+//! Reads which names and addresses are spoken for: those by which clients reach the API servers, and the Nodes' own.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,11 +29,20 @@ pub(crate) struct Reservations {
     client: Client,
     latest: Recent<Result<Arc<[Reserved]>, Unavailable>>,
     last_seen: Mutex<HashMap<Reserved, Instant>>,
+    reporters: Recent<Result<Arc<Reporters>, Unavailable>>,
 }
+
+/// The names of the Nodes that report each address.
+type Reporters = HashMap<San, Vec<String>>;
 
 impl Reservations {
     pub(super) fn of(client: &Client) -> Self {
-        Self { client: client.clone(), latest: Recent::default(), last_seen: Mutex::default() }
+        Self {
+            client: client.clone(),
+            latest: Recent::default(),
+            last_seen: Mutex::default(),
+            reporters: Recent::default(),
+        }
     }
 
     /// What is reserved by a reading of at most this age, with what has yet to lapse. If any part of that reading
@@ -50,6 +59,18 @@ impl Reservations {
             created: slim.state.and_then(|state| state.created),
             reports: slim.addresses.iter().chain([&slim.name]).map(|text| San::parse(text)).collect(),
         }))
+    }
+
+    /// By a list of all the Nodes that is of at most this age.
+    pub(super) async fn reporters(&self, age: Duration) -> Result<Arc<Reporters>, Unavailable> {
+        let add = async |mut found: Reporters, node: SlimNode| {
+            for address in node.addresses.iter().map(|text| San::parse(text)).filter(|san| san.address().is_some()) {
+                found.entry(address).or_default().push(node.name.clone());
+            }
+            Ok(found)
+        };
+        let nodes = SlimNode::all(&self.client).list().map_ok(SlimNode::from_read);
+        self.reporters.get(age, async || Ok(nodes.try_fold(Reporters::new(), add).await?.into())).await
     }
 
     async fn read(&self) -> Result<Arc<[Reserved]>, ApiError> {

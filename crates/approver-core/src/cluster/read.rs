@@ -23,6 +23,8 @@ pub struct Unreadable {
 pub struct Identity {
     /// Its name.
     pub name: String,
+    /// Its namespace, if it has one.
+    pub namespace: String,
     /// Its uid.
     pub uid: String,
     /// Its version.

@@ -41,6 +41,11 @@ impl Record {
         self.standing.take_issued(csr);
     }
 
+    /// Whether anything ties the machine to its name. An approval that came to nothing does not.
+    pub(crate) fn has_a_name(&self) -> bool {
+        !self.spec.is_blank() || self.standing.open || self.standing.unseen.is_some()
+    }
+
     /// Whether someone may be able to authenticate as it.
     pub(crate) fn may_be_in_use(&self, now: Timestamp) -> bool {
         self.spec.live(now).next().is_some()

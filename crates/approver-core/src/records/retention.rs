@@ -63,6 +63,14 @@ impl Records {
         self.shared.node_changes.lock().retain(|_, at| at.is_some_and(|at| now.duration_since(at) < TO_REINSTALL));
     }
 
+    /// Whether a machine's Node was deleted or never came, and `adopt` has not just given it the time to register.
+    pub(crate) fn has_lost_its_node(&self, machine: &str, now: Timestamp) -> bool {
+        let Some(record) = self.of_machine(machine) else { return false };
+        let since = record.spec.retired.or_else(|| *self.shared.node_changes.lock().get(&record.spec.node)?);
+        let adopted = record.standing.adopted.filter(|at| now.duration_since(*at) < TO_REINSTALL);
+        since > adopted
+    }
+
     /// That of the last machine to take a name.
     pub(crate) fn latest_named(&self, name: &str) -> Option<Arc<Record>> {
         self.shared.index.read().names.get(name)?.iter().max_by_key(|it| it.spec.joined).cloned()

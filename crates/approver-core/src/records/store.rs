@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use jiff::Timestamp;
 use kube::Client;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -42,6 +42,8 @@ pub(super) struct Shared {
     pub(super) client: Option<Client>,
     pub(super) index: RwLock<Index>,
     status: WatchStatus,
+    /// The version of the latest record that the watch has shown.
+    watched: watch::Sender<u64>,
     /// The machines whose records are being written. Each has one writer at a time.
     pub(super) busy: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     pub(super) writers: Semaphore,
@@ -85,10 +87,21 @@ impl Records {
     }
 
     fn new(client: Option<Client>) -> Self {
-        let (index, busy, node_changes, is_kept, last_reading, lister, unjudged) = Default::default();
+        let (index, watched, busy, node_changes, is_kept, last_reading, lister, unjudged) = Default::default();
         let (status, writers) = (WatchStatus::new("nodeidentities"), Semaphore::new(WRITERS));
-        let shared =
-            Shared { client, index, status, busy, writers, node_changes, is_kept, last_reading, lister, unjudged };
+        let shared = Shared {
+            client,
+            index,
+            status,
+            watched,
+            busy,
+            writers,
+            node_changes,
+            is_kept,
+            last_reading,
+            lister,
+            unjudged,
+        };
         Self { shared: shared.into(), retention: Self::RETENTION }
     }
 
@@ -144,7 +157,7 @@ impl Records {
         begins: impl Fn() -> Option<Timestamp>,
         is_final: impl Fn(&ApiError) -> bool,
     ) -> ApiError {
-        let Shared { client: Some(client), index, status, .. } = &*self.shared else {
+        let Shared { client: Some(client), index, status, watched, .. } = &*self.shared else {
             return std::future::pending().await;
         };
         self.shared.is_kept.store(true, Relaxed);
@@ -155,8 +168,15 @@ impl Records {
             match event {
                 Event::Listing => listed = Index::default(),
                 Event::Listed(read) => listed.take_in(noted(&read)),
-                Event::ListEnded => index.replace(std::mem::take(&mut listed)),
-                Event::Changed(read) => index.take_in(noted(&read)),
+                Event::ListEnded => {
+                    index.replace(std::mem::take(&mut listed));
+                    watched.send_replace(index.machines.values().flat_map(|it| it.version.parse()).max().unwrap_or(0));
+                }
+                Event::Changed(read) => {
+                    index.take_in(noted(&read));
+                    let version = read.ok().and_then(|it| it.metadata.resource_version?.parse().ok());
+                    version.into_iter().for_each(|version| _ = watched.send_replace(version));
+                }
                 Event::Deleted(gone) => index.remove(&gone.name),
                 Event::Synced | Event::Failed(_) => {}
             }
@@ -202,6 +222,17 @@ impl Records {
         self.shared.index.read().awaiting.get(uid).map(|record| record.machine.clone())
     }
 
+    pub(crate) fn of_machine(&self, machine: &str) -> Option<Arc<Record>> {
+        self.shared.index.read().machines.get(machine).cloned()
+    }
+
+    /// Waits until the watch has shown a machine's record as it is now, and so every write that came before that.
+    pub(crate) async fn catch_up_with(&self, machine: &str) {
+        let Some(record) = self.of_machine(machine) else { return };
+        let version = record.version.parse().unwrap_or(u64::MAX);
+        _ = self.shared.watched.subscribe().wait_for(|watched| *watched >= version).await;
+    }
+
     /// The records that have this node name.
     pub(crate) fn named(&self, name: &NodeName) -> Vec<Arc<Record>> {
         self.shared.index.read().names.get(name.as_str()).cloned().unwrap_or_default()
@@ -222,7 +253,7 @@ impl Records {
         Ok(self.shared.index.read().machines.values().filter(has_one).cloned().collect())
     }
 
-    pub(super) fn check_current(&self) -> Result<(), Unavailable> {
+    pub(crate) fn check_current(&self) -> Result<(), Unavailable> {
         self.shared.status.check().map_err(Unavailable::new)
     }
 

@@ -17,6 +17,8 @@ pub(crate) struct RecordView {
     pub(crate) holder: Option<Arc<Record>>,
     /// The other machines' records that have the name asked for.
     pub(crate) rivals: Vec<Arc<Record>>,
+    /// One of those that still has the name, and is not known to be gone. Read only for a picked name.
+    pub(crate) live_rival: Option<String>,
     /// The client certificates of the machine's awaited approvals. Read only where they could change the verdict.
     pub(crate) issued: Vec<Fingerprint>,
     /// That of its own record, as it will be once those are on it.

@@ -10,6 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{NodeIdentity, Record, Records};
+use crate::NodeName;
 use crate::cluster::{self, ApiError};
 
 const ACTION: &str = "write a NodeIdentity";
@@ -88,6 +89,12 @@ impl Records {
 
     pub(super) fn client(&self) -> Result<&Client, ApiError> {
         self.shared.client.as_ref().ok_or_else(|| ApiError::new(ACTION, Some(400), "these records are of no cluster"))
+    }
+
+    /// The right to give a name to a machine, which one writer has at a time.
+    pub(crate) async fn turn_to_give(&self, name: &NodeName) -> OwnedMutexGuard<()> {
+        // No machine's id has a slash.
+        self.turn_of(&format!("name/{name}")).await
     }
 
     async fn turn_of(&self, machine: &str) -> OwnedMutexGuard<()> {

@@ -107,6 +107,7 @@ pub(crate) fn judge(request: &Request, facts: &Facts) -> Vec<Objection> {
         .chain(unlisted)
         .chain(checks.iter().cloned())
         .chain(nodes.check(request, None))
+        .chain(identity::picked::check_has_records(facts))
         .chain(records.iter().filter_map(|read| Some(read.as_ref().err()?.clone().into())))
         .chain(
             facts.view().into_iter().flat_map(|(view, host)| view.check(request, host, who.proof.is_ok())).flatten(),

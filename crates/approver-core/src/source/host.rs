@@ -99,6 +99,9 @@ pub struct Names {
     pub assigned: Vec<NodeName>,
     /// One that somebody chose for it, as with a tag. Nothing keeps other machines from having that too.
     pub chosen: Option<NodeName>,
+    /// The name that is asked for, if the policy lets it pick that itself. It gets one that no Node and no other live
+    /// machine has, and only its [record](crate::identity) then makes that its own.
+    pub picked: Option<NodeName>,
     /// Its host names, with no domain. One of them under an unknown domain is held, and not denied.
     pub hosts: Vec<String>,
 }
@@ -106,12 +109,12 @@ pub struct Names {
 impl Names {
     /// These names, and no other.
     pub fn assigned(names: impl IntoIterator<Item = NodeName>) -> Self {
-        Self { assigned: names.into_iter().collect(), chosen: None, hosts: Vec::new() }
+        Self { assigned: names.into_iter().collect(), chosen: None, picked: None, hosts: Vec::new() }
     }
 
-    /// The assigned names, and then any chosen one.
+    /// The assigned names, and then any other.
     pub fn all(&self) -> impl Iterator<Item = &NodeName> {
-        self.assigned.iter().chain(&self.chosen)
+        self.assigned.iter().chain(&self.chosen).chain(&self.picked)
     }
 }
 
@@ -127,6 +130,8 @@ pub struct Addresses {
     pub ranges: Vec<IpPrefix>,
     /// Those that the guest could have written. Leave out any that the source knows to be another's.
     pub self_reported: Vec<SelfReported>,
+    /// Whether the cluster has guests whose addresses the source does not know. Any other Node is then a rival.
+    pub has_unseen_rivals: bool,
     /// What the source knows to be the API server's, beside what the cluster itself tells.
     pub reserved: Vec<Reserved>,
     /// Whether it is of the control plane, by a mark that no guest can set. Its word then earns what is reserved.
@@ -151,6 +156,7 @@ impl Addresses {
             secondary: Vec::new(),
             ranges: Vec::new(),
             self_reported: Vec::new(),
+            has_unseen_rivals: false,
             reserved: Vec::new(),
             is_control_plane: false,
         }

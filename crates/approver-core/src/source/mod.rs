@@ -80,6 +80,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Whether it cannot see a machine itself, as one of a pool. That one counts as gone once its Node is.
+    fn ends_with_its_node(&self, _machine: &str) -> bool {
+        false
+    }
+
     /// Whether a live machine now reports other addresses, and not this one. Its record then keeps that from nobody.
     fn has_given_up(&self, _machine: &str, _address: IpAddr) -> bool {
         false

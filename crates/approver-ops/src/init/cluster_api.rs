@@ -16,7 +16,8 @@ use crate::sources;
 
 pub(crate) async fn draft(client: &Client, order: &Order) -> Result<Drafted> {
     let nodes = nodes::read(client).await?;
-    let base = order.base.cluster_api.clone().map_or_else(|| by_the_nodes(&nodes), Ok)?;
+    let base =
+        order.base.cluster_api.clone().filter(|it| !it.is_of_a_fleet()).map_or_else(|| by_the_nodes(&nodes), Ok)?;
     let kubeconfig = order.management_kubeconfig.as_ref().or(base.kubeconfig.as_ref());
     let management = sources::cluster_api::management(kubeconfig, Some(client)).await?;
     let machines = ClusterApi::watch(management.clone(), base.clone()).survey().await?.machines;
@@ -64,7 +65,7 @@ fn by_the_nodes(nodes: &[Node]) -> Result<Policy> {
     let [(namespace, cluster)] = claimed[..] else {
         return Err(bad_input("the Nodes do not name one Cluster; give --config with a clusterApi section that does"));
     };
-    Ok(serde_json::from_value(json!({"namespace": namespace, "cluster": cluster, "allow": [{"controlPlane": true}]}))?)
+    Ok(serde_json::from_value(json!({"namespace": namespace, "cluster": cluster}))?)
 }
 
 /// The forms of the names that are no Machine's, and have one's name in them.

@@ -43,7 +43,7 @@ pub(crate) fn of(config: &Config) -> Result<Box<dyn Support>> {
         Cloud::Aws => aws::support(config),
         #[cfg(not(feature = "aws"))]
         Cloud::Aws => Err(bad_input(NO_AWS)),
-        Cloud::ClusterApi => cluster_api::support(config),
+        Cloud::ClusterApi => cluster_api::support(config, None),
         Cloud::Static => static_list::support(config),
         Cloud::None => none::support(config),
     }

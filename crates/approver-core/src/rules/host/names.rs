@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Advice, guests};
 use crate::source::{Addresses, Claim, Completeness, Gap, Host, Reserved};
 use crate::text::{list, quote};
-use crate::{NodeName, Objection, Reason, Request, San};
+use crate::{Kind, NodeName, Objection, Reason, Request, San};
 
 /// How a name or an address stands to a machine.
 pub(super) enum Ownership<'a> {
@@ -79,7 +79,7 @@ pub(crate) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
     // Its pods' addresses may be in those ranges too.
     let is_in_range = |san: &&San| san.is_within(ranges) && !secondary.contains(san);
     // A chosen name was checked against other machines' only if it is the node's.
-    let names = host.names.assigned.iter().chain(host.names.chosen.iter().filter(|name| *name == request.node()));
+    let names = host.names.assigned.iter().chain(host.names.all().filter(|name| *name == request.node()));
     (primary.iter().cloned())
         .chain(names.map(|name| San::Dns(name.to_string())))
         .chain(request.sans().iter().filter(is_in_range).cloned())
@@ -87,23 +87,25 @@ pub(crate) fn primary_sans(request: &Request, host: &Host) -> Vec<San> {
         .collect()
 }
 
-/// The SANs that rest on a prefix, a tag or a worker's guest, or on nothing.
+/// The SANs that rest on a prefix, a tag or a worker's guest, or on nothing. A name that a worker picks counts as one.
 pub(super) fn unlisted_sans(request: &Request, host: &Host) -> Vec<San> {
     let Addresses { primary, secondary, ranges, self_reported, is_control_plane, .. } = &host.addresses;
     let listed: BTreeSet<&San> = primary.iter().chain(secondary).collect();
+    let picked = host.names.picked.as_ref().map(|name| San::Dns(name.to_string()));
     let is_vouched_for = |san: &San| match san {
         // Whoever calls a worker `kubernetes` does not mean to give it the API server's name.
         San::Dns(name) if host.names.assigned.iter().any(|own| own.as_str() == name) => {
             *is_control_plane || Reserved::everywhere(san).is_none()
         }
-        San::Dns(_) => false,
+        San::Dns(_) => *is_control_plane && picked.as_ref() == Some(san),
         // Outside its ranges, what it does not report is held in any case.
         San::Ip(ip) => {
             *is_control_plane
                 && (self_reported.iter().any(|it| it.san == *san) || !ranges.iter().any(|it| it.contains(*ip)))
         }
     };
-    request.sans().iter().filter(|san| !listed.contains(san) && !is_vouched_for(san)).cloned().collect()
+    let asked = request.sans().iter().chain(picked.iter().filter(|_| request.kind() == Kind::Bootstrap));
+    asked.filter(|san| !listed.contains(san) && !is_vouched_for(san)).cloned().collect()
 }
 
 /// The first denial, or else the first hold.

@@ -82,7 +82,7 @@ impl RecordView {
         self.rivals.iter().map(AsRef::as_ref).find(|it| it.may_be_in_use(self.now) || it.standing.is_violated())
     }
 
-    fn predates_recording(&self, host: &Host) -> bool {
+    pub(super) fn predates_recording(&self, host: &Host) -> bool {
         let since = self.since.unwrap_or(self.now);
         match (host.first_start(), self.node) {
             (Some(launched), _) => launched < since,

@@ -5,11 +5,13 @@
 //! | this one | which of the conditions apply, and what must be found out for them |
 //! | [`key`] | whose certificate a request was made with, and when an unknown one is taken on trust |
 //! | [`copies`] | whether a request repeats another's proof |
+//! | [`picked`] | when a machine gets a name that it picks itself |
 //! | [`succession`] | when a name, and its Node, have passed to another machine |
 //! | [`recording`] | what may go on a record: our approvals, those of others, and `adopt` |
 
 mod copies;
 mod key;
+pub(crate) mod picked;
 pub(crate) mod recording;
 pub(crate) mod succession;
 
@@ -25,14 +27,15 @@ use crate::{Kind, NodeName, Objection, Reason, Request, Unavailable};
 const MOST_CERTIFICATES: usize = 256;
 
 impl RecordView {
-    pub(crate) fn check(&self, request: &Request, host: &Host, is_proven: bool) -> [Option<Objection>; 6] {
+    pub(crate) fn check(&self, request: &Request, host: &Host, is_proven: bool) -> [Option<Objection>; 7] {
         let own = self.own.as_deref();
         let lacks_requests = self.filed.is_none() && is_proven && self.needs_requests(request, host);
         [
             own.and_then(|own| check_usable(own, self.now)),
             self.check_key(request, host),
             own.filter(|_| !self.is_remade()).and_then(|own| self.check_one_name(request, own)),
-            own.filter(|_| host.joins_once()).and_then(|own| self.check_first_join(request, own)),
+            own.filter(|_| host.joins_once()).and_then(|own| self.check_first_join(request, own, host)),
+            self.check_picked_name(request, host),
             self.check_original(request),
             lacks_requests.then(|| Unavailable::new("the other requests for its name were not read").into()),
         ]
@@ -64,9 +67,14 @@ impl RecordView {
     }
 
     /// For a shared token that is good only once, and once more for a reinstall.
-    fn check_first_join(&self, request: &Request, Record { machine, spec, .. }: &Record) -> Option<Objection> {
+    fn check_first_join(&self, request: &Request, own: &Record, host: &Host) -> Option<Objection> {
+        let Record { machine, spec, .. } = own;
         let is_approved = spec.awaited.iter().any(|it| it.uid == request.uid);
-        let is_reopened = self.without_node.is_some_and(|since| self.now.duration_since(since) < TO_REINSTALL);
+        let is_reopened = match host.names.picked {
+            // Whoever has this token may take any name that is free, and a pool uses its names again.
+            Some(_) => self.without_node.is_some() || !own.has_a_name(),
+            None => self.without_node.is_some_and(|since| self.now.duration_since(since) < TO_REINSTALL),
+        };
         (!is_approved && !is_reopened).then(|| {
             let message = format!(
                 "{machine} is on record, and a shared token is good only for a first join, or for an hour after its \

@@ -1,5 +1,7 @@
 //! What may go on a machine's record.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{RecordView, check_usable};
@@ -32,6 +34,8 @@ pub(crate) struct Grant {
     pub(crate) returns: bool,
     /// Whether another approval for the machine could change the verdict.
     has_rivals: bool,
+    /// If it gives the machine a picked name: the versions of the other records of that name that it was judged by.
+    pub(crate) passed_over: Option<Vec<String>>,
 }
 
 impl Grant {
@@ -58,12 +62,20 @@ impl Grant {
             shows_its_key: request.kind() != Kind::Serving || request.presented().is_some(),
             returns: view.is_some_and(|view| view.is_overtaken(request.node())),
             has_rivals: host.joins_once() || view.is_some_and(|view| view.proof.is_some()),
+            passed_over: (view.filter(|view| view.gives_its_name(request, host)))
+                .map(|view| view.rivals.iter().map(|rival| rival.version.clone()).collect()),
         })
     }
 
     /// Whether a record is the very one that was judged by. One that is not stored yet has no version.
     pub(crate) fn was_judged_by(&self, record: &Record) -> bool {
         record.version == self.judged.as_deref().unwrap_or_default()
+    }
+
+    /// Whether another machine has come by the picked name since it was judged.
+    pub(crate) fn is_forestalled(&self, namesakes: &[Arc<Record>]) -> bool {
+        let rivals = || namesakes.iter().filter(|it| it.machine != self.machine && it.has_a_name());
+        self.passed_over.iter().any(|known| rivals().any(|rival| !known.contains(&rival.version)))
     }
 
     /// Whether what has happened to the record since it was judged by could not have changed the verdict.

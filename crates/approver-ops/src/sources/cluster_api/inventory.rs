@@ -18,6 +18,7 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<(Snapshot, Vec<String>)> {
         let is_of = |group: &str| object.api_version.is_none_or(|it| it.split('/').next() == Some(group));
         match object.kind {
             "Machine" if is_of("cluster.x-k8s.io") => snapshot.machines.push(document.parse()?),
+            "MachinePool" if is_of("cluster.x-k8s.io") => snapshot.machine_pools.push(document.parse()?),
             "Cluster" if is_of("cluster.x-k8s.io") => snapshot.clusters.push(document.parse()?),
             "KubeadmConfig" if is_of("bootstrap.cluster.x-k8s.io") => snapshot.kubeadm_configs.push(document.parse()?),
             "KubeadmConfigTemplate" if is_of("bootstrap.cluster.x-k8s.io") => {
@@ -34,7 +35,7 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<(Snapshot, Vec<String>)> {
     for path in paths {
         Input::read(path)?.documents()?.each(|document| document.each_object("", &mut add).map(drop))?;
     }
-    if snapshot.machines.is_empty() {
+    if snapshot.machines.is_empty() && snapshot.machine_pools.is_empty() {
         return Err(bad_input(format!("--inventory has no Machine of Cluster API; {HOW}")));
     }
     let note = snapshot

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use approver_cluster_api::{Allow, ClusterApi, Member, Policy, Survey};
-use approver_core::text::{causes, list};
+use approver_core::text::{causes, list, quote};
 use approver_core::{Reason, Verifier, async_trait};
 use kube::Client;
 use prometheus_client::registry::Registry;
@@ -22,14 +22,24 @@ use crate::{Config, bad_input, connect};
 struct Machines {
     policy: Policy,
     judges_clients: bool,
+    /// One that is given wins over any other way to find it.
+    management: Option<Client>,
     /// Its metrics are in the first registry that it was asked with.
     source: OnceCell<Arc<ClusterApi>>,
 }
 
-pub(super) fn support(config: &Config) -> Result<Box<dyn Support>> {
+pub(crate) fn support(config: &Config, management: Option<Client>) -> Result<Box<dyn Support>> {
     let missing = || bad_input("cloud: cluster-api needs the section clusterApi in the config file");
     let policy = config.cluster_api.clone().ok_or_else(missing)?;
-    Ok(Box::new(Machines { policy, judges_clients: config.judges_clients(), source: OnceCell::new() }))
+    if policy.lets_pick_names() && !config.records_identities() {
+        return Err(bad_input(
+            "a name with * in clusterApi.nodeNames needs records, which recordIdentities or signers leaves out",
+        ));
+    }
+    if policy.is_of_a_fleet() && !config.judges_clients() {
+        return Err(bad_input("a fleet decides its clusters' client requests, so signers cannot be serving"));
+    }
+    Ok(Box::new(Machines { policy, judges_clients: config.judges_clients(), management, source: OnceCell::new() }))
 }
 
 /// The management cluster is that of the kubeconfig, or else the pod's own, or else the one that is judged.
@@ -46,13 +56,21 @@ pub(crate) async fn management(kubeconfig: Option<&PathBuf>, judged: Option<&Cli
 impl Machines {
     async fn source(&self, judged: Option<&Client>, registry: &mut Registry) -> Result<&Arc<ClusterApi>> {
         let start = async {
-            let client = management(self.policy.kubeconfig.as_ref(), judged).await?;
+            if self.policy.is_of_a_fleet() {
+                let ways =
+                    "give it namespace and cluster; or for a fleet, use the chart's profile fleet, and --cluster";
+                return Err(bad_input(format!("clusterApi names no Cluster: {ways}")));
+            }
+            let client = match &self.management {
+                Some(given) => given.clone(),
+                None => management(self.policy.kubeconfig.as_ref(), judged).await?,
+            };
             Ok(Arc::new(ClusterApi::watch(client, self.policy.clone()).metrics(registry)))
         };
         self.source.get_or_try_init(|| start).await
     }
 
-    fn findings(&self, Survey { is_paused, machines, .. }: &Survey) -> Vec<Finding> {
+    fn findings(&self, Survey { is_paused, machines, pools, .. }: &Survey) -> Vec<Finding> {
         let cluster = format!("the Cluster {} in {}", self.policy.cluster(), self.policy.namespace());
         let mut findings =
             vec![Finding::ok("management", format!("{cluster} has {}", count(machines.len(), "Machine")))];
@@ -65,7 +83,7 @@ impl Machines {
             ));
         }
         for (at, entry) in self.policy.allow().iter().enumerate() {
-            findings.push(match machines.iter().filter(|it| it.admitted_by.contains(&at)).count() {
+            findings.push(match machines.iter().chain(pools).filter(|it| it.admitted_by.contains(&at)).count() {
                 0 => Finding::warning(
                     "group",
                     format!("{entry} matches no Machine"),
@@ -109,6 +127,13 @@ impl Support for Machines {
     fn verifier_on(&self, files: &[PathBuf]) -> Result<(Arc<dyn Verifier>, Vec<String>)> {
         let (snapshot, notes) = inventory::read(files)?;
         Ok((Arc::new(ClusterApi::of_snapshot(snapshot, self.policy.clone())), notes))
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let broken = self.policy.allow().iter().filter_map(Allow::broken_pattern);
+        broken
+            .map(|text| format!("{} in clusterApi.allow is not a valid pattern, so it matches nothing", quote(text)))
+            .collect()
     }
 
     fn is_machine_id(&self, text: &str) -> bool {
