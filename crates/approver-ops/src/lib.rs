@@ -6,8 +6,8 @@
 //! | Learn whether nodes can join and renew | [`doctor::examine`] |
 //! | Get a kubelet's first certificate, on its node | `join::Join`, with the default feature `aws` |
 //!
-//! The modules [`connect`], [`deployed`], [`expansion`], [`init`], [`input`], [`kubeconfig`], [`output`] and [`revoke`] are
-//! the binary's own, as is any item that says so. They may change in any release.
+//! The modules [`connect`], [`deployed`], [`expansion`], [`fleet`], [`init`], [`input`], [`kubeconfig`], [`output`] and
+//! [`revoke`] are the binary's own, as is any item that says so. They may change in any release.
 //!
 //! ```no_run
 //! use approver_core::{Controller, cluster};
@@ -44,6 +44,8 @@ pub mod connect;
 pub mod deployed;
 #[allow(missing_docs)]
 pub mod expansion;
+#[allow(missing_docs)]
+pub mod fleet;
 #[allow(missing_docs)]
 pub mod init;
 #[allow(missing_docs)]

@@ -7,6 +7,7 @@ use kube::Client;
 
 use crate::deployed::{Deployed, ReadFlags};
 use crate::doctor::Subject;
+use crate::fleet::{self, Owner};
 
 const SO: &str = "so the machine could bootstrap under another name until you stop it";
 
@@ -29,7 +30,8 @@ async fn open_gate(client: &Client) -> Result<Option<String>> {
 async fn blind_approver(client: &Client, is_marked: bool, read_flags: ReadFlags) -> Result<Option<String>> {
     let installations = Deployed::read(client, read_flags).await?.installations;
     let mut deciding = installations.iter().filter(|it| !it.run.dry_run).peekable();
-    if deciding.peek().is_none() {
+    // A fleet's approver is an admin here.
+    if deciding.peek().is_none() && !matches!(fleet::Gate::read(client).await?.owner(), Owner::Fleet(_)) {
         return Ok(Some(format!(
             "no approver of the chart decides here, and another may not see this revocation, {SO}"
         )));
