@@ -29,6 +29,8 @@ pub(crate) enum Command {
     Revoke(commands::revoke::Args),
     /// Trust a node's present certificate and let it register, as after a restore of etcd
     Adopt(commands::adopt::Args),
+    /// Open the gate that a fleet has shut in a cluster, with no approver running
+    Lift(commands::lift::Args),
     /// On a node: get the kubelet's first certificate by proving the instance
     Join(commands::join::Args),
     /// Make a kubeconfig for a person
@@ -77,6 +79,7 @@ impl Command {
             Self::Identities(args) => commands::identities::execute(args).await,
             Self::Revoke(args) => commands::revoke::execute(args).await,
             Self::Adopt(args) => commands::adopt::execute(args).await,
+            Self::Lift(args) => commands::lift::execute(args).await,
             Self::Join(args) => commands::join::execute(args).await,
             Self::User(args) => commands::user::execute(args).await,
             Self::Trust(args) => commands::trust::execute(args).await,

@@ -1,5 +1,6 @@
 //! What every long-running command has: probes, metrics, leader election and signals.
 
+use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -12,8 +13,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use futures::future::{self, Either};
 use kube::Client;
-use prometheus_client::encoding::text::encode;
-use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -84,12 +83,11 @@ impl ServiceArgs {
     pub(crate) fn election(&self, client: &Client, default_lease: &str) -> (Option<Election>, Leadership) {
         let election = self.leader_election.then(|| {
             let namespace = self.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());
-            let replica = std::env::var("HOSTNAME").unwrap_or_else(|_| "kube-approver".to_owned());
             Election::new(
                 client.clone(),
                 namespace,
                 self.leader_election_id.as_deref().unwrap_or(default_lease),
-                &replica,
+                &replica(),
             )
         });
         let leadership = election.as_ref().map(Election::leadership).unwrap_or_default();
@@ -99,13 +97,13 @@ impl ServiceArgs {
     /// Serves probes and metrics and campaigns while `work` runs. If a server dies, so does this.
     pub(crate) async fn host(
         &self,
-        registry: Registry,
+        encode: impl Fn(&mut String) -> fmt::Result + Send + Sync + 'static,
         is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
         election: Option<Election>,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let registry = Arc::new(registry);
-        let metrics = Router::new().route("/metrics", get(move || future::ready(scrape(&registry))));
+        let encode = Arc::new(encode);
+        let metrics = Router::new().route("/metrics", get(move || future::ready(scrape(&*encode))));
         let readyz = move || {
             future::ready(if is_ready() {
                 (StatusCode::OK, "ok\n")
@@ -141,9 +139,14 @@ impl ServiceArgs {
     }
 }
 
-fn scrape(registry: &Registry) -> Result<Response, StatusCode> {
+/// What a Lease calls this process.
+pub(crate) fn replica() -> String {
+    std::env::var("HOSTNAME").unwrap_or_else(|_| "kube-approver".to_owned())
+}
+
+fn scrape(encode: impl Fn(&mut String) -> fmt::Result) -> Result<Response, StatusCode> {
     let mut text = String::new();
-    encode(&mut text, registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    encode(&mut text).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, OPENMETRICS)], text).into_response())
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use approver_cluster_api::ClusterName;
 use approver_core::cluster::Objects;
 use approver_core::text::list;
 use futures::TryStreamExt;
@@ -17,11 +18,13 @@ use serde::Deserialize;
 use crate::Config;
 use crate::expansion::Expanded;
 use crate::input::Input;
-use crate::rights::{CERTIFICATES, Right, ServiceAccount, is_allowed};
+use crate::rights::{CERTIFICATES, CORE, Right, ServiceAccount, is_allowed};
 
 pub const DEFAULT_LEASE: &str = "kube-approver";
 /// What every release of the chart has, whatever its names are overridden to.
 const COMPONENT: &str = "app.kubernetes.io/component=approver";
+/// That of the profile `fleet`, which judges other clusters than the one that it is in.
+const FLEET: &str = "app.kubernetes.io/component=fleet";
 const CONTAINER: &str = "kube-approver";
 
 /// Reads the flags and variables of a `run` other than this process. Only the binary knows them.
@@ -104,51 +107,91 @@ pub struct Deployed {
 }
 
 impl Deployed {
+    /// Nothing in a look-alike can make this fail.
     pub async fn read(client: &Client, read_flags: ReadFlags) -> Result<Self> {
         let mut deployed = Self::default();
-        deployed.add::<DaemonSet>(client, read_flags).await?;
-        deployed.add::<Deployment>(client, read_flags).await?;
+        let [daemon_sets, deployments] = [
+            Candidate::all::<DaemonSet>(client, COMPONENT).await?,
+            Candidate::all::<Deployment>(client, COMPONENT).await?,
+        ];
+        for candidate in daemon_sets.into_iter().chain(deployments) {
+            let (name, may_approve) = (candidate.to_string(), candidate.account.may_approve(client).await?);
+            let to_list = Right::to("list", CERTIFICATES, "certificatesigningrequests");
+            let may_read = may_approve || is_allowed(client, Some(&candidate.account), to_list).await?;
+            match may_read.then(|| candidate.install(read_flags, may_approve)) {
+                Some(Ok(it)) if may_approve || it.run.dry_run => deployed.installations.push(it),
+                Some(Err(error)) if may_approve => {
+                    return Err(error.context(format!("this version cannot read the flags of {name}")));
+                }
+                _ => deployed.passed_over.push(name),
+            }
+        }
         Ok(deployed)
     }
 
-    /// Nothing in a look-alike can make this fail.
-    async fn add<K: Resource<DynamicType = ()>>(&mut self, client: &Client, read_flags: ReadFlags) -> Result<()> {
-        let workloads = Objects::<Workload>::of(Api::<K>::all(client.clone())).labels(COMPONENT).list();
-        for Workload { metadata, spec, status: pods } in workloads.try_collect::<Vec<_>>().await?.into_iter().flatten()
-        {
-            let (Metadata { name, namespace }, pod) = (metadata, spec.template.spec);
-            let workload = format!("{}/{name}", K::kind(&()).to_lowercase());
-            let Some(container) = pod.containers.iter().find(|it| it.name == CONTAINER).cloned() else { continue };
-            let name = pod.service_account_name.clone().unwrap_or_else(|| "default".to_owned());
-            let account = ServiceAccount { namespace: namespace.clone(), name };
-            let may_approve = account.may_approve(client).await?;
-            let to_list = Right::to("list", CERTIFICATES, "certificatesigningrequests");
-            let flags = container.args.as_deref().and_then(|args| args.get(1..)).unwrap_or_default();
-            let read = (may_approve || is_allowed(client, Some(&account), to_list).await?).then(|| {
-                let expanded = Expanded::new(flags, container.env.as_deref().unwrap_or_default());
-                (read_flags(&expanded), expanded)
-            });
-            match read {
-                Some((Ok(run), expanded)) if may_approve || run.dry_run => self.installations.push(Installation {
-                    workload,
-                    namespace,
-                    pods,
-                    run,
-                    account,
-                    may_approve,
-                    pod,
-                    container,
-                    expanded,
-                }),
-                Some((Err(error), _)) if may_approve => {
-                    return Err(
-                        error.context(format!("this version cannot read the flags of {workload} in {namespace}"))
-                    );
+    /// The fleets of a management cluster, each with its config. One counts only if its account may read the Secrets of
+    /// every namespace that it claims, which makes it an admin of those Clusters already.
+    pub async fn fleets(client: &Client, read_flags: ReadFlags) -> Result<Vec<(Installation, Config)>> {
+        let mut fleets = Vec::new();
+        'candidates: for candidate in Candidate::all::<Deployment>(client, FLEET).await? {
+            let Ok(installation) = candidate.install(read_flags, true) else { continue };
+            let Ok(config) = installation.config(client).await else { continue };
+            let Some(section) = config.cluster_api.as_ref().filter(|it| it.is_of_a_fleet()) else { continue };
+            for namespace in section.namespaces() {
+                let to_read = Right::to("get", CORE, "secrets").within(namespace);
+                if !is_allowed(client, Some(&installation.account), to_read).await? {
+                    continue 'candidates;
                 }
-                _ => self.passed_over.push(format!("{workload} in {namespace}")),
             }
+            fleets.push((installation, config));
         }
-        Ok(())
+        Ok(fleets)
+    }
+
+    /// The one of those that is for this Cluster.
+    pub async fn fleet_of(
+        client: &Client,
+        read_flags: ReadFlags,
+        name: &ClusterName,
+    ) -> Result<(Installation, Config)> {
+        let mut fleets = Self::fleets(client, read_flags).await?;
+        fleets.retain(|(_, config)| config.cluster_api.iter().any(|it| it.covers(name.namespace(), name.name())));
+        ensure!(fleets.len() < 2, "several fleets serve {name}: {}", list(fleets.iter().map(|(it, _)| it)));
+        fleets
+            .pop()
+            .with_context(|| format!("no release with the profile fleet serves the namespace {}", name.namespace()))
+    }
+}
+
+/// A workload that has the chart's labels.
+#[derive(derive_more::Display)]
+#[display("{workload} in {}", account.namespace)]
+struct Candidate {
+    workload: String,
+    pods: Pods,
+    account: ServiceAccount,
+    pod: PodSpec,
+    container: Container,
+}
+
+impl Candidate {
+    async fn all<K: Resource<DynamicType = ()>>(client: &Client, labels: &str) -> Result<Vec<Self>> {
+        let workloads = Objects::<Workload>::of(Api::<K>::all(client.clone())).labels(labels).list();
+        let candidate = |Workload { metadata: Metadata { name, namespace }, spec, status: pods }| {
+            let (workload, pod) = (format!("{}/{name}", K::kind(&()).to_lowercase()), spec.template.spec);
+            let container = pod.containers.iter().find(|it| it.name == CONTAINER)?.clone();
+            let name = pod.service_account_name.clone().unwrap_or_else(|| "default".to_owned());
+            Some(Self { workload, pods, account: ServiceAccount { namespace, name }, pod, container })
+        };
+        Ok(workloads.try_collect::<Vec<_>>().await?.into_iter().flatten().filter_map(candidate).collect())
+    }
+
+    fn install(self, read_flags: ReadFlags, may_approve: bool) -> Result<Installation> {
+        let Self { workload, pods, account, pod, container } = self;
+        let flags = container.args.as_deref().and_then(|args| args.get(1..)).unwrap_or_default();
+        let expanded = Expanded::new(flags, container.env.as_deref().unwrap_or_default());
+        let (run, namespace) = (read_flags(&expanded)?, account.namespace.clone());
+        Ok(Installation { workload, namespace, pods, run, account, may_approve, pod, container, expanded })
     }
 }
 

@@ -11,7 +11,7 @@ use kube::{Client, ResourceExt};
 use serde::Serialize;
 use tracing::warn;
 
-use crate::connect::ClusterArgs;
+use crate::connect::TargetArgs;
 use crate::exit::Outcome;
 use crate::output::OutputArgs;
 
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     output: OutputArgs,
 
     #[command(flatten)]
-    cluster: ClusterArgs,
+    cluster: TargetArgs,
 }
 
 #[derive(Serialize)]

@@ -9,6 +9,7 @@ pub(crate) mod identities;
 pub(crate) mod init;
 #[cfg(feature = "aws")]
 pub(crate) mod join;
+pub(crate) mod lift;
 pub(crate) mod pki;
 pub(crate) mod revoke;
 pub(crate) mod run;

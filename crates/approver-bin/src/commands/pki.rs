@@ -8,6 +8,7 @@ use approver_ops::{bad_input, connect};
 use approver_pki::Pki;
 use approver_pki::trust::Publication;
 use approver_pki::user::{Endpoint, MIN_TTL, UserLimits};
+use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use serde::Deserialize;
 use tracing::info;
@@ -127,7 +128,7 @@ pub(crate) async fn execute(args: Args, mut registry: Registry) -> Result<Outcom
         pki.run(termination).await;
         Ok(())
     };
-    args.service.host(registry, move || readiness.is_ready(), election, work).await?;
+    args.service.host(move |text| encode(text, &registry), move || readiness.is_ready(), election, work).await?;
     Ok(Outcome::Yes)
 }
 

@@ -1,5 +1,7 @@
 //! The flags of `run`, which other commands read too: from a deployed pod, and from Helm values.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow};
 use approver_core::text::printable;
 use approver_ops::deployed::Flags;
@@ -12,7 +14,7 @@ use crate::service::ServiceArgs;
 use crate::variables;
 
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(mut_arg("cluster", |flag| flag.hide(true)), after_help = "\
 Examples:
   kube-approver run --region eu-west-1 --allowed-asgs workers,gpu --leader-election
   kube-approver run --config config.yaml --dry-run --audit    # shadow another approver")]
@@ -28,6 +30,10 @@ pub(crate) struct Args {
     /// Also judge the kubelet CSRs that someone else approves, and warn of any that fail
     #[arg(long)]
     pub(super) audit: bool,
+
+    /// Serve every labelled Cluster of this management cluster, with the gate in this file, which the chart writes
+    #[arg(long, value_name = "FILE")]
+    pub(super) fleet: Option<PathBuf>,
 
     #[command(flatten)]
     pub(crate) policy: PolicyArgs,

@@ -17,7 +17,7 @@ use futures::future::OptionFuture;
 use prometheus_client::registry::Registry;
 use tracing::warn;
 
-use crate::connect::ClusterArgs;
+use crate::connect::TargetArgs;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
@@ -27,7 +27,7 @@ pub(crate) struct PolicyArgs {
     pub(crate) config: Option<PathBuf>,
 
     #[command(flatten)]
-    pub(crate) cluster: ClusterArgs,
+    pub(crate) cluster: TargetArgs,
 
     /// The source of identity; with none, only serving requests are judged [default: aws]
     #[arg(long, value_parser = cloud_parser())]
@@ -111,8 +111,8 @@ impl PolicyArgs {
     }
 
     pub(crate) async fn approver(&self, policy: &Policy, registry: &mut Registry) -> Result<Approver> {
-        let judged =
-            OptionFuture::from(policy.config().may_read_the_judged_cluster().then(|| self.cluster.deciding_client()));
+        let is_needed = policy.config().may_read_the_judged_cluster() && self.cluster.cluster.is_none();
+        let judged = OptionFuture::from(is_needed.then(|| self.cluster.own.deciding_client()));
         policy.approver_in_no_cluster(judged.await.transpose()?.as_ref().map(|(client, _)| client), registry).await
     }
 

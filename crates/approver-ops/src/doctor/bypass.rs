@@ -36,8 +36,8 @@ pub(super) async fn check(
     Ok(match (config.judges_clients(), is_shadow) {
         (true, false) => describe(gate, config),
         (true, true) => (describe(gate, config).into_iter())
-            .map(|it| it.excused("none while kube-approver shadows; the gate shuts when you remove dryRun"))
-            .chain(off("only a dry run is installed", "set dryRun to false"))
+            .map(|it| it.excused("none while kube-approver shadows; the gate shuts when the dry run ends"))
+            .chain(off("only a dry run is installed", "end the dry run"))
             .collect(),
         (false, _) if !matches!(gate, Gate::Exclusive { .. }) && !is_kubeadms(client).await? => Vec::new(),
         (false, _) => off("this policy ignores client requests", "set signers to both").into_iter().collect(),

@@ -17,7 +17,7 @@ use crate::finding::Finding;
 /// A leader renews every 2 s.
 const THREE_RENEWALS: Duration = Duration::from_secs(6);
 /// A ready replica waits 15 s for the Lease of one that was killed.
-const A_TAKEOVER: Duration = Duration::from_secs(20);
+pub(super) const A_TAKEOVER: Duration = Duration::from_secs(20);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
 #[derive(Deserialize)]
@@ -76,7 +76,7 @@ async fn check_at_work(client: &Client, installation: &Installation) -> Result<F
 }
 
 /// Whoever is seen to renew the Lease. That takes no trust in this machine's clock.
-async fn leader(
+pub(super) async fn leader(
     client: &Client,
     (namespace, name): (&str, &str),
     patience: Duration,

@@ -1,6 +1,7 @@
 //! Can nodes join and renew now, and does anything get past the approver?
 
 mod bypass;
+mod fleet;
 mod identities;
 mod installation;
 mod nodes;
@@ -24,6 +25,7 @@ use kube::Client;
 
 #[cfg(feature = "aws")]
 pub(crate) use self::bypass::is_kubeadms;
+pub use self::fleet::{InFleet, examine_fleets};
 use self::identities::Credentials;
 use self::nodes::Forecast;
 use self::protections::Situation;
@@ -48,6 +50,8 @@ pub struct Options {
     pub read_flags: Option<ReadFlags>,
     /// The binary's own: whether to compare the policy with the deployed one.
     pub compares_policies: bool,
+    /// The binary's own: the fleet that serves the cluster, which is checked in place of any installation.
+    pub fleet: Option<InFleet>,
 }
 
 /// Runs the checks of `kube-approver doctor`, but for those of the chart's pods, and writes nothing.
@@ -80,9 +84,14 @@ struct OnRecord {
 impl Doctor<'_> {
     async fn examine(&mut self, options: &Options) -> Result<()> {
         let (client, config, source) = (&self.client.clone(), self.policy.config(), &*self.policy.source);
-        let installations = self.installations(options.read_flags).await;
+        let installations = self.installations(options.read_flags.filter(|_| options.fleet.is_none())).await;
         let chosen = Installation::choose(&installations).ok().flatten();
-        let is_shadow = !installations.is_empty() && installations.iter().all(|it| it.run.dry_run);
+        let mut is_shadow = !installations.is_empty() && installations.iter().all(|it| it.run.dry_run);
+        if let Some(fleet) = &options.fleet {
+            let findings;
+            (findings, is_shadow) = fleet.check().await?;
+            self.findings.extend(findings);
+        }
         if let Some(chosen) = chosen.filter(|_| options.compares_policies) {
             self.findings.push(installation::compare(client, chosen, config).await);
         }

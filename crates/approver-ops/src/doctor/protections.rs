@@ -23,7 +23,8 @@ type Gap = (&'static str, &'static str);
 
 pub(super) fn describe(policy: &Policy, situation: &Situation) -> [Finding; 5] {
     let (config, Situation { gate, is_shadow, knows_keys, has_tickets }) = (policy.config(), situation);
-    let shadow = is_shadow.then_some(("only a dry run is installed", "remove dryRun, once nothing below is a problem"));
+    let shadow =
+        is_shadow.then_some(("only a dry run is installed", "end the dry run, once nothing below is a problem"));
     let no_source = (config.cloud == Cloud::None).then_some(("cloud is none", "name a source of identity in cloud"));
     let no_clients = no_source.or((!config.judges_clients()).then_some(("signers is serving", "remove signers")));
     let bypassed = |lets: fn(&Gate) -> bool| match gate {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use approver_ops::revoke::{self, Order};
 
 use super::run_flags;
-use crate::connect::ClusterArgs;
+use crate::connect::TargetArgs;
 use crate::exit::Outcome;
 use crate::output::{self, OutputArgs};
 
@@ -52,7 +52,7 @@ pub(crate) struct Args {
     output: OutputArgs,
 
     #[command(flatten)]
-    cluster: ClusterArgs,
+    cluster: TargetArgs,
 }
 
 pub(crate) async fn execute(args: Args) -> Result<Outcome> {

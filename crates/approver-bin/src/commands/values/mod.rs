@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::Result;
 use approver_core::Signers;
 use approver_core::text::{list, quote};
-use approver_ops::Config;
 use approver_ops::expansion::Expanded;
 use approver_ops::input::Input;
+use approver_ops::{Cloud, Config, bad_input};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -45,6 +45,7 @@ enum Profile {
     Generic,
     Management,
     Workload,
+    Fleet,
 }
 
 /// What `--config` says. Values that hold the approver back do so here too.
@@ -113,6 +114,15 @@ impl<P: DeserializeOwned> Values<P> {
         let (run, mut config) = (run_flags::parse(&container)?, self.config.clone().unwrap_or_default());
         if is_eks && !self.names_signers {
             config.signers = Signers::Serving;
+        }
+        if self.profile == Some(Profile::Fleet) {
+            config.cloud = Cloud::ClusterApi;
+            config.cluster_api = Some(config.cluster_api.map_or_else(|| serde_json::from_str("{}"), Ok)?);
+        }
+        if config.cluster_api.is_some() && config.is_of_a_fleet() != (self.profile == Some(Profile::Fleet)) {
+            return Err(bad_input(
+                "config.clusterApi needs namespace and cluster, except under the profile fleet, which takes neither",
+            ));
         }
         Ok(Settings {
             config: run.policy.adjust(config)?,
