@@ -1,6 +1,7 @@
 # kubeadm: on the control-plane nodes and their network, so that it works when nothing else does.
 # eks: an ordinary pod with IRSA or Pod Identity, which judges serving requests only and never denies.
 # generic: an ordinary pod.
+# fleet: an ordinary pod in a Cluster API management cluster, which serves each Cluster that has its label.
 # management: an ordinary pod in a Cluster API management cluster, which judges one workload cluster.
 # workload: no pod, but that workload cluster's side: the account, its rights, the CRD and `exclusive`.
 # null is generic with `cloud: none`, and otherwise kubeadm.
@@ -33,7 +34,7 @@ exclusive: null
 
 # A dry run also gets no right to write.
 dryRun: false
-# null is the profile's choice: on for kubeadm, eks and management.
+# null is the profile's choice: on for kubeadm, eks, fleet and management.
 audit: null
 # null is the profile's choice: on for eks.
 noDeny: null

@@ -1,14 +1,20 @@
 {{/* The release's name, with the chart's added unless it is there. It leaves room for a suffix. */}}
 {{- define "approver.name" -}}
-{{- if not (hasKey .Values "workloadKubeconfig") }}
-{{- fail "these values lack this chart's defaults: upgrade with --reset-then-reuse-values, and not --reuse-values" }}
-{{- end }}
+{{- include "approver.checkDefaults" . }}
 {{- $chart := .Values.nameOverride | default .Chart.Name }}
 {{- $joined := ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name) }}
 {{- .Values.fullnameOverride | default $joined | trunc 48 | trimSuffix "-" -}}
 {{- end -}}
 
+{{/* Every template begins with the name or the profile, so this comes before any value that is missing. */}}
+{{- define "approver.checkDefaults" -}}
+{{- if not (hasKey .Values "workloadKubeconfig") }}
+{{- fail "these values lack this chart's defaults: upgrade with --reset-then-reuse-values, and not --reuse-values" }}
+{{- end }}
+{{- end -}}
+
 {{- define "approver.profile" -}}
+{{- include "approver.checkDefaults" . }}
 {{- .Values.profile | default (eq (.Values.config.cloud | default "") "none" | ternary "generic" "kubeadm") }}
 {{- end -}}
 
@@ -148,7 +154,8 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 
 {{- /* The config file, with the profile's defaults. EKS's nodes need no client certificates. */}}
 {{- define "approver.config" -}}
-{{- toYaml (merge (deepCopy .Values.config) (eq (include "approver.profile" .) "eks" | ternary (dict "signers" "serving") dict)) }}
+{{- $defaults := dict "eks" (dict "signers" "serving") "fleet" (dict "cloud" "cluster-api" "clusterApi" dict) }}
+{{- toYaml (merge (deepCopy .Values.config) (get $defaults (include "approver.profile" .) | default dict)) }}
 {{- end -}}
 
 {{- define "approver.judgesClients" -}}
@@ -177,7 +184,7 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- range .Values.extraEnv }}
 {{- if regexMatch "^(KUBECONFIG|KUBE_APPROVER_(DRY_RUN|SIGNERS|CLOUD|KUBECONFIG|CONTEXT))$" .name }}{{ $causes = append $causes (print .name " in extraEnv") }}{{ end }}
 {{- end }}
-{{- if and (ne (include "approver.profile" .) "management") (semverCompare "<1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- if and (include "approver.judgesHere" .) (semverCompare "<1.30-0" .Capabilities.KubeVersion.Version) }}
 {{- $causes = append $causes (print "Kubernetes " .Capabilities.KubeVersion.Version ", as it needs Kubernetes 1.30; delete kubeadm's bindings instead") }}
 {{- end }}
 {{- first $causes | default "" }}
@@ -201,6 +208,11 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{/* Whether the pods are in one release, and the judged cluster's objects in another. */}}
 {{- define "approver.isSplit" -}}
 {{- if has (include "approver.profile" .) (list "management" "workload") }}true{{ end }}
+{{- end -}}
+
+{{/* Whether the cluster of the release is the one that is judged. */}}
+{{- define "approver.judgesHere" -}}
+{{- if not (has (include "approver.profile" .) (list "management" "fleet")) }}true{{ end }}
 {{- end -}}
 
 {{/* Two releases must agree on it, whatever their names. */}}
@@ -229,7 +241,17 @@ it.replace('.', '[.]').replace('?', '.').replace('*', '.*').replace('[!', '[^') 
 
 {{/* A policy with no Role for its tickets would refuse every node, so this needs rbac.create. */}}
 {{- define "approver.givesTickets" -}}
-{{- /* Helm renders this early, and the name is what explains an upgrade that lacks the defaults. */}}
-{{- $_ := include "approver.name" . }}
-{{- if and (include "approver.isExclusive" .) .Values.rbac.create }}true{{ end }}
+{{- $hasRole := or (eq (include "approver.profile" .) "fleet") .Values.rbac.create }}
+{{- if and (include "approver.isExclusive" .) $hasRole }}true{{ end }}
+{{- end -}}
+
+{{/* What a fleet puts into each workload cluster. It takes only the kind and the name from each one's metadata. */}}
+{{- define "approver.fleetGate" -}}
+{{ include "approver.exclusive" . }}
+---
+{{ include "approver.registration" . }}
+{{- if include "approver.recordsIdentities" . }}
+---
+{{ .Files.Get "files/nodeidentities.yaml" }}
+{{- end }}
 {{- end -}}

@@ -1,25 +1,37 @@
 {{- $name := include "approver.name" . }}
 {{- $profile := include "approver.profile" . }}
 {{- $management := eq $profile "management" }}
+{{- $fleet := eq $profile "fleet" }}
 {{- /* The commands take the component `approver` for one that judges the cluster that it is in. */}}
-{{- $component := $management | ternary "workload-approver" "approver" }}
+{{- $component := $management | ternary "workload-approver" ($fleet | ternary "fleet" "approver") }}
 {{- $selector := include "approver.selector" (list . $component) }}
 {{- $kubeadm := eq $profile "kubeadm" }}
 {{- $eks := eq $profile "eks" }}
 {{- $kind := include "approver.kind" . }}
 {{- $meta := dict "root" . "component" $component "name" $name }}
 
-{{- $cloud := .Values.config.cloud | default "aws" }}
-{{- if and (include "approver.isSplit" .) (ne $cloud "cluster-api") }}
+{{- $config := include "approver.config" . | fromYaml }}
+{{- $cloud := $config.cloud | default "aws" }}
+{{- if and (or $fleet (include "approver.isSplit" .)) (ne $cloud "cluster-api") }}
 {{- fail (print "the profile " $profile " needs config.cloud: cluster-api") }}
 {{- end }}
 {{- if and $management .Values.pki.enable }}
 {{- fail "pki would serve the management cluster; enable it in the workload cluster's release" }}
 {{- end }}
 {{- range $source, $section := dict "cluster-api" "clusterApi" "static" "static" }}
-{{- if ne (eq $cloud $source) (hasKey $.Values.config $section) }}
+{{- if ne (eq $cloud $source) (hasKey $config $section) }}
 {{- fail (print "config." $section " and config.cloud: " $source " go together") }}
 {{- end }}
+{{- end }}
+{{- if $fleet }}
+{{- if or $config.clusterApi.namespace $config.clusterApi.cluster }}
+{{- fail "a fleet serves each Cluster that has its label, so it takes no config.clusterApi.namespace or cluster; see namespaces" }}
+{{- end }}
+{{- if not (include "approver.isExclusive" .) }}
+{{- fail (print "a fleet cannot go with " (include "approver.againstExclusive" . | default "exclusive: false") "; each Cluster's label kube-approver.io/mode says enforce, dry-run or off") }}
+{{- end }}
+{{- else if and (eq $cloud "cluster-api") (not (and $config.clusterApi.namespace $config.clusterApi.cluster)) }}
+{{- fail "config.clusterApi needs namespace and cluster, except under the profile fleet" }}
 {{- end }}
 {{- if and (has $cloud (list "cluster-api" "static")) .Values.config.aws }}
 {{- fail (print "config.aws has no effect with config.cloud: " $cloud) }}
@@ -32,12 +44,14 @@
 {{- end }}
 
 {{- $args := list "run" }}
-{{- if .Values.dryRun }}
+{{- if $fleet }}
+{{- $args = append $args "--fleet=/etc/kube-approver/gate.yaml" }}
+{{- else if .Values.dryRun }}
 {{- $args = append $args "--dry-run" }}
 {{- else }}
 {{- $args = concat $args (list "--leader-election" (print "--leader-election-id=" (include "approver.lease" .))) }}
 {{- end }}
-{{- if kindIs "bool" .Values.audit | ternary .Values.audit (or $kubeadm $eks $management) }}
+{{- if kindIs "bool" .Values.audit | ternary .Values.audit (or $kubeadm $eks $management $fleet) }}
 {{- $args = append $args "--audit" }}
 {{- end }}
 {{- if kindIs "bool" .Values.noDeny | ternary .Values.noDeny $eks }}
@@ -70,6 +84,10 @@ kind: ConfigMap
 data:
   config.yaml: |
     {{- include "approver.config" . | nindent 4 }}
+  {{- if $fleet }}
+  gate.yaml: |
+    {{- include "approver.fleetGate" . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: {{ $kind }}
@@ -93,7 +111,8 @@ spec:
       labels:
         {{- include "approver.labels" (dict "root" . "component" $component "labels" .Values.podLabels) | nindent 8 }}
       annotations:
-        {{- toYaml (merge (dict "checksum/config" (include "approver.config" . | sha256sum)) .Values.podAnnotations) | nindent 8 }}
+        {{- $files := print (include "approver.config" .) (and $fleet (include "approver.fleetGate" .) | default "") }}
+        {{- toYaml (merge (dict "checksum/config" (sha256sum $files)) .Values.podAnnotations) | nindent 8 }}
     spec:
       {{- if eq $kind "Deployment" }}
       # Recreate would otherwise wait for ever on a pod whose node is dead. A kubelet still gives it two seconds.

@@ -1,9 +1,5 @@
 {{- /* `doctor` and the gauge gate_open compare the policy with their own copy, in the core's gate/exclusive.rs. */}}
-{{- $against := include "approver.againstExclusive" . }}
-{{- if and .Values.exclusive $against }}
-{{- fail (print "exclusive leaves no node a way to join or renew unless this approver serves their client requests, so it cannot go with " $against) }}
-{{- end }}
-{{- if and (include "approver.isExclusive" .) (ne (include "approver.profile" .) "management") }}
+{{- define "approver.exclusive" -}}
 {{- $ignored := include "approver.ignoredNodes" . | fromJsonArray }}
 {{- /* The built-in approver issues every held request as soon as this is gone. */}}
 {{- $confirm := dict "argocd.argoproj.io/sync-options" "Prune=confirm,Delete=confirm" }}
@@ -51,8 +47,16 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: kube-approver-exclusive
   validationActions: [Deny]
+{{- end -}}
+
+{{- $against := include "approver.againstExclusive" . }}
+{{- if and .Values.exclusive $against }}
+{{- fail (print "exclusive leaves no node a way to join or renew unless this approver serves their client requests, so it cannot go with " $against) }}
+{{- end }}
+{{- if and (include "approver.isExclusive" .) (include "approver.judgesHere" .) -}}
+{{ include "approver.exclusive" . }}
 {{- else if and .Release.IsUpgrade (ne (toString .Values.exclusive) "false") (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
 {{- if include "approver.owns" (list . (lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" "kube-approver-exclusive")) }}
-{{- fail (print "this upgrade would open the gate, and the built-in approver would issue every held request: exclusive cannot go with " ($against | default "the profile management") ". If that is meant, delete the held client requests and set exclusive: false") }}
+{{- fail (print "this upgrade would open the gate, and the built-in approver would issue every held request: exclusive cannot go with " ($against | default (print "the profile " .Values.profile)) ". If that is meant, delete the held client requests and set exclusive: false") }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- /* An uninstall keeps the records. A CRD that something else has made is left to it. */}}
-{{- if and (include "approver.recordsIdentities" .) (ne (include "approver.profile" .) "management") }}
+{{- if and (include "approver.recordsIdentities" .) (include "approver.judgesHere" .) }}
 {{- $crd := .Files.Get "files/nodeidentities.yaml" | fromYaml }}
 {{- $existing := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
 {{- if or (not $existing) (include "approver.owns" (list . $existing)) }}

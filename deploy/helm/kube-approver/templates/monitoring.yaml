@@ -33,6 +33,9 @@ spec:
     {{- if eq (include "approver.profile" $) "management" }}
     {{- /* The alerts and the dashboard tell workload clusters apart by this. */}}
     {{- $_ := set $more "relabelings" (prepend ($more.relabelings | default list) (dict "targetLabel" "cluster" "replacement" $.Values.config.clusterApi.cluster)) }}
+    {{- else if eq (include "approver.profile" $) "fleet" }}
+    {{- /* Here the approver sets that label itself, and the target's must not replace it. */}}
+    {{- $_ := set $endpoint "honorLabels" true }}
     {{- end }}
     {{- range $key, $value := pick . "interval" "scrapeTimeout" "honorLabels" }}
     {{- if $value }}{{ $_ := set $endpoint $key $value }}{{ end }}

@@ -96,6 +96,18 @@
 - apiGroups: [controlplane.cluster.x-k8s.io]
   resources: [kubeadmcontrolplanes]
   verbs: [list, watch]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinepools]
+  verbs: [list, watch]
+{{- end -}}
+
+{{- /* No rule can name only the Secrets <cluster>-kubeconfig, so this covers the clusters' CA keys too. */}}
+{{- define "approver.fleetRules" -}}
+{{ include "approver.machineRules" . }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+{{ include "approver.eventRules" . }}
 {{- end -}}
 
 {{- $name := include "approver.name" . }}
@@ -112,10 +124,17 @@ apiVersion: v1
 kind: Secret
 type: kubernetes.io/service-account-token
 {{ include "approver.metadata" (merge (dict "name" (print $name "-token") "annotations" (dict "kubernetes.io/service-account.name" $account)) $grant) }}
+{{- else if eq (include "approver.profile" .) "fleet" }}
+{{- $fleet := merge (dict "name" (print $name "-fleet") "rules" "approver.fleetRules") $grant }}
+{{- range (.Values.config.clusterApi).namespaces | default list | uniq }}
+{{- include "approver.grant" (merge (dict "namespace" .) $fleet) }}
+{{- else }}
+{{- include "approver.grant" (merge (dict "clusterWide" true) $fleet) }}
+{{- end }}
 {{- else if and .Values.config.clusterApi (not .Values.config.clusterApi.kubeconfig) }}
 {{- include "approver.grant" (merge (dict "name" (print $name "-machines") "rules" "approver.machineRules" "namespace" .Values.config.clusterApi.namespace) $grant) }}
 {{- end }}
-{{- if ne (include "approver.profile" .) "management" }}
+{{- if include "approver.judgesHere" . }}
 {{- include "approver.grant" (merge (dict "name" $name "rules" "approver.clusterRules" "clusterWide" true) $grant) }}
 {{- if ne (.Values.config.signers | default "") "client" }}
 {{- include "approver.grant" (merge (dict "name" (print $name "-reserved") "rules" "approver.reservedRules" "namespace" "default") $grant) }}

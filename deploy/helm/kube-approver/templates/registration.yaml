@@ -1,5 +1,5 @@
 {{- /* `doctor` and the gauge registration_open compare these with their own copy, in the core's gate/registration.rs. */}}
-{{- if and (include "approver.givesTickets" .) (ne (include "approver.profile" .) "management") }}
+{{- define "approver.registration" -}}
 {{- $ignored := include "approver.ignoredNodes" . | fromJsonArray }}
 {{- /* The four go together: with the policy alone, no node could register. */}}
 {{- $confirm := dict "argocd.argoproj.io/sync-options" "Prune=confirm,Delete=confirm" }}
@@ -59,4 +59,8 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: kube-approver-registration
   validationActions: [Deny]
+{{- end -}}
+
+{{- if and (include "approver.judgesHere" .) (include "approver.givesTickets" .) -}}
+{{ include "approver.registration" . }}
 {{- end }}
