@@ -175,3 +175,33 @@ tests:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 22m
         exp_samples: [{labels: '{alertname="KubeApproverAddressDisputed"}', value: 1}]
+  # A fleet with no Cluster, then with one that is provisioned for long, one in a dry run and one that is deleted.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_approver_fleet_synced{pod="a"}', values: 1x60}
+      - {series: 'kube_approver_cluster_state{cluster="a/new",state="Provisioning"}', values: _x5 1x55}
+      - {series: 'kube_approver_leader{cluster="a/dry",mode="dry-run"}', values: _x5 1x55}
+      - {series: 'kube_approver_approved_by_others_total{cluster="a/dry",mode="dry-run"}', values: _x5 0+1x55}
+      - {series: 'kube_approver_leader{cluster="a/old",mode="enforce"}', values: _x5 1x10 stale}
+      - {series: 'kube_approver_gate_open{cluster="a/old",mode="enforce"}', values: _x5 0x10 stale}
+      - {series: 'kube_approver_revoked_nodes{cluster="a/old",mode="enforce"}', values: _x5 2x10 stale}
+      - {series: 'kube_approver_cluster_state{cluster="a/old",state="Enforcing"}', values: _x5 1x10 stale}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 60m, exp_samples: []}
+  # Of a fleet's clusters, one is bypassed, one loses its leader and one has a bad Secret. Then the fleet stops.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_approver_fleet_synced{job="fleet"}', values: 1x20 stale}
+      - {series: 'kube_approver_leader{cluster="other"}', values: 1x60}
+      - {series: 'kube_approver_leader{cluster="a/x",mode="enforce"}', values: 1x20 stale}
+      - {series: 'kube_approver_approved_by_others_total{cluster="a/x",mode="enforce"}', values: 0x4 1x15 stale}
+      - {series: 'kube_approver_leader{cluster="b/x",mode="enforce"}', values: 1x4 0x15 stale}
+      - {series: 'kube_approver_cluster_state{cluster="c/x",state="KubeconfigRefused"}', values: 1x20 stale}
+    promql_expr_test:
+      - expr: *where
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="KubeApproverBypassed",cluster="a/x"}', value: 1}
+          - {labels: '{alertname="KubeApproverNoLeader",cluster="b/x"}', value: 1}
+          - {labels: '{alertname="KubeApproverClusterNotAsLabelled",cluster="c/x"}', value: 1}
+      - {expr: *where, eval_time: 50m, exp_samples: [{labels: '{alertname="KubeApproverFleetDown"}', value: 1}]}

@@ -1,4 +1,5 @@
-# Prometheus rules, each with a section in docs/alerts.md. Several clusters are told apart by a label `cluster`.
+# Prometheus rules, each with a section in docs/alerts.md. Several clusters are told apart by a label `cluster`,
+# and a fleet's series have a label `mode` too.
 groups:
   - name: kube-approver
     rules:
@@ -84,7 +85,7 @@ groups:
           summary: Nodes cannot be verified, so new ones get no labels and a false one goes unreported.
           description: The approver's log says why, and names any missing right.
       - alert: KubeApproverBypassed
-        expr: sum by (cluster) (increase(kube_approver_approved_by_others_total[30m])) > 0
+        expr: sum by (cluster) (increase(kube_approver_approved_by_others_total{mode!="dry-run"}[30m])) > 0
         labels: {severity: critical}
         annotations:
           summary: Someone else approved a kubelet's certificate request.
@@ -138,16 +139,36 @@ groups:
             If nobody ran `revoke --undo`, the list was deleted or etcd was restored. The approver's log has a line for
             each revoked name. Revoke those that `kube-approver revoke --list` lacks.
       - alert: KubeApproverNoLeader
-        # The second half finds one cluster among several, for a day after its last sample.
+        # The second part finds one cluster among several, for a day after its last sample. A fleet's clusters come and
+        # go, so the third takes only those that it still has.
         expr: |
-          absent(kube_approver_leader == 1)
-          or (count by (cluster) (last_over_time(kube_approver_leader{cluster!=""}[1d]))
+          absent(kube_approver_leader == 1 or kube_approver_fleet_synced)
+          or (count by (cluster) (last_over_time(kube_approver_leader{cluster!="",mode=""}[1d]))
             unless count by (cluster) (kube_approver_leader == 1))
+          or max by (cluster) (kube_approver_leader{mode="enforce"}) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: No replica of kube-approver is deciding.
           description: Nodes can neither join nor renew. Look at its pods and their logs.
+      - alert: KubeApproverFleetDown
+        # The second half finds a fleet that has stopped, for a day after its last sample.
+        expr: |
+          max by (namespace, job) (kube_approver_fleet_synced) == 0
+          or (count by (namespace, job) (last_over_time(kube_approver_fleet_synced[1d]))
+            unless count by (namespace, job) (kube_approver_fleet_synced))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of a fleet runs and sees its management cluster, so no node of its clusters can join or renew.
+          description: Look at its pods and their logs. `kube-approver lift --cluster NAMESPACE/NAME` opens one gate.
+      - alert: KubeApproverClusterNotAsLabelled
+        expr: max by (cluster, state) (kube_approver_cluster_state{state!~"Enforcing|DryRun|Provisioning|Paused"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The fleet cannot do for {{ $labels.cluster }} what its label asks, as {{ $labels.state }}.
+          description: The Events of that Cluster give the cause, and so does `kube-approver doctor`.
       - alert: KubeApproverNotSynced
         # A watch that keeps failing is synced for moments in between.
         expr: avg_over_time(kube_approver_synced[2m]) < 0.5
