@@ -14,7 +14,7 @@ use crate::chart::{WORKERS, render};
 use crate::setting::{MISMATCH, Setting, UNKNOWN};
 
 /// Asserts that these alerts fire, each with its reason if it has one, if the metrics stay as they are for 15 minutes.
-async fn assert_firing(approver: &Replica, expected: &[(&str, &str)]) {
+pub(crate) async fn assert_firing(approver: &Replica, expected: &[(&str, &str)]) {
     let (metrics, now) = (approver.metrics().await, Timestamp::now().as_second() as f64);
     let series = metrics.lines().filter(|line| !line.starts_with('#')).map(|line| {
         let (name, value) = line.rsplit_once(' ').unwrap();

@@ -35,28 +35,9 @@ pub(crate) async fn install(cluster: &Cluster, values: &[&str]) {
     helm(&["upgrade", "--install", "--kubeconfig", &cluster.admin_kubeconfig], values).await.expect(0, "deployed");
 }
 
-async fn get(cluster: &Cluster, object: &str) -> Value {
-    serde_json::from_str(&cluster.kubectl_ok(&format!("get {object} -o json")).await).unwrap()
-}
-
 /// The command of a component's pod, with its config file on disk and its ports on loopback.
 pub(crate) async fn pod_command(cluster: &Cluster, aws: &str, component: &str) -> Command {
-    let workloads = get(cluster, &format!("daemonset,deployment -l app.kubernetes.io/component={component}")).await;
-    let pod = &workloads["items"][0]["spec"]["template"]["spec"];
-    let (container, volume) = (&pod["containers"][0], pod["volumes"][0]["configMap"]["name"].as_str().unwrap());
-    let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
-    for (file, content) in get(cluster, &format!("configmap {volume}")).await["data"].as_object().unwrap() {
-        cluster.scratch.write(&format!("{volume}/{file}"), content.as_str().unwrap());
-    }
-    let args = container["args"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|arg| arg.as_str().unwrap().replace(mount, &cluster.scratch.path(volume)));
-    let mut command = binary(aws);
-    command.args(args.filter(|arg| !arg.contains("-bind-address=:")));
-    command.env("KUBECONFIG", cluster.account_kubeconfig(pod["serviceAccountName"].as_str().unwrap()).await);
-    command
+    cluster.pod_command("kube-system", component, binary(aws)).await
 }
 
 pub(crate) async fn deploy(cluster: &Cluster, aws: &Aws, values: &[&str]) -> Replica {

@@ -72,7 +72,7 @@ async fn doctor_knows_a_shadow_and_that_it_needs_the_built_in_approver() {
     with_no_policy(&cluster, &aws, "doctor")
         .await
         .expect(0, "is a dry run")
-        .expect(0, "the gate shuts when you remove dryRun");
+        .expect(0, "the gate shuts when the dry run ends");
 }
 
 #[tokio::test]

@@ -19,6 +19,7 @@ mod election;
 mod enrollment;
 mod examples;
 mod faults;
+mod fleet;
 mod gate;
 mod identities;
 mod init;

@@ -55,7 +55,8 @@ async fn every_metric_that_is_read_is_served_and_none_names_a_node() {
     third.args(["run", "--dry-run", "--cloud=none", "--kubeconfig", &scene.cluster.admin_kubeconfig]);
     let third = Replica::spawn(&mut third).ready().await;
     third.metric_reaches("disputed_nodes", 0).await;
-    let served = served + &other.metrics().await + &third.metrics().await;
+    let fleets = crate::fleet::METRICS.join(" ");
+    let served = served + &other.metrics().await + &third.metrics().await + &fleets;
     for file in ["deploy/helm/kube-approver/files/alerts.yaml", "deploy/helm/kube-approver/files/dashboard.json"] {
         let text = std::fs::read_to_string(repository(file)).unwrap();
         let unknown: Vec<&str> = names_in(&text).difference(&names_in(&served)).copied().collect();

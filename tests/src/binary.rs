@@ -37,6 +37,32 @@ pub async fn sdk_config(aws: &str) -> SdkConfig {
     loader.endpoint_url(aws).credentials_provider(credentials).load().await
 }
 
+impl Cluster {
+    /// Gives `command` the arguments and the account of a component's pod, with its files on disk and none of its ports.
+    pub async fn pod_command(&self, namespace: &str, component: &str, mut command: Command) -> Command {
+        let get = async |what: String| {
+            self.kubectl_ok(&format!("get -n {namespace} {what} -o json")).await.parse::<Value>().unwrap()
+        };
+        let workloads = get(format!("daemonset,deployment -l app.kubernetes.io/component={component}")).await;
+        let pod = &workloads["items"][0]["spec"]["template"]["spec"];
+        let (container, volume) = (&pod["containers"][0], pod["volumes"][0]["configMap"]["name"].as_str().unwrap());
+        let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
+        for (file, content) in get(format!("configmap {volume}")).await["data"].as_object().unwrap() {
+            self.scratch.write(&format!("{volume}/{file}"), content.as_str().unwrap());
+        }
+        let args = container["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
+        command.args(
+            args.filter(|arg| !arg.contains("-bind-address=:"))
+                .map(|arg| arg.replace(mount, &self.scratch.path(volume))),
+        );
+        let token = self
+            .kubectl_ok(&format!("create token -n {namespace} {}", pod["serviceAccountName"].as_str().unwrap()))
+            .await;
+        command.env("KUBECONFIG", self.kubeconfig(self.port, token.trim()));
+        command
+    }
+}
+
 /// A long-running `kube-approver`, with JSON logs and its two addresses on loopback.
 pub struct Replica {
     process: Process,

@@ -292,7 +292,7 @@ impl Cluster {
     }
 }
 
-fn kubeconfig(port: u16, ca: &str, token: &str) -> String {
+pub(crate) fn kubeconfig(port: u16, ca: &str, token: &str) -> String {
     let cluster = json!({
         "server": format!("https://127.0.0.1:{port}"),
         "certificate-authority-data": BASE64_STANDARD.encode(ca),

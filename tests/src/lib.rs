@@ -23,6 +23,7 @@ mod objects;
 mod outside_ca;
 mod process;
 mod proxy;
+mod stand_in;
 mod tools;
 
 pub use binary::{Replica, binary, program, sdk_config};
@@ -35,4 +36,5 @@ pub use node_key::{Asked, NodeKey};
 pub use outside_ca::{CaState, Mischief, OutsideCa};
 pub use process::{Output, Process, Scratch, eventually, free_port};
 pub use proxy::Proxy;
+pub use stand_in::StandIn;
 pub use tools::{from_docs, repository, skip, tool};

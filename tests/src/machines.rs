@@ -1,5 +1,7 @@
 //! Cluster API's objects as its providers write them, under small CRDs of our own. No controller runs.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
@@ -38,6 +40,8 @@ pub struct Machine {
     pub name: String,
     /// The name that its kubelet takes.
     pub node: String,
+    /// Its namespace.
+    pub namespace: String,
     /// Its Cluster.
     pub cluster: String,
     /// Its labels, but for the Cluster's.
@@ -58,7 +62,40 @@ impl Machine {
             _ => name.clone(),
         };
         let (labels, token) = (json!({"cluster.x-k8s.io/deployment-name": "md-0"}), format!("t{n:05}.s3cr3t{n:010}"));
-        Self { provider, name, node, cluster: "prod".to_owned(), labels, addresses: vec![ip], token }
+        Self {
+            provider,
+            name,
+            node,
+            namespace: NAMESPACE.to_owned(),
+            cluster: "prod".to_owned(),
+            labels,
+            addresses: vec![ip],
+            token,
+        }
+    }
+
+    /// The same in another Cluster, which is given as `NAMESPACE/NAME`.
+    #[must_use]
+    pub fn of(self, cluster: &str) -> Self {
+        let (namespace, cluster) = cluster.split_once('/').unwrap();
+        Self { namespace: namespace.to_owned(), cluster: cluster.to_owned(), ..self }
+    }
+
+    /// The same as the first of the control plane, which has no token.
+    #[must_use]
+    pub fn first(self) -> Self {
+        Self { labels: json!({"cluster.x-k8s.io/control-plane": ""}), token: String::new(), ..self }
+    }
+
+    /// A pool that has its name and its token and no Machines, with its config. `nodes` are those that it knows of.
+    pub fn as_pool(&self, nodes: &[&str]) -> Vec<Value> {
+        let mut objects = self.objects("v1beta2");
+        let template = objects[0]["spec"].take();
+        objects[0]["kind"] = json!("MachinePool");
+        objects[0]["spec"] = json!({"clusterName": self.cluster, "template": {"spec": template}});
+        objects[0]["status"] =
+            json!({"nodeRefs": Vec::from_iter(nodes.iter().map(|name| json!({"kind": "Node", "name": name})))});
+        objects
     }
 
     /// A bootstrap for `node`, with its token.
@@ -69,10 +106,10 @@ impl Machine {
 
     /// The Machine, and any KubeadmConfig.
     pub fn objects(&self, version: &str) -> Vec<Value> {
-        let Self { provider, name, cluster, .. } = self;
+        let Self { provider, name, namespace, cluster, .. } = self;
         let reference = |group: &str, kind: &str| match version {
             "v1beta1" => {
-                json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "name": name, "namespace": NAMESPACE})
+                json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "name": name, "namespace": namespace})
             }
             _ => json!({"apiGroup": group, "kind": kind, "name": name}),
         };
@@ -84,7 +121,7 @@ impl Machine {
             Provider::Talos => "MetalMachine",
         };
         let config = if *provider == Provider::Talos { "TalosConfig" } else { "KubeadmConfig" };
-        let mut machine = object(CORE, version, "Machine", name);
+        let mut machine = object(CORE, version, "Machine", namespace, name);
         machine["metadata"]["labels"] = self.labels.clone();
         machine["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] = json!(cluster);
         machine["spec"] = json!({
@@ -95,7 +132,7 @@ impl Machine {
         });
         machine["status"] = json!({"phase": "Provisioned", "addresses": self.status_addresses()});
 
-        let mut kubeadm = object(BOOTSTRAP, version, "KubeadmConfig", name);
+        let mut kubeadm = object(BOOTSTRAP, version, "KubeadmConfig", namespace, name);
         let by_token = json!({"apiServerEndpoint": format!("{ENDPOINT}:6443"), "token": self.token});
         kubeadm["spec"] = json!({"joinConfiguration": {"discovery": {"bootstrapToken": by_token}}});
         [machine].into_iter().chain((config == "KubeadmConfig").then_some(kubeadm)).collect()
@@ -117,19 +154,29 @@ impl Machine {
     }
 }
 
-fn object(group: &str, version: &str, kind: &str, name: &str) -> Value {
-    json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": name, "namespace": NAMESPACE}})
+fn object(group: &str, version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": name, "namespace": namespace}})
 }
 
 /// The Cluster `prod`.
 pub fn cluster(version: &str, is_paused: bool) -> Value {
-    let mut cluster = object(CORE, version, "Cluster", "prod");
+    let mut cluster = object(CORE, version, "Cluster", NAMESPACE, "prod");
     cluster["spec"] = json!({
         "paused": is_paused,
         "controlPlaneEndpoint": {"host": ENDPOINT, "port": 6443},
         "clusterNetwork": {"services": {"cidrBlocks": ["10.96.0.0/24"]}},
     });
     cluster
+}
+
+/// A Cluster of a fleet, which is given as `NAMESPACE/NAME`, with any label for its mode.
+pub fn member(name: &str, mode: Option<&str>) -> Value {
+    let (mut member, (namespace, name)) = (cluster("v1beta2", false), name.split_once('/').unwrap());
+    member["metadata"] = json!({"namespace": namespace, "name": name});
+    mode.inspect(|mode| member["metadata"]["labels"] = json!({"kube-approver.io/mode": mode}));
+    member["spec"]["controlPlaneRef"] =
+        json!({"apiGroup": "controlplane.cluster.x-k8s.io", "kind": "KubeadmControlPlane", "name": name});
+    member
 }
 
 /// The namespace, and CRDs for these kinds that serve one version.
@@ -162,7 +209,7 @@ pub struct Management {
 
 impl Management {
     /// The kinds that a management cluster with the kubeadm provider has.
-    pub const KINDS: [&str; 3] = ["Cluster", "Machine", "KubeadmConfig"];
+    pub const KINDS: [&str; 4] = ["Cluster", "Machine", "MachinePool", "KubeadmConfig"];
 
     /// Installs the CRDs. There is no Cluster yet.
     pub async fn install(cluster: &Cluster, version: &'static str, kinds: &[&str]) -> Self {
@@ -193,13 +240,25 @@ impl Management {
         }
     }
 
-    /// Creates or changes any of the three kinds.
+    /// Creates or changes the Secret of a Cluster that is given as `NAMESPACE/NAME`.
+    pub async fn put_kubeconfig(&self, cluster: &str, kubeconfig: impl AsRef<[u8]>) {
+        let (namespace, name) = cluster.split_once('/').unwrap();
+        let metadata = json!({"namespace": namespace, "name": format!("{name}-kubeconfig")});
+        let data = json!({"value": BASE64_STANDARD.encode(kubeconfig)});
+        self.apply(&json!({"apiVersion": "v1", "kind": "Secret", "type": "cluster.x-k8s.io/secret", "metadata": metadata, "data": data})).await;
+    }
+
+    /// Creates or changes an object in its own namespace.
     pub async fn apply(&self, object: &Value) {
         let [api_version, kind, name] =
             [&object["apiVersion"], &object["kind"], &object["metadata"]["name"]].map(|it| it.as_str().unwrap());
-        let (group, version) = api_version.split_once('/').unwrap();
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), NAMESPACE, &resource);
+        let api = Api::<DynamicObject>::namespaced_with(
+            self.client.clone(),
+            object["metadata"]["namespace"].as_str().unwrap(),
+            &resource,
+        );
         let (params, patch) = (PatchParams::apply("lab").force(), Patch::Apply(object));
         eventually("its CRD to be served", async || api.patch(name, &params, &patch).await.ok()).await;
     }

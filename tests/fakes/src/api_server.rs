@@ -27,7 +27,9 @@ pub const CONFIG_MAPS: &str = "configmaps";
 pub const LEASES: &str = "leases";
 pub const ENDPOINTS: &str = "endpointslices";
 pub const ROLES: &str = "roles";
-const OTHERS: [&str; 8] = [
+const OTHERS: [&str; 10] = [
+    "rolebindings",
+    "customresourcedefinitions",
     "clusters",
     "machines",
     "kubeadmconfigs",
@@ -171,7 +173,8 @@ impl ApiServer {
         *self.silenced.lock() = Some(Instant::now());
     }
 
-    async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
+    /// One call, for whoever serves this on a socket.
+    pub async fn answer(self, method: Method, uri: Uri, body: String) -> Response {
         let query: HashMap<String, String> =
             form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let known = [CSRS, NODES, EVENTS, LEASES, RECORDS, POLICIES, BINDINGS, CONFIG_MAPS, ENDPOINTS, ROLES];
@@ -313,6 +316,10 @@ impl ApiServer {
             }
             Some(mut stored) if resource == CSRS => {
                 stored["status"] = sent["status"].clone();
+                stored
+            }
+            Some(mut stored) if resource == ROLES && sent["kind"].is_null() => {
+                stored["rules"] = sent["rules"].clone();
                 stored
             }
             None if resource == CSRS => {

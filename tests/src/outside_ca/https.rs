@@ -27,7 +27,7 @@ pub(super) struct Request {
 /// A status, more header lines, and a body.
 pub(super) struct Reply(pub(super) u16, pub(super) &'static str, pub(super) String);
 
-pub(super) fn acceptor(own: &Identity, client_root: &str) -> TlsAcceptor {
+pub(crate) fn acceptor(own: &Identity, client_root: &str) -> TlsAcceptor {
     let (provider, mut roots) = (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), RootCertStore::empty());
     roots.add(CertificateDer::from_pem_slice(client_root.as_bytes()).unwrap()).unwrap();
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())

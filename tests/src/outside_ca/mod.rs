@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use x509_parser::asn1_rs::{self, FromDer};
 use x509_parser::prelude::{ParsedExtension, X509Certificate, X509CertificationRequest};
 
+pub(crate) use self::https::acceptor;
 use self::https::{Reply, Request};
 
 use crate::proxy::background;
@@ -93,7 +94,7 @@ impl OutsideCa {
     pub async fn start() -> Self {
         let (listener, root) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Ca::new("outside root"));
         let (url, root_pem) = (format!("https://{}", listener.local_addr().unwrap()), root.identity().certificate);
-        let acceptor = https::acceptor(&root.loopback_server(), &root_pem);
+        let acceptor = acceptor(&root.loopback_server(), &root_pem);
         let state = Arc::new(Mutex::new(CaState {
             tokens: [Self::TOKEN.to_owned()].into(),
             lifetime: Duration::from_hours(1),
