@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use axum::Router;
 use axum::serve::Listener;
 use fakes::api_server::ApiServer;
+use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
@@ -40,7 +41,9 @@ impl StandIn {
             true => pending().await,
             false => served.answer(method, uri, body).await,
         };
-        let serve = axum::serve(Tls(tcp, acceptor(&ca.loopback_server(), &root)), Router::new().fallback(answer));
+        let mut tls = ServerConfig::clone(acceptor(&ca.loopback_server(), &root).config());
+        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let serve = axum::serve(Tls(tcp, Arc::new(tls).into()), Router::new().fallback(answer));
         Self { api, kubeconfig, hangs, _server: background(async { serve.await.unwrap() }) }
     }
 

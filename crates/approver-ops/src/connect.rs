@@ -79,6 +79,10 @@ pub fn deciding_client(config: Config) -> Result<Client> {
     build(config, cluster::deciding_client)
 }
 
+pub(crate) fn multiplexing_client(config: Config) -> Result<Client> {
+    build(config, cluster::multiplexing_client)
+}
+
 pub fn client(config: Config) -> Result<Client> {
     build(config, cluster::client)
 }

@@ -75,7 +75,7 @@ async fn serve_fleet(args: &Args, policy: Policy, gate: &Path, registry: Registr
         Some(path) => connect::following(path, None).await?.0,
         None => args.policy.cluster.own.deciding_client().await?.0,
     };
-    // Each cluster takes about ten connections, and a container's soft limit can be 1,024 files.
+    // A cluster behind a proxy takes about twenty connections, and a container's soft limit can be 1,024 files.
     let most = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 

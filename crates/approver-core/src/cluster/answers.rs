@@ -9,7 +9,6 @@ use http::header::{CONTENT_LENGTH, RETRY_AFTER};
 use http::{Method, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use kube::client::DynBody;
 use tower::{BoxError, Service};
 
 use super::call::{MAX_OBJECT_BYTES, status_in, too_large};
@@ -24,9 +23,10 @@ pub(super) struct Answers<S> {
     pub(super) server: Arc<Server>,
 }
 
-impl<S, B> Service<Request<B>> for Answers<S>
+impl<S, B, R> Service<Request<B>> for Answers<S>
 where
-    S: Service<Request<B>, Response = Response<Box<DynBody>>, Error = BoxError, Future: Send + 'static>,
+    S: Service<Request<B>, Response = Response<R>, Error = BoxError, Future: Send + 'static>,
+    R: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<Body>;
     type Error = BoxError;

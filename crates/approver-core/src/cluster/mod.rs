@@ -2,7 +2,7 @@
 //!
 //! | For | Use |
 //! |---|---|
-//! | A client with the right settings | [`deciding_client`], [`client`] |
+//! | A client with the right settings | [`deciding_client`], [`multiplexing_client`], [`client`] |
 //! | One call, with a deadline and an error that a person can read | [`call`] |
 //! | Lists and watches that parse each object alone | [`Objects`], [`Watch`] |
 //! | CSRs and Nodes, read only as far as judging needs | [`SlimCsr`], [`SlimNode`] |
@@ -29,7 +29,7 @@ mod watch;
 
 pub use self::call::{ApiError, SILENCE_LIMIT, call, despite_conflicts, own_username};
 pub(crate) use self::call::{CALL_DEADLINE, own_node, send, too_slow};
-pub use self::connect::{client, deciding_client};
+pub use self::connect::{client, deciding_client, multiplexing_client};
 pub use self::election::{Election, Leadership};
 pub(crate) use self::node::Taints;
 pub use self::node::{NodeState, SlimNode};

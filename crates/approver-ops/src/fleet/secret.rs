@@ -52,7 +52,7 @@ impl Stored {
     }
 
     pub(crate) async fn client(&self) -> Result<Client, Unusable> {
-        connect::deciding_client(self.config().await?).map_err(|_| self.refused(NO_CLIENT))
+        connect::multiplexing_client(self.config().await?).map_err(|_| self.refused(NO_CLIENT))
     }
 
     async fn config(&self) -> Result<Config, Unusable> {
