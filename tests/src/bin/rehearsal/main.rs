@@ -3,6 +3,7 @@
 
 mod authenticator;
 mod defaults;
+mod fleet;
 mod hosts;
 mod images;
 mod operating;
@@ -20,6 +21,7 @@ use lab::aws::{Aws, Instance, Metadata, Sts};
 use lab::from_docs;
 use serde_json::{Value, json};
 
+use self::fleet::Fleet;
 use self::hosts::Worker;
 use self::images::REGISTRY;
 use self::shell::{Admin, DESK};
@@ -58,12 +60,16 @@ async fn main() {
     step("write the release files, and push the image");
     hosts::make_network(&admin, &own).await;
     let _registry = images::serve(&admin, &args.binary).await;
+    step("install a fleet, and label a Cluster that is yet to be made");
+    let fleet = Fleet::start(&admin, &own).await;
     step("kubeadm init");
-    let _etcd = hosts::init(&admin, &own).await;
+    let (_etcd, ()) = tokio::join!(hosts::init(&admin, &own), fleet.give_kubeconfig());
     let shared_token = admin.run("kubeadm token create").await;
     let it = Rehearsal { admin, aws, sts, metadata, shared_token };
     let usual_ports = [8080, 8081].map(|port| TcpListener::bind(("0.0.0.0", port)).unwrap());
 
+    step("a worker joins the fleet's cluster and is replaced, and the cluster is given back");
+    it.join_a_fleets_cluster(fleet, &own, &Instance::worker(15)).await;
     step("draft the policy");
     it.draft().await;
     step("shadow");

@@ -23,12 +23,9 @@ impl Rehearsal {
 
     pub(crate) async fn protect_machines(&self, own: &Instance, node: &Instance) {
         self.admin.run(&format!("kubectl delete nodes --field-selector metadata.name!={}", own.name)).await;
-        let control_plane = Machine {
-            node: own.name.clone(),
-            addresses: vec![own.ip.clone()],
-            labels: json!({"cluster.x-k8s.io/control-plane": ""}),
-            ..Machine::new(Provider::Aws, 0)
-        };
+        let control_plane =
+            Machine { node: own.name.clone(), addresses: vec![own.ip.clone()], ..Machine::new(Provider::Aws, 0) }
+                .first();
         let worker = Machine { addresses: vec![node.ip.clone()], ..Machine::new(Provider::Vsphere, 1) };
         let objects =
             [control_plane.objects("v1beta2"), worker.objects("v1beta2"), vec![machines::cluster("v1beta2", false)]];

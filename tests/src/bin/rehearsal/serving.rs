@@ -63,7 +63,7 @@ impl Rehearsal {
         });
     }
 
-    async fn lose_serving_certificate(&self, own: &Instance) {
+    pub(crate) async fn lose_serving_certificate(&self, own: &Instance) {
         self.admin.run("rm /var/lib/kubelet/pki/kubelet-server-*.pem && touch /run/kubelet.restart").await;
         let health = format!("kubectl get --raw /api/v1/nodes/{}/proxy/healthz 2>&1", own.name);
         self.admin.sees(&health, "tls: internal error").await;
