@@ -123,13 +123,13 @@ impl Bench<'_> {
         let client = |n: usize| percentile(results[n].0.clone(), 0.99);
         let work = "Scale-up, 20 nodes a second";
         let peers = [Some(client(1)), Some(client(2))];
-        self.report.add(&format!("{work}: listing to client approval, p99, s"), client(0), peers, 2.0);
-        for (which, share, target) in [("median", 0.5, None), ("p99", 0.99, Some(2.0))] {
+        self.report.add(&format!("{work}: listing to client approval, p99, s"), client(0), peers, 1.0);
+        for (which, share, target) in [("median", 0.5, None), ("p99", 0.99, Some(1.0))] {
             let serving = |n: usize| results[n].1.clone().map(|times| percentile(times, share));
             let what = format!("{work}: listing to serving approval, {which}, s");
             self.report.add(&what, serving(0).unwrap(), [serving(1), serving(2)], target);
         }
-        self.report.add(&format!("{work}: AWS calls"), results[0].2 as f64, ALONE, 450.0);
+        self.report.add(&format!("{work}: AWS calls"), results[0].2 as f64, ALONE, 435.0);
     }
 
     pub(crate) async fn recovery(&mut self) {

@@ -22,11 +22,11 @@ const SERVING: &[Contender] = &[Contender::Ours, Contender::Floor];
 pub(crate) type Curves = Vec<(Contender, Run)>;
 
 impl Bench<'_> {
-    pub(crate) async fn light(&mut self, size: u32, nodes: u32, calls: f64, mib: f64) -> Curves {
+    pub(crate) async fn light(&mut self, size: u32, nodes: u32, ratio: f64, calls: f64, mib: f64) -> Curves {
         self.add_nodes(nodes, 20).await;
         let csrs = (0..size).map(|n| Instance::worker(n).bootstrap()).collect();
         let targets =
-            Targets { over_the_floor: Some(1.15), first_approval: Some(1.0), calls: Some(calls), mib: Some(mib) };
+            Targets { over_the_floor: Some(ratio), first_approval: Some(1.0), calls: Some(calls), mib: Some(mib) };
         self.backlog(&format!("{size} CSRs, {nodes} Nodes"), csrs, &Contender::ALL, &targets).await
     }
 
@@ -67,9 +67,13 @@ impl Bench<'_> {
     async fn backlog(&mut self, work: &str, csrs: Vec<Csr>, contenders: &[Contender], targets: &Targets) -> Curves {
         eprintln!("Filing {work}...");
         let size = self.cluster.file_all(csrs).await.len();
-        let race = self.race(contenders, size, State::Approved).await;
+        let race = self.race(&[contenders, &[Contender::Recording]].concat(), size, State::Approved).await;
         self.report_race(work, &race, targets);
-        race.into_medians()
+        let (ratios, peaks) =
+            (race.ratios(Contender::Recording, Contender::Floor), race.each(Contender::Recording, |run| run.peak_mib));
+        self.report.add_rounds(&format!("{work}, by default: time over the floor's"), &ratios, ALONE, None);
+        self.report.add_rounds(&format!("{work}, by default: peak MiB"), &peaks, ALONE, None);
+        race.into_medians().into_iter().filter(|(it, _)| contenders.contains(it)).collect()
     }
 
     /// Half of the pending ones are large in their request, and half in labels and in annotations of our

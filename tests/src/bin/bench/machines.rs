@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::Bench;
 use crate::contender::{Approvals, Contender};
 use crate::race::Targets;
-use crate::report::{ALONE, percentile};
+use crate::report::{ALONE, median, percentile};
 
 const MACHINES: u32 = 10_000;
 const HELD: u32 = 50;
@@ -32,11 +32,14 @@ impl Bench<'_> {
         self.cluster
             .scratch
             .write(Contender::MACHINES_CONFIG, json!({"cloud": "cluster-api", "clusterApi": section}).to_string());
-        self.cluster.file_all((0..MACHINES).map(machine).map(|it| it.bootstrap_as(&it.node))).await;
+        let csrs = Vec::from_iter((0..MACHINES).map(machine).map(|it| it.bootstrap_as(&it.node)));
+        self.arrive_when_ready(&csrs).await;
+        self.cluster.rewind("empty").await;
+        self.cluster.file_all(csrs).await;
 
         let race = self.race(&[Contender::Machines, Contender::Floor], MACHINES as usize, State::Approved).await;
-        let targets = Targets { over_the_floor: Some(1.15), mib: Some(80.0), ..Targets::default() };
-        self.report_race(&format!("{MACHINES} CSRs, {MACHINES} Machines"), &race, &targets);
+        let targets = Targets { mib: Some(80.0), ..Targets::default() };
+        self.report_race(&format!("{MACHINES} CSRs before the start, {MACHINES} Machines"), &race, &targets);
 
         eprintln!("Holding {HELD} serving requests, until each Machine lists the address...");
         let approver = (Contender::Machines.prepare(&self.cluster, &self.aws).await)();
@@ -53,5 +56,37 @@ impl Bench<'_> {
         }
         let what = format!("{MACHINES} Machines: from one listing an address to its approval, slowest of {HELD}, ms");
         self.report.add(&what, percentile(times, 1.0), ALONE, 100.0);
+    }
+
+    /// From the first filing to the last approval, for a contender that has read all that there was.
+    async fn arrive_when_ready(&mut self, csrs: &[Csr]) {
+        let (mut starts, mut ratios, mut times) = (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
+        for round in 0..self.rounds {
+            for at in [round % 2, 1 - round % 2] {
+                self.cluster.rewind("empty").await;
+                let contender = [Contender::Machines, Contender::Floor][at];
+                let (start, process) = (Instant::now(), (contender.prepare(&self.cluster, &self.aws).await)());
+                if contender == Contender::Machines {
+                    tokio::join!(process.says("watching machines"), process.says("watching kubeadmconfigs"));
+                    starts.push(start.elapsed().as_secs_f64());
+                }
+                tokio::time::sleep(Duration::from_secs(3)).await;
+                let (mut approvals, csrs, start) =
+                    (Approvals::watch(&self.cluster).await, csrs.to_vec(), Instant::now());
+                let approved = async {
+                    for _ in 0..MACHINES {
+                        approvals.next().await;
+                    }
+                };
+                tokio::join!(self.cluster.file_all(csrs), approved);
+                times[at].push(start.elapsed().as_secs_f64());
+            }
+            ratios.push(times[0][round] / times[1][round]);
+        }
+        let (work, floor) =
+            (format!("{MACHINES} CSRs once it is ready, {MACHINES} Machines"), median(times[1].clone(), |it| *it));
+        self.report.add_rounds(&format!("{MACHINES} Machines: start-up, s"), &starts, ALONE, None);
+        self.report.add_rounds(&format!("{work}: time, s"), &times[0], [None, Some(floor)], None);
+        self.report.add_rounds(&format!("{work}: time over the floor's"), &ratios, ALONE, Some(1.15));
     }
 }

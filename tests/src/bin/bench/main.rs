@@ -4,6 +4,7 @@ mod accounts;
 mod arrivals;
 mod backlog;
 mod contender;
+mod fleet;
 mod machines;
 mod no_cloud;
 mod plot;
@@ -84,6 +85,8 @@ enum Part {
     Accounts,
     /// A backlog of 10,000 with Cluster API, and held requests whose addresses get listed
     Machines,
+    /// 200 Clusters of 50 Machines, at rest and while a quarter of them hang and one is flooded
+    Fleet,
     /// 10,000 Nodes that are verified, at rest and in a scale-up
     VerifiedNodes,
     /// The scale-up with tickets and without; 10,000 Nodes at rest; the time until a dead Node is tainted
@@ -108,8 +111,8 @@ async fn main() {
             Part::Recovery => bench.recovery().await,
             Part::Flood => bench.flood().await,
             Part::OldHolds => bench.old_holds().await,
-            Part::Small => curves.push(bench.light(1_000, 0, 44.0, 39.0).await),
-            Part::Large => curves.push(bench.light(10_000, 10_000, 300.0, 80.0).await),
+            Part::Small => curves.push(bench.light(1_000, 0, 1.10, 44.0, 40.0).await),
+            Part::Large => curves.push(bench.light(10_000, 10_000, 1.15, 300.0, 72.0).await),
             Part::RealWeight => bench.real_weight().await,
             Part::Addresses => bench.addresses().await,
             Part::Oversized => bench.oversized().await,
@@ -121,6 +124,7 @@ async fn main() {
             Part::Records => bench.records().await,
             Part::Revoked => bench.revoked().await,
             Part::Machines => bench.machines().await,
+            Part::Fleet => bench.fleet().await,
             Part::VerifiedNodes => bench.verified_nodes().await,
             Part::Tickets => bench.tickets().await,
             Part::NoCloud => bench.no_cloud().await,

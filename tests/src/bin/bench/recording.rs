@@ -19,7 +19,7 @@ impl Bench<'_> {
         const SIZE: u32 = 3000;
         self.cluster.file_all((0..SIZE).map(|n| Instance::worker(n).bootstrap())).await;
         let (with, without) = (Contender::Recording, Contender::Ours);
-        for (until, how, target) in [(State::Approved, "approved", None), (State::Issued, "issued", Some(1.5))] {
+        for (until, how, target) in [(State::Approved, "approved", None), (State::Issued, "issued", Some(1.3))] {
             let race = self.race(&[with, without], SIZE as usize, until).await;
             let mut add = |what: &str, rounds: Vec<f64>, target: Option<f64>| {
                 self.report.add_rounds(&format!("{SIZE} CSRs {how}: {what}"), &rounds, ALONE, target);
