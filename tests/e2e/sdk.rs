@@ -4,7 +4,7 @@ use approver_aws::{Allow, Freshness, Inventory, Policy, Query, SdkInventory};
 use approver_core::{Look, San};
 use futures::future::join_all;
 use lab::aws::{Aws, Fault, Instance};
-use lab::sdk_config;
+use lab::{eventually, sdk_config};
 
 static OWN: std::sync::LazyLock<approver_aws::Account> = std::sync::LazyLock::new(Default::default);
 
@@ -145,6 +145,30 @@ async fn only_settled_facts_are_cached_and_a_fresh_read_replaces_them() {
     aws.put(Instance { state: "terminated", ..Instance::worker(0) });
     assert!(calls_aws(0, Freshness::Now).await);
     assert_eq!(inventory.find_in(&OWN, &by_id(0), Freshness::Recent, Look::First).await, Ok(vec![]));
+}
+
+#[tokio::test]
+async fn a_node_that_a_round_finds_is_read_by_its_address_too_and_hides_no_namesake() {
+    let aws = Aws::start(0).await;
+    let (inventory, next) = (inventory(&aws).await, std::cell::Cell::new(0));
+    // The instances that its serving request then finds, and whether that took a call.
+    let arrive = async |has_a_twin: bool| {
+        let n = next.replace(next.get() + 1);
+        let node = Instance::worker(n);
+        assert_eq!(inventory.find_in(&OWN, &by_id(n), Freshness::Recent, Look::First).await, Ok(vec![]));
+        [node.clone()].into_iter().chain(has_a_twin.then(|| node.successor())).for_each(|it| aws.put(it));
+        assert_eq!(inventory.find_in(&OWN, &by_id(n), Freshness::Recent, Look::Again).await.unwrap().len(), 1);
+        let (by_address, before) = (Query::PrivateIp(node.ip.parse().unwrap()), aws.calls());
+        (
+            inventory.find_in(&OWN, &by_address, Freshness::Recent, Look::First).await.unwrap().len(),
+            aws.calls() > before,
+        )
+    };
+    // The reading ahead is given up if it is slow.
+    eventually("a reading ahead", async || (arrive(false).await == (1, false)).then_some(())).await;
+    for _ in 0..3 {
+        assert_eq!(arrive(true).await, (2, true));
+    }
 }
 
 #[tokio::test]

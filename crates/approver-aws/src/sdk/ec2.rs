@@ -25,6 +25,8 @@ const DESCRIBE_INSTANCES: Operation = Operation { service: "ec2", name: "Describ
 /// A call takes 200 filter values, but the parsed answers are most of a burst's memory, and 100 at the
 /// rate limit is still more than an API server approves.
 const MAX_KEYS: usize = 100;
+/// While EC2 lists few of those that are asked for, as in a scale-up, its answers are small.
+const MAX_UNLISTED_KEYS: usize = 200;
 /// For the first calls, while nothing is known of how large the instances are.
 const FIRST_KEYS: usize = 50;
 /// About how many names and addresses one answer should hold. The largest instances have thousands.
@@ -188,7 +190,8 @@ impl Fetch for Instances {
 
         let sans: usize = listed.values().map(|instance| instance.interface_sans.len()).sum();
         if let Some(fitting) = (SANS_IN_AN_ANSWER * listed.len()).checked_div(sans) {
-            self.ec2.max_keys.store(fitting.clamp(1, MAX_KEYS), Ordering::Relaxed);
+            let most = if 2 * listed.len() < queries.len() { MAX_UNLISTED_KEYS } else { MAX_KEYS };
+            self.ec2.max_keys.store(fitting.clamp(1, most), Ordering::Relaxed);
         }
         let mut found: HashMap<Query, Vec<Instance>> = HashMap::new();
         for instance in listed.into_values().filter(Instance::is_live) {

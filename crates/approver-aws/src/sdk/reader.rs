@@ -1,6 +1,7 @@
 //! One account in one region: its look-ups merged, batched and cached.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use approver_core::source::Activity;
 use approver_core::{Look, Unavailable};
 use aws_config::SdkConfig;
-use futures::future::{Either, select, try_join_all};
+use futures::future::{Either, OptionFuture, select, try_join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -23,6 +24,10 @@ use crate::{Freshness, Instance, InstanceId, Membership, Policy, Query};
 
 /// How long one request that is ahead of EC2 suggests that others are too.
 const ARRIVALS_AHEAD: Duration = Duration::from_millis(500);
+/// How long after that a round's instance is likely to be a node that is joining.
+const ARRIVALS_LAST: Duration = Duration::from_secs(15);
+/// The longest that a join waits for a reading that only its later requests need.
+const READING_AHEAD: Duration = Duration::from_millis(150);
 /// As many names and addresses as take the memory of the rest of an instance.
 const SANS_PER_WEIGHT: usize = 48;
 
@@ -140,12 +145,37 @@ impl Reader {
         if instances.is_empty() && look == Look::First && matches!(query, Query::Id(_)) {
             *self.last_unlisted.lock() = Some(Instant::now());
         }
+        let ahead = instances.first().filter(|_| self.is_arriving(query, look)).and_then(|it| it.private_ip);
         let place = |instance: Instance| self.place(instance, member.clone(), freshness, look);
-        let placed = try_join_all(instances.into_iter().map(place)).await?;
-        Ok(Dated {
+        let placing = try_join_all(instances.into_iter().map(place));
+        let (placed, alone_at) = tokio::join!(placing, OptionFuture::from(ahead.map(|ip| Box::pin(self.alone_at(ip)))));
+        let placed = placed?;
+        let read = Dated {
             read_at: placed.iter().map(|dated| dated.read_at).fold(started, Instant::min),
-            value: placed.into_iter().map(|dated| Arc::new(dated.value)).collect(),
-        })
+            value: Vec::from_iter(placed.into_iter().map(|dated| Arc::new(dated.value))),
+        };
+        if let (Some(Some((by_address, id))), [instance]) = (alone_at, &read.value[..])
+            && instance.id == id
+            && is_settled(instance)
+        {
+            self.instance_cache.insert(by_address, read.clone());
+        }
+        Ok(read)
+    }
+
+    /// Whether a round has found by its id what is most likely a new node. In a moment, its serving request and its Node
+    /// will be looked up by its address, and each would wait for calls of its own.
+    fn is_arriving(&self, query: &Query, look: Look) -> bool {
+        let are_ahead = self.last_unlisted.lock().is_some_and(|at| at.elapsed() < ARRIVALS_LAST);
+        are_ahead && look == Look::Again && matches!(query, Query::Id(_))
+    }
+
+    /// The only instance at an address. Its reading by id cannot tell that, as another VPC may have the address too.
+    async fn alone_at(&self, address: IpAddr) -> Option<(Query, InstanceId)> {
+        let query = Query::PrivateIp(address);
+        let [only] =
+            <[Instance; 1]>::try_from(timeout(READING_AHEAD, self.list(&query, Look::Again)).await.ok()?.ok()?).ok()?;
+        Some((query, only.id))
     }
 
     async fn list(&self, query: &Query, look: Look) -> Result<Vec<Instance>, Unavailable> {
@@ -180,10 +210,14 @@ impl Reader {
         Ok((instances, Some(Dated { value: member.await?, read_at })))
     }
 
-    /// An instance's group, if that has just been read whole.
+    /// An instance's group, if that has just been read whole, or with the instance by its id.
     fn known_group(&self, id: &InstanceId, freshness: Freshness) -> Option<Group> {
-        let Dated { value, read_at } = self.autoscaling.rosters.get(id, freshness)?;
-        Some(Dated { value: Some(value), read_at })
+        if let Some(Dated { value, read_at }) = self.autoscaling.rosters.get(id, freshness) {
+            return Some(Dated { value: Some(value), read_at });
+        }
+        let Dated { value, read_at } = self.instance_cache.get(&Query::Id(id.clone()), freshness)?;
+        // The rest of the look-up must have time to finish.
+        Some(Dated { value: value.first()?.group.clone(), read_at }).filter(|_| read_at.elapsed() < MAX_AGE / 2)
     }
 
     /// Fills in an instance's group, unless it is `known`, and the group's tags.

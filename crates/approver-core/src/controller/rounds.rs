@@ -18,7 +18,10 @@ pub(super) const RESYNC: Duration = Duration::from_mins(3);
 /// The longest that the end of an outage goes unnoticed.
 const IN_AN_OUTAGE: Duration = Duration::from_secs(20);
 
-/// Under each age, the time between looks. `kubeadm join` gives up after 5 minutes.
+/// Between a new request's looks. Its node is most likely waiting only for its source to list it.
+const WHILE_JOINING: Duration = Duration::from_millis(500);
+
+/// Under each age, the time between any other looks. `kubeadm join` gives up after 5 minutes.
 const PERIODS: [(Duration, Duration); 4] = [
     (NEW, Duration::from_secs(1)),
     (YOUNG, Duration::from_secs(2)),
@@ -38,6 +41,11 @@ impl Rounds {
         self.next(period(age))
     }
 
+    /// The same for a request that a node is waiting on.
+    pub(super) fn for_request(&self, age: Duration) -> Instant {
+        self.next(if age < NEW { WHILE_JOINING } else { period(age) })
+    }
+
     /// The same for something that has been failing so long.
     pub(super) fn for_failure(&self, age: Duration) -> Instant {
         self.next(period(age).min(IN_AN_OUTAGE))
@@ -54,8 +62,8 @@ impl Rounds {
 
     /// The next of the rounds that are this far apart.
     pub(super) fn next(&self, period: Duration) -> Instant {
-        let period = period.as_secs();
-        self.0 + Duration::from_secs((self.0.elapsed().as_secs() / period + 1) * period)
+        let period = period.as_nanos();
+        self.0 + Duration::from_nanos_u128((self.0.elapsed().as_nanos() / period + 1) * period)
     }
 }
 

@@ -9,14 +9,18 @@ use crate::scene::{Scene, not_listed, pass};
 use fakes::api_server::{Fault, NODES};
 
 #[tokio::test(start_paused = true)]
-async fn a_young_hold_is_looked_at_every_second_and_an_old_one_only_at_the_resync() {
+async fn a_young_hold_is_looked_at_twice_a_second_and_an_old_one_only_at_the_resync() {
     let scene = Scene::new();
     let _replica = scene.run().await;
     scene.register.leave_out("a");
     scene.join("a");
     pass(1500.0).await;
 
-    let expected = (0..=16).chain((18..=62).step_by(2)).chain((80..=320).step_by(20)).chain((360..=960).step_by(60));
+    let expected = (0..=15)
+        .flat_map(|second| [second; 2])
+        .chain((16..=62).step_by(2))
+        .chain((80..=320).step_by(20))
+        .chain((360..=960).step_by(60));
     assert_eq!(scene.looks_at("a"), Vec::from_iter(expected.chain([1080, 1260, 1440])));
     assert_eq!((scene.logged("NotListed"), scene.events("NotListed")), (1, 1));
 }
@@ -205,7 +209,7 @@ async fn a_new_hold_has_its_rounds_however_many_slow_ones_have_piled_up() {
     scene.register.leave_out("a");
     scene.join("a");
     pass(5.0).await;
-    assert_eq!(scene.looks_at("a"), [40, 41, 42, 43, 44, 45]);
+    assert_eq!(scene.looks_at("a"), [40, 40, 41, 41, 42, 42, 43, 43, 44, 44, 45]);
 }
 
 #[tokio::test(start_paused = true)]
