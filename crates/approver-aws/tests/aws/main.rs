@@ -79,7 +79,11 @@ impl World {
 
     async fn decide_on(&self, csr: CertificateSigningRequest) -> Decision {
         let (verifier, now) = (AwsVerifier::new(self.policy.clone(), self.cloud.clone()).unwrap(), self.now);
-        Approver::new(verifier).clock(move || now).evaluate(&csr, &self.nodes).await
+        let decision = Approver::new(verifier).clock(move || now).evaluate(&csr, &self.nodes).await;
+        for denial in decision.objections.iter().filter(|it| it.is_denial()) {
+            assert_ne!(denial.cause(), denial.message(), "it names no fix");
+        }
+        decision
     }
 
     /// The verdict and reason, as in `deny SanNotOwned`.

@@ -54,7 +54,8 @@ async fn one_foreign_san_is_denied_alone_or_among_its_own() {
 #[tokio::test]
 async fn the_denial_gives_what_was_asked_and_what_was_expected() {
     let decision = World::with(worker().with_sans(["10.0.1.77"])).decide(serving(["10.0.9.9"])).await;
-    assert_eq!(decision.message, "10.0.9.9 is not an address of i-0123456789abcdef0 (it has 10.0.1.5, 10.0.1.77)");
+    let start = "10.0.9.9 is not an address of i-0123456789abcdef0 (it has 10.0.1.5, 10.0.1.77); correct its --node-ip";
+    assert!(decision.message.starts_with(start), "{}", decision.message);
 }
 
 #[tokio::test]

@@ -8,7 +8,8 @@ pub(super) fn check_own_name(csr: &CertificateSigningRequest, asked: &NodeName) 
     let requester = Requester::of(csr);
     let own = requester.node().filter(|own| *own != asked.as_str())?;
     let message = format!("node {} asked for the certificate of {asked}", quote(own));
-    Some(Objection::deny(Reason::REQUESTER_MISMATCH, message))
+    let fix = "correct its --hostname-override, or take that node's key out of your image; otherwise revoke that node";
+    Some(Objection::deny(Reason::REQUESTER_MISMATCH, message).with_advice(fix))
 }
 
 /// Only a node renews, or gets a serving certificate.

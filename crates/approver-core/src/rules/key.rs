@@ -75,7 +75,7 @@ fn key(signed: &Signed<'_>) -> Result<Key, Objection> {
     let family = &signed.key_type.algorithm;
     if *family == oid::OID_PKCS1_RSAENCRYPTION {
         let bits = rsa_bits(signed.key)?;
-        let weak = || Objection::deny(Reason::WEAK_KEY, describe(format!("RSA of {bits} bits")));
+        let weak = || Objection::no_kubelets(Reason::WEAK_KEY, describe(format!("RSA of {bits} bits")));
         return RSA_BITS.contains(&bits).then_some(Key::Rsa).ok_or_else(weak);
     }
     let parameters = signed.key_type.parameters.as_ref().filter(|_| *family == oid::OID_KEY_TYPE_EC_PUBLIC_KEY);
@@ -88,7 +88,7 @@ fn key(signed: &Signed<'_>) -> Result<Key, Objection> {
         let type_ = curve.as_ref().unwrap_or(family);
         let message = describe(format!("of type {type_}"));
         if REFUSED.contains(type_) {
-            Objection::deny(Reason::WEAK_KEY, message)
+            Objection::no_kubelets(Reason::WEAK_KEY, message)
         } else {
             Objection::hold(Reason::UNKNOWN_KEY_TYPE, message)
         }
@@ -101,7 +101,7 @@ fn scheme(signed: &Signed<'_>) -> Result<Scheme, Objection> {
         if *named == oid::OID_PKCS1_RSASSAPSS { pss_hash(signed).map(Scheme::Pss) } else { find(named, SCHEMES) };
     scheme.ok_or_else(|| {
         let message = format!("the signature is of type {named}; expected Ed25519, SHA-256, SHA-384 or SHA-512");
-        Objection::deny(Reason::WEAK_KEY, message)
+        Objection::no_kubelets(Reason::WEAK_KEY, message)
     })
 }
 

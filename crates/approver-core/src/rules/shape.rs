@@ -23,7 +23,7 @@ pub(super) fn check_subject(parsed: &Pkcs10<'_>) -> Result<NodeName, Objection> 
              as UTF8String or PrintableString",
             list(parsed.subject.iter().map(|(oid, value)| describe_attribute(oid, value.content)))
         );
-        Objection::deny(Reason::BAD_SUBJECT, message)
+        Objection::no_kubelets(Reason::BAD_SUBJECT, message)
     })
 }
 
@@ -51,7 +51,7 @@ pub(super) fn check_usages(csr: &CertificateSigningRequest, kind: Kind, parsed: 
     } else {
         return None;
     };
-    Some(Objection::deny(Reason::BAD_USAGES, message))
+    Some(Objection::no_kubelets(Reason::BAD_USAGES, message))
 }
 
 pub(super) fn check_sans(kind: Kind, parsed: &Pkcs10<'_>) -> Option<Objection> {
@@ -68,21 +68,12 @@ pub(super) fn check_sans(kind: Kind, parsed: &Pkcs10<'_>) -> Option<Objection> {
     } else {
         return None;
     };
-    Some(Objection::deny(Reason::FORBIDDEN_SAN, message))
+    Some(Objection::no_kubelets(Reason::FORBIDDEN_SAN, message))
 }
 
 pub(super) fn check_expiration(csr: &CertificateSigningRequest, limit: Duration) -> Option<Objection> {
-    match csr.spec.expiration_seconds {
-        Some(seconds) if !u64::try_from(seconds).is_ok_and(|seconds| seconds <= limit.as_secs()) => {
-            Some(Objection::deny(
-                Reason::EXPIRATION_TOO_LONG,
-                format!(
-                    "expirationSeconds is {seconds}; maxExpiration allows {} ({})",
-                    limit.as_secs(),
-                    format_duration(limit)
-                ),
-            ))
-        }
-        _ => None,
-    }
+    let is_too_long = |seconds: &i32| !u64::try_from(*seconds).is_ok_and(|seconds| seconds <= limit.as_secs());
+    let (seconds, most) = (csr.spec.expiration_seconds.filter(is_too_long)?, limit.as_secs());
+    let message = format!("expirationSeconds is {seconds}; maxExpiration allows {most} ({})", format_duration(limit));
+    Some(Objection::deny(Reason::EXPIRATION_TOO_LONG, message).with_advice("ask for less, or raise that"))
 }

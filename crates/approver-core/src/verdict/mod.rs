@@ -88,8 +88,17 @@ impl Objection {
         }
     }
 
+    /// A long cause is cut short to make room, so that no requester can push the fix out.
     pub(crate) fn with_advice(self, advice: &str) -> Self {
-        Self { message: printable(&format!("{}; {advice}", self.message), MESSAGE_LIMIT), ..self }
+        let advice = printable(advice, MESSAGE_LIMIT / 2);
+        let cause = printable(&self.message, MESSAGE_LIMIT - advice.len() - "; ".len());
+        Self { cause_ends: self.cause_ends.min(cause.len()), message: format!("{cause}; {advice}"), ..self }
+    }
+
+    /// The denial of a request that has not a kubelet's shape.
+    pub(crate) fn no_kubelets(reason: Reason, cause: impl AsRef<str>) -> Self {
+        Self::deny(reason, cause)
+            .with_advice("no kubelet asks so; give the program that did another signer, or take its credential away")
     }
 
     /// Says that no new fact can lift this hold. It is then looked at every 3 minutes, and not in
@@ -177,7 +186,7 @@ impl From<Objection> for Vec<Objection> {
 
 impl From<Malformed> for Objection {
     fn from(Malformed(what): Malformed) -> Self {
-        Self::deny(Reason::MALFORMED_REQUEST, what)
+        Self::no_kubelets(Reason::MALFORMED_REQUEST, what)
     }
 }
 
@@ -228,4 +237,11 @@ impl From<Unavailable> for Objection {
     fn from(error: Unavailable) -> Self {
         Self::hold(Reason::UNAVAILABLE, error.message)
     }
+}
+
+#[test]
+fn no_cause_is_long_enough_to_push_out_its_fix() {
+    let denial = Objection::deny(Reason::BAD_SUBJECT, "\n".repeat(MESSAGE_LIMIT)).with_advice("mend it");
+    assert_eq!(denial.message(), format!("{}; mend it", denial.cause()));
+    assert!(denial.message().len() <= MESSAGE_LIMIT + "...".len());
 }

@@ -27,6 +27,10 @@ fn trusting() -> Approver {
 /// The verdict and reason, as in `deny BadSubject`.
 async fn outcome(approver: &Approver, csr: &CertificateSigningRequest) -> String {
     let decision = approver.evaluate(csr, &no_nodes()).await;
+    // A test's own denial has no words at all.
+    for denial in decision.objections.iter().filter(|it| it.is_denial() && !it.message().is_empty()) {
+        assert_ne!(denial.cause(), denial.message(), "it names no fix");
+    }
     format!("{} {}", decision.verdict, decision.reason)
 }
 

@@ -68,7 +68,9 @@ pub(super) fn check_node_name(request: &Request, host: &Host, advice: &Advice<'_
     let (id, node) = (&host.id, request.node());
     of_node_name(node, host).objection(host, advice, || {
         let message = format!("{id} asked to be {node}, which is not its name (it may be {})", list(host.names.all()));
-        Objection::deny(Reason::REQUESTER_MISMATCH, message)
+        Objection::deny(Reason::REQUESTER_MISMATCH, message).with_advice(
+            "correct its --hostname-override, or take its token out of your image; otherwise delete the token",
+        )
     })
 }
 
@@ -131,5 +133,10 @@ fn not_owned(san: &San, host: &Host, own: &BTreeSet<&San>) -> Objection {
     let is_address = |san: &San| san.address().is_some();
     let noun = if is_address(san) { "an address" } else { "a name" };
     let alike = list(own.iter().filter(|own| is_address(own) == is_address(san)));
-    Objection::deny(Reason::SAN_NOT_OWNED, format!("{san} is not {noun} of {} (it has {alike})", host.id)).about_a_san()
+    let fix = match san {
+        San::Ip(_) => "correct its --node-ip, or put a shared address in extraIpPrefixes; otherwise revoke the node",
+        San::Dns(_) => "correct its --hostname-override; otherwise revoke the node",
+    };
+    let message = format!("{san} is not {noun} of {} (it has {alike})", host.id);
+    Objection::deny(Reason::SAN_NOT_OWNED, message).with_advice(fix).about_a_san()
 }

@@ -38,7 +38,10 @@ pub(super) fn check_binding(host: &Host, now: Timestamp, advice: &Advice<'_>) ->
     match &host.binding {
         Binding::Proven(_) | Binding::ProvenUntilJoined(_) | Binding::SharedTokenOnce | Binding::Unconfirmed => None,
         Binding::SharedToken { window } => check_launch_window(host, *window, now, advice),
-        Binding::Another(why) => Some(Objection::deny(Reason::REQUESTER_MISMATCH, why)),
+        Binding::Another(why) => Some(
+            Objection::deny(Reason::REQUESTER_MISMATCH, why)
+                .with_advice("take that credential away, and give each machine one that names only itself"),
+        ),
         Binding::NotYet(why) => Some(not_proven(why)),
         Binding::Flawed(why) | Binding::None(why) => Some(not_proven(why).lasting()),
     }

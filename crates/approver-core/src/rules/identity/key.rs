@@ -26,11 +26,10 @@ impl RecordView {
         }
         if let (Ok(certificate), None) = (request.presented()?, self.unknown(request)) {
             return self.has_ended(certificate).then(|| {
-                let message = format!(
-                    "the request was made with a certificate from before {id} was installed anew; someone has that \
-                     key, so drain {node}, run `kube-approver revoke {node}`, and give its machine another name"
-                );
-                Objection::deny(Reason::CREDENTIAL_MISMATCH, message)
+                let message = format!("the request was made with a certificate from before {id} was installed anew");
+                Objection::deny(Reason::CREDENTIAL_MISMATCH, message).with_advice(&format!(
+                    "someone has that key, so drain {node}, run `kube-approver revoke {node}`, and give its machine another name"
+                ))
             });
         }
         let advice = if !self.would_trust(request, host) {
@@ -112,11 +111,10 @@ impl RecordView {
             let cause = format!("the request was made with a certificate of {earner}, which is not listed just now");
             return Unavailable::new(format!("{cause}; {id} may also be {node}")).into();
         }
-        let message = format!(
-            "the request was made with a certificate of {earner}, and {node} is now {id}; someone has that key, so \
-             drain and replace {id}, and then run `kube-approver revoke {earner} --force`"
-        );
-        Objection::deny(Reason::CREDENTIAL_MISMATCH, message)
+        let message = format!("the request was made with a certificate of {earner}, and {node} is now {id}");
+        Objection::deny(Reason::CREDENTIAL_MISMATCH, message).with_advice(&format!(
+            "someone has that key, so drain and replace {id}, and then run `kube-approver revoke {earner} --force`"
+        ))
     }
 }
 

@@ -155,9 +155,8 @@ impl NoCloud {
 
 /// A kubelet whose address changes while it asks waits 15 minutes for its answer. After a denial it asks again at once.
 fn out_of_date(Gap(hold): &Gap) -> Gap {
-    let message =
-        format!("{}, a minute after it asked; its kubelet will ask again, for what it reports now", hold.cause());
-    Gap(Objection::deny(hold.reason(), message).about_a_san())
+    let denial = Objection::deny(hold.reason(), format!("{}, a minute after it asked", hold.cause()));
+    Gap(denial.with_advice("its kubelet will ask again, for what it reports now").about_a_san())
 }
 
 #[async_trait]
