@@ -5,7 +5,7 @@ use prometheus_client::registry::Registry;
 use tracing::warn;
 
 use crate::exit::Outcome;
-use crate::{commands, logging, variables};
+use crate::{commands, help, logging, variables};
 
 /// Approves a Kubernetes node's certificate requests only when AWS, Cluster API or your own list confirms who is asking.
 #[derive(Parser)]
@@ -56,7 +56,7 @@ Examples:
   kube-approver doctor             # can nodes join and renew now?
 
 Every flag also reads KUBE_APPROVER_<FLAG>. A flag beats its variable, which beats the config file.
-Exit codes: 0 yes; 1 refused, a problem found or a failure; 2 bad usage, config or input; 3 timed out.";
+Exit codes: 0 yes; 1 refused, a problem or a failure; 2 bad usage or input; 3 timed out.";
 
 impl Command {
     pub(crate) async fn execute(self) -> anyhow::Result<Outcome> {
@@ -94,8 +94,8 @@ impl Command {
     }
 }
 
-fn definition() -> clap::Command {
-    variables::from_environment(Command::command())
+pub(crate) fn definition() -> clap::Command {
+    help::lay_out(variables::from_environment(Command::command()))
 }
 
 pub(crate) fn parse() -> Command {

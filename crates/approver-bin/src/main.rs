@@ -8,6 +8,7 @@ mod cli;
 mod commands;
 mod connect;
 mod exit;
+mod help;
 mod logging;
 mod output;
 mod panics;

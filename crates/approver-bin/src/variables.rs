@@ -12,7 +12,7 @@ pub(crate) const BORROWED: &str = "Borrowed";
 
 /// Done here for all flags, so that a new one cannot lack its variable.
 pub(crate) fn from_environment(command: Command) -> Command {
-    each_flag(command, &|flag, variable| flag.env(variable).hide_env_values(true))
+    each_flag(command, &|flag, variable| flag.env(variable).hide_env(true))
 }
 
 /// The same with another process's variables, and none of our own.
