@@ -147,7 +147,7 @@ async fn the_eks_guides_sample_admits_karpenters_nodes_on_their_own_role() {
 #[tokio::test]
 async fn the_karpenter_example_admits_the_nodes_of_its_node_class_alone() {
     let (cluster, aws, sts) = tokio::join!(Cluster::start(), Aws::start(0), Sts::start());
-    let [class, _pool, values] = &samples("karpenter.md")[..] else { panic!("the page has changed") };
+    let [.., class, values] = &samples("join.md")[..] else { panic!("the page has changed") };
     let config = cluster.scratch.write("config.yaml", values["config"].to_string());
     let mut run = binary(&aws.url);
     run.args(["run", "--config", &config, "--kubeconfig", &cluster.admin_kubeconfig])

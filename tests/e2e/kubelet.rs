@@ -71,7 +71,7 @@ async fn a_real_kubelet_joins_and_serves_on_its_aws_identity_and_an_impostor_doe
     cluster.kubectl(&format!("get node {}", neighbour.name)).await.expect(1, "NotFound");
 }
 
-/// The recovery of docs/kubeadm.md, with the real kubeadm's token.
+/// The recovery of docs/operating.md, with the real kubeadm's token.
 #[tokio::test]
 async fn a_kubelet_whose_certificate_expired_comes_back_through_an_approver_outside_the_cluster() {
     if !Kubelet::can_run() {

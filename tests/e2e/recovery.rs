@@ -1,4 +1,4 @@
-//! The steps of docs/recovery.md, after a real restore of etcd and after a change of CA.
+//! The steps of docs/operating.md, after a real restore of etcd and after a change of CA.
 
 use jiff::{SignedDuration, Timestamp};
 use lab::{Ca, NodeKey};
@@ -37,17 +37,17 @@ async fn after_a_restore_the_lost_revocation_shows_and_adopt_brings_every_honest
     let held = later[0].renew().await.name;
     assert_eq!(it.cluster.fate(&held).await.0, UNKNOWN);
 
-    it.follow("recovery.md", "1. Revoke again", &format!("node={}", taken.name)).await.expect(0, STOPPED);
+    it.follow("operating.md", "1. Revoke again", &format!("node={}", taken.name)).await.expect(0, STOPPED);
     later[1].register(&it.cluster).await.expect(1, NO_TICKET);
-    it.follow("recovery.md", "2. ", &format!("node={}", late.name)).await.expect(0, "adopted");
+    it.follow("operating.md", "2. ", &format!("node={}", late.name)).await.expect(0, "adopted");
     it.registers(&later[1]).await;
     let trial = it.command("adopt --all --dry-run -o json").await;
     let rows: Vec<Value> = serde_json::from_str(&trial.expect(1, "").stdout).unwrap();
     let results = Vec::from_iter(rows.iter().map(|row| &row["result"]));
     assert_eq!(results, ["would adopt", "would adopt", "refused", "would adopt"]);
     assert!(!it.command(&format!("identities {} -o json", steady.id)).await.expect(0, "").stdout.contains("adoptedBy"));
-    it.follow("recovery.md", "3. Adopt", "").await.expect(1, &format!("{} has had this name", dead.id));
-    it.follow("recovery.md", "4. ", &format!("node={}", successor.name)).await.expect(0, "\n0 problems");
+    it.follow("operating.md", "3. Adopt", "").await.expect(1, &format!("{} has had this name", dead.id));
+    it.follow("operating.md", "4. ", &format!("node={}", successor.name)).await.expect(0, "\n0 problems");
     it.command(&format!("identities {} -o json", late.id)).await.expect(0, r#""adoptedBy": "admin""#);
 
     it.cluster.issued(&held).await;
@@ -84,7 +84,7 @@ async fn after_a_new_ca_adopt_takes_one_certificate_of_each_node_that_is_not_rev
 
     let held = own.renew().await.name;
     assert_eq!(cluster.fate(&held).await.0, UNKNOWN);
-    it.follow("recovery.md", "After a change of CA", "").await.expect(1, "adopted").expect(1, "Revoked");
+    it.follow("operating.md", "Recover from a change of CA", "").await.expect(1, "adopted").expect(1, "Revoked");
     cluster.issued(&held).await;
     assert_eq!([it.fates(&own, &node).await, it.fates(&second, &node).await], [[ISSUED; 2], [UNKNOWN; 2]]);
     assert!(!it.may_write(&revoked).await);

@@ -28,7 +28,7 @@ async fn values_are_found_inside_other_files_and_laid_over_each_other() {
         validate(&[&wrap.replace("VALUES", BASE)]).await.expect(0, "valid Helm values");
         validate(&[&wrap.replace("VALUES", &wrong)]).await.expect(2, "alow");
     }
-    for sample in crate::init::samples("gitops.md") {
+    for sample in crate::init::samples("operating.md") {
         validate(&[&sample.to_string()]).await.expect(0, "valid Helm values");
     }
     let overlay = "config: {aws: {region: eu-west-1}}";

@@ -161,7 +161,7 @@ async fn a_new_value_reaches_the_nodes_and_no_other_label_is_touched() {
 
     install(cluster, &[WORKERS, &pool("search"), "config.aws.allow[0].instanceTags.team=a"]).await;
     it.command("doctor").await.expect(1, "whoever can tag an instance can give it the nodeLabels");
-    it.follow("verified-nodes.md", "Changing", &format!("key={POOL}")).await.expect(0, "");
+    it.follow("reference/nodes.md", "Remove the labels", &format!("key={POOL}")).await.expect(0, "");
     assert_eq!(labels(cluster, &node.name).await[POOL], Value::Null);
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::Error;
 use crate::input::Input;
 
-/// The config file, as `docs/configuration.md` describes it. A [`Policy`](crate::Policy) is one that is valid.
+/// The config file, as `docs/reference/configuration.md` describes it. A [`Policy`](crate::Policy) is one that is valid.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]

@@ -7,7 +7,7 @@
 # null is generic with `cloud: none`, and otherwise kubeadm.
 profile: null
 
-# The config file; see docs/configuration.md. `cloud: none` needs nothing else, and `aws` an entry in `aws.allow`.
+# The config file; see docs/reference/configuration.md. Only `cloud: aws` and `static` need anything more.
 config: {}
 
 # For the management profile: the Secret, in the release's namespace, that has the workload cluster's kubeconfig.
@@ -29,7 +29,7 @@ replicaCount: null
 
 # Refuses the built-in approver's approvals of kubelet client requests, also after `kubeadm upgrade`, and a Node that is
 # registered with the key of a machine that is gone. null is on wherever this approver decides those requests, from
-# Kubernetes 1.30. Delete the held client requests before you set it to false or uninstall: see docs/kubeadm.md.
+# Kubernetes 1.30. Delete the held client requests before you set it to false or uninstall: see docs/gate.md.
 exclusive: null
 
 # A dry run also gets no right to write.
@@ -64,7 +64,7 @@ serviceAccount:
   # For IRSA: {eks.amazonaws.com/role-arn: arn:aws:iam::123456789012:role/kube-approver}
   annotations: {}
 rbac:
-  # Off, the chart also leaves out the registration policy, which needs a Role: see docs/dead-keys.md.
+  # Off, the chart also leaves out the registration policy, which needs a Role: see docs/reference/nodes.md.
   create: true
 
 resources:
@@ -135,5 +135,5 @@ pki:
   # Any of users, enrollment and trust. Each brings only its own rights.
   enable: []
   replicaCount: 1
-  # See docs/user-credentials.md, docs/enrollment.md and docs/trust.md.
+  # See docs/extras/.
   config: {}

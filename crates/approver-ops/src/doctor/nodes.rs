@@ -178,6 +178,6 @@ fn fix(reason: Reason) -> &'static str {
         Reason::IP_NOT_ALLOWED => "widen --ip-prefixes",
         Reason::DNS_MISMATCH => "correct the DNS record, or drop --resolve-dns",
         Reason::UNAVAILABLE => "mend what failed, and run doctor again",
-        _ => "see docs/rules.md",
+        _ => "see docs/reference/rules.md",
     }
 }

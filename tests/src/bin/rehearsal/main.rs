@@ -1,4 +1,4 @@
-//! Follows docs/kubeadm.md, command by command, on a cluster that the real kubeadm makes. `scripts/rehearse` starts
+//! Follows the guides, command by command, on a cluster that the real kubeadm makes. `scripts/rehearse` starts
 //! it as the control-plane node of a network that has no link to the outside.
 
 mod authenticator;
@@ -158,7 +158,7 @@ impl Rehearsal {
     }
 
     async fn draft(&self) {
-        self.admin.follow_page("install.md", "Draft the policy", "").await.expect(0, "valid Helm values");
+        self.admin.follow("1. Draft", "").await.expect(0, "valid Helm values");
         self.allow_too(&["workers"]);
     }
 
@@ -194,18 +194,18 @@ impl Rehearsal {
     }
 
     async fn shadow(&self, early: &Instance) -> Worker {
-        self.admin.follow("1. Shadow", "").await.expect(0, "successfully rolled out");
+        self.admin.follow("2. Shadow", "").await.expect(0, "successfully rolled out");
         let worker = self.boot(early, KUBEADM_JOIN).await.booted().await;
         let log = "cat /var/log/pods/kube-system_kube-approver-*/*/*.log";
         self.admin.sees(&format!("{log} | grep '\"audit\":true' | grep -F {}", early.name), "RequesterNotProven").await;
-        self.admin.follow("2. ", "").await.expect(0, "is a dry run").expect(0, "2 Nodes checked");
+        self.admin.follow("3. ", "").await.expect(0, "is a dry run").expect(0, "2 Nodes checked");
         let logs = "kubectl -n kube-system logs daemonset/kube-approver";
         self.admin.attempt(logs).await.expect(1, "tls: internal error");
         worker
     }
 
     async fn cut_over(&self) {
-        self.admin.follow("3. Cut over", "").await.expect(0, "is led by").expect(0, "\n0 problems");
+        self.admin.follow("4. Cut over", "").await.expect(0, "is led by").expect(0, "\n0 problems");
         let arguments = self.admin.run(&format!("{PODS} -o jsonpath={{..args}}")).await;
         assert!(arguments.matches("\"run\"").count() == 1 && !arguments.contains("--dry-run"), "{arguments}");
     }
@@ -252,11 +252,11 @@ impl Rehearsal {
     }
 
     async fn join_after_a_change_of_policy(&self, node: &Instance) -> Worker {
-        let made = self.admin.follow("A token for one instance", &format!("instance={}", node.id)).await;
+        let made = self.admin.follow_page("join.md", "A token for one instance", &format!("instance={}", node.id)).await;
         let worker = Worker::boot(&self.admin, &self.sts, node, made.expect(0, ".").stdout.trim(), KUBEADM_JOIN).await;
         self.tells(node, "InstanceNotAllowed", "batch").await;
         self.allow_too(&["batch"]);
-        self.admin.follow("Change the policy", "").await.expect(0, "asg \"batch\" matches");
+        self.admin.follow_page("operating.md", "Change the policy", "").await.expect(0, "asg \"batch\" matches");
         self.tells(node, "AutoApproved", "asked with its per-instance token").await;
         let worker = worker.booted().await;
         self.serves_logs(node).await;
@@ -264,12 +264,12 @@ impl Rehearsal {
     }
 
     async fn let_in_by_hand(&self, node: &Instance) -> Worker {
-        let reset = from_docs("kubeadm.md", "When `kubeadm join` has given up");
+        let reset = from_docs("alerts.md", "When `kubeadm join` has given up");
         let worker =
             self.boot(node, &format!("{}\n{reset}sleep 1\n{KUBEADM_JOIN}", join_and_give_up(&node.name))).await;
         self.admin.sees(&format!("kube-approver check --node {} | grep -c Pending", node.name), "2").await;
         self.tells(node, "RequesterNotProven", "").await;
-        let approved = self.admin.follow("Let one node in by hand", &format!("node={}", node.name)).await;
+        let approved = self.admin.follow_page("operating.md", "Let one node in by hand", &format!("node={}", node.name)).await;
         approved.expect(0, "has its serving certificate");
         self.tells(node, "AutoApproved", "approved by a command run as \"kubernetes-admin\"").await;
         let worker = worker.booted().await;

@@ -1,4 +1,4 @@
-//! Follows CHANGELOG.md, docs/upgrading.md and docs/control-plane.md.
+//! Follows CHANGELOG.md and docs/operating.md.
 
 use lab::aws::Instance;
 use lab::{eventually, from_docs, repository};
@@ -24,7 +24,7 @@ impl Rehearsal {
         self.admin.run(&format!("kubectl delete {bindings}")).await;
         let upgrade = "kubeadm upgrade apply $(kubeadm version -o short) --force --skip-phases preflight,addon";
         self.admin.run(&format!("{upgrade} --certificate-renewal=false && kubectl get {bindings}")).await;
-        let checked = self.admin.follow_page("upgrading.md", "Upgrading Kubernetes", "").await;
+        let checked = self.admin.follow_page("operating.md", "Upgrade Kubernetes", "").await;
         checked.expect(0, "kube-approver-exclusive refuses the built-in approver");
         self.gate_open_is(0).await;
     }
@@ -64,7 +64,7 @@ impl Rehearsal {
 
     /// This program runs on the first control-plane node, so a worker stands for the old one, and the new one goes again.
     pub(crate) async fn replace_a_control_plane_node(&self, new: &Instance, old: &Instance) {
-        let printed = self.admin.follow_page("control-plane.md", "1. ", "").await;
+        let printed = self.admin.follow_page("operating.md", "Print the line", "").await;
         let line = printed.expect(0, "--control-plane --certificate-key").stdout.lines().last().unwrap();
         // As the page says to do with an external etcd.
         let key = line.split_whitespace().last().unwrap();
@@ -74,12 +74,12 @@ impl Rehearsal {
             self.admin.read("kubeadm.yaml").replace(kind, &format!("{kind},\"certificateKey\":\"{key}\"")),
         );
         self.admin.run("kubeadm init phase upload-certs --upload-certs --config upload.yaml").await;
-        let recipe = from_docs("control-plane.md", "2. ");
+        let recipe = from_docs("join.md", "Plain kubeadm");
         let host = self.boot(new, &format!("line='{line}'\n{recipe}")).await.booted().await;
         self.admin.sees("kubectl get nodes -l node-role.kubernetes.io/control-plane", &new.name).await;
         self.admin.sees(&format!("kubectl get --raw /readyz --server https://{}:6443", new.ip), "ok").await;
         self.tells(new, "AutoApproved", "\"control-plane\", asked with its attestation").await;
-        let removed = self.admin.follow_page("control-plane.md", "3. ", &format!("old={}", old.name)).await;
+        let removed = self.admin.follow_page("operating.md", "Remove the old", &format!("old={}", old.name)).await;
         removed.expect(0, "drained").expect(0, "\n0 problems");
         drop(host);
         let pods = format!("pods --all-namespaces --force --field-selector spec.nodeName={}", new.name);

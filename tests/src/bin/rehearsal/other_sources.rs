@@ -16,8 +16,8 @@ impl Rehearsal {
         let listed = json!({"name": node.name, "addresses": [node.ip], "tokenId": token[..6]});
         values["config"]["static"]["machines"].as_array_mut().unwrap().push(listed);
         self.admin.write("values.yaml", values.to_string());
-        self.admin.follow_page("identities.md", "When you change", "").await.expect(0, "deleted");
-        self.admin.follow("Change the policy", "").await.expect(0, "\n0 problems");
+        self.admin.follow_page("operating.md", "Change the source", "").await.expect(0, "deleted");
+        self.admin.follow_page("operating.md", "Change the policy", "").await.expect(0, "\n0 problems");
         self.protects(node, &node.name, token, "asked with its own token", async || token.to_owned()).await;
     }
 
@@ -45,7 +45,7 @@ impl Rehearsal {
             self.admin.follow_page("cluster-api.md", heading, clusters).await
         };
         follow("1. ").await.expect(0, "valid Helm values");
-        self.admin.follow_page("identities.md", "When you change", "").await.expect(0, "deleted");
+        self.admin.follow_page("operating.md", "Change the source", "").await.expect(0, "deleted");
         follow("2. ").await.expect(0, "secret/prod-approver");
         follow("3. ").await.expect(0, "deployed");
         // With no CNI and no kube-proxy, only a pod on the host's network runs.

@@ -49,7 +49,7 @@ impl Admin {
 
     /// Runs the commands under a heading of the kubeadm guide, after setting any variables that they use.
     pub(crate) async fn follow(&self, heading: &str, variables: &str) -> Output {
-        self.follow_page("kubeadm.md", heading, variables).await
+        self.follow_page("gate.md", heading, variables).await
     }
 
     pub(crate) async fn follow_page(&self, page: &str, heading: &str, variables: &str) -> Output {

@@ -1,4 +1,4 @@
-//! What docs/verified-nodes.md promises, on real kubelets and the real scheduler.
+//! What docs/reference/nodes.md promises, on real kubelets and the real scheduler.
 
 use lab::aws::Instance;
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ impl Rehearsal {
         values["config"]["aws"]["allow"].as_array_mut().unwrap().last_mut().unwrap()["nodeLabels"] =
             json!({POOL: "payments"});
         self.admin.write("values.yaml", serde_saphyr::to_string(&values).unwrap());
-        self.admin.follow("Change the policy", "").await.expect(0, "\n0 problems");
+        self.admin.follow_page("operating.md", "Change the policy", "").await.expect(0, "\n0 problems");
         let place = "kubectl get pod payments -o jsonpath={.status.phase}/{.spec.nodeName}";
         self.admin.sees(place, &format!("Running/{}", node.name)).await;
         self.admin.run("kubectl delete pod payments --force").await;
