@@ -196,8 +196,8 @@ impl Controller {
         self
     }
 
-    /// Judges at most so many new requests at once, and so many held ones. That keeps a flood from slowing the other
-    /// controllers of its process. The default is some hundreds, which a verifier needs to fill its batches.
+    /// Judges at most so many new requests at once, so many held ones, and so many Nodes. That keeps a flood from slowing
+    /// the other controllers of its process. The default is some hundreds, which a verifier needs to fill its batches.
     #[must_use]
     pub fn looks_at_once(self, most: NonZeroUsize) -> Self {
         Self { looks_at_once: most.get(), ..self }
@@ -312,6 +312,8 @@ impl Controller {
         loop {
             let is_early = running.nodes.is_early();
             let first_looks = if is_early { EARLY_LOOKS } else { FIRST_LOOKS };
+            let may_look =
+                running.verification.is_some() && looks.len() < LOOKS_AT_ONCE.min(running.setup.looks_at_once);
             tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
@@ -327,7 +329,7 @@ impl Controller {
                 step = running.serve(Lane::Retry, &mut retries, LOOKS_IN_A_ROUND) => step?,
                 step = running.serve(Lane::First, &mut first, first_looks) => step?,
                 Some(ended) = looks.join_next() => ended?,
-                work = running.next_look(), if running.verification.is_some() && looks.len() < LOOKS_AT_ONCE => {
+                work = running.next_look(), if may_look => {
                     looks.spawn(running.clone().look_at_node(work).in_current_span());
                 }
             }

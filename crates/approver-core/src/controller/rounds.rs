@@ -41,7 +41,7 @@ impl Rounds {
         self.next(period(age))
     }
 
-    /// The same for a request that a node is waiting on.
+    /// The same for a request that a node is waiting on, with a source that tells of no news.
     pub(super) fn for_request(&self, age: Duration) -> Instant {
         self.next(if age < NEW { WHILE_JOINING } else { period(age) })
     }

@@ -90,7 +90,10 @@ impl Running {
         }
         self.note(turn, |notes| notes.failing_since = None);
         match decision.wake_on() {
-            WakeOn::NewFacts => or_on_news(self.rounds.for_request(self.age(turn))),
+            WakeOn::NewFacts if self.setup.approver.changes().is_some() => {
+                or_on_news(self.rounds.for_age(self.age(turn)))
+            }
+            WakeOn::NewFacts => Next::At(self.rounds.for_request(self.age(turn))),
             WakeOn::Node(name, _) => Next::AtOrOnChange(self.rounds.resync(), name.clone()),
             WakeOn::Nothing => Next::At(self.rounds.resync()),
         }

@@ -11,6 +11,8 @@ use crate::NodeName;
 
 /// More news than this at once counts as news of every node.
 const ROOM: usize = 1024;
+/// The same for a branch, of which a process may have hundreds.
+const ROOM_IN_A_BRANCH: usize = 128;
 
 /// Has a [`Controller`](crate::Controller) look at held requests at once, and not in their next round. Clones share it.
 #[derive(Clone, Debug)]
@@ -30,7 +32,7 @@ impl Changes {
     /// One with news of its own, whose [lifeline](Self::lifeline) is this one's.
     #[must_use]
     pub fn branch(&self) -> Self {
-        Self { death: self.death.clone(), ..Self::default() }
+        Self { news: broadcast::Sender::new(ROOM_IN_A_BRANCH), is_lost: Arc::default(), death: self.death.clone() }
     }
 
     /// Says that the facts behind a node name have changed.

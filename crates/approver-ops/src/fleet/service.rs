@@ -22,7 +22,7 @@ use super::takeover;
 use crate::deployed::DEFAULT_LEASE;
 
 /// Few, so that a flood in one cluster leaves the processors to the others. This source has no batches to fill.
-const LOOKS_AT_ONCE: NonZeroUsize = NonZeroUsize::new(32).expect("it is not zero");
+const LOOKS_AT_ONCE: NonZeroUsize = NonZeroUsize::new(8).expect("it is not zero");
 /// Between looks at the gate. Another's is looked at more often, as it may be uninstalled to make way for ours.
 const GATE_PERIOD: Duration = Duration::from_secs(30);
 const WHILE_ANOTHERS: Duration = Duration::from_secs(2);
