@@ -100,7 +100,11 @@ async fn each_alert_leads_to_a_section_that_says_what_it_means_what_to_look_at_a
     let groups = &objects.iter().find(|it| it["kind"] == "PrometheusRule").unwrap()["spec"]["groups"];
     let rules = Vec::from_iter(groups.as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap()));
     let page = std::fs::read_to_string(repository("docs/alerts.md")).unwrap();
-    let sections = Vec::from_iter(page.split("\n## ").filter(|it| it.starts_with("KubeApprover")).map(|section| section.split_once('\n').unwrap()));
+    let sections = Vec::from_iter(
+        page.split("\n## ")
+            .filter(|it| it.starts_with("KubeApprover"))
+            .map(|section| section.split_once('\n').unwrap()),
+    );
     assert_eq!(sections.len(), rules.len());
     for rule in rules {
         let name = rule["alert"].as_str().unwrap();

@@ -38,8 +38,6 @@ pub(super) struct Ec2 {
     client: aws_sdk_ec2::Client,
     pub(super) service: Service,
     wanted_tags: BTreeSet<String>,
-    /// How many instances to ask for at once, going by the size of the last ones.
-    max_keys: AtomicUsize,
     /// Whether to ask for instances that a service manages too. Not every partition may know that parameter.
     includes_managed: AtomicBool,
 }
@@ -51,7 +49,6 @@ impl Ec2 {
             client: aws_sdk_ec2::Client::from_conf(config.build()),
             service: Service::new(&Budget::DESCRIBE, metrics),
             wanted_tags,
-            max_keys: AtomicUsize::new(FIRST_KEYS),
             includes_managed: AtomicBool::new(true),
         }
     }
@@ -162,8 +159,16 @@ fn filter_value(query: &Query) -> String {
 
 /// The queries that share one filter.
 pub(super) struct Instances {
-    pub(super) ec2: Arc<Ec2>,
-    pub(super) filter: String,
+    ec2: Arc<Ec2>,
+    filter: String,
+    /// How many to ask at once, going by the size of the last answer.
+    max_keys: AtomicUsize,
+}
+
+impl Instances {
+    pub(super) fn new(ec2: Arc<Ec2>, filter: String) -> Self {
+        Self { ec2, filter, max_keys: AtomicUsize::new(FIRST_KEYS) }
+    }
 }
 
 impl Fetch for Instances {
@@ -175,7 +180,7 @@ impl Fetch for Instances {
     }
 
     fn max_keys(&self) -> usize {
-        self.ec2.max_keys.load(Ordering::Relaxed)
+        self.max_keys.load(Ordering::Relaxed)
     }
 
     async fn fetch(&self, mut permit: Permit, queries: &[Query]) -> Result<HashMap<Query, Vec<Instance>>, Unavailable> {
@@ -191,7 +196,7 @@ impl Fetch for Instances {
         let sans: usize = listed.values().map(|instance| instance.interface_sans.len()).sum();
         if let Some(fitting) = (SANS_IN_AN_ANSWER * listed.len()).checked_div(sans) {
             let most = if 2 * listed.len() < queries.len() { MAX_UNLISTED_KEYS } else { MAX_KEYS };
-            self.ec2.max_keys.store(fitting.clamp(1, most), Ordering::Relaxed);
+            self.max_keys.store(fitting.clamp(1, most), Ordering::Relaxed);
         }
         let mut found: HashMap<Query, Vec<Instance>> = HashMap::new();
         for instance in listed.into_values().filter(Instance::is_live) {

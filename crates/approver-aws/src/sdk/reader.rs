@@ -181,7 +181,7 @@ impl Reader {
     async fn list(&self, query: &Query, look: Look) -> Result<Vec<Instance>, Unavailable> {
         let filter = ec2::filter_name(query);
         let batcher = (self.by_filter.lock().entry(filter.clone()))
-            .or_insert_with(|| Batcher::new(Instances { ec2: self.ec2.clone(), filter }))
+            .or_insert_with(|| Batcher::new(Instances::new(self.ec2.clone(), filter)))
             .clone();
         Ok(batcher.get(query.clone(), look).await?.unwrap_or_default())
     }

@@ -13,7 +13,8 @@ impl Rehearsal {
     pub(crate) async fn protect_instances(&self, node: &Instance) {
         let launch = async |node: &Instance| {
             self.aws.put(node.clone());
-            let made = self.admin.follow_page("join.md", "A token for one instance", &format!("instance={}", node.id)).await;
+            let made =
+                self.admin.follow_page("join.md", "A token for one instance", &format!("instance={}", node.id)).await;
             made.expect(0, ".").stdout.trim().to_owned()
         };
         let replace = async || {

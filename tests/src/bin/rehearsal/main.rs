@@ -252,7 +252,8 @@ impl Rehearsal {
     }
 
     async fn join_after_a_change_of_policy(&self, node: &Instance) -> Worker {
-        let made = self.admin.follow_page("join.md", "A token for one instance", &format!("instance={}", node.id)).await;
+        let made =
+            self.admin.follow_page("join.md", "A token for one instance", &format!("instance={}", node.id)).await;
         let worker = Worker::boot(&self.admin, &self.sts, node, made.expect(0, ".").stdout.trim(), KUBEADM_JOIN).await;
         self.tells(node, "InstanceNotAllowed", "batch").await;
         self.allow_too(&["batch"]);
@@ -269,7 +270,8 @@ impl Rehearsal {
             self.boot(node, &format!("{}\n{reset}sleep 1\n{KUBEADM_JOIN}", join_and_give_up(&node.name))).await;
         self.admin.sees(&format!("kube-approver check --node {} | grep -c Pending", node.name), "2").await;
         self.tells(node, "RequesterNotProven", "").await;
-        let approved = self.admin.follow_page("operating.md", "Let one node in by hand", &format!("node={}", node.name)).await;
+        let approved =
+            self.admin.follow_page("operating.md", "Let one node in by hand", &format!("node={}", node.name)).await;
         approved.expect(0, "has its serving certificate");
         self.tells(node, "AutoApproved", "approved by a command run as \"kubernetes-admin\"").await;
         let worker = worker.booted().await;

@@ -27,6 +27,8 @@ pub(crate) const NAMESPACE: &str = "kube-system";
 const WRITE: &str = "write the tickets";
 /// The least time from one write to the next, which takes all that has been asked for meanwhile.
 const BETWEEN_WRITES: Duration = Duration::from_millis(105);
+/// Time for the rest of a round's approvals to ask, which would otherwise all wait for the write after the first one's.
+const GATHER: Duration = Duration::from_millis(5);
 /// A change that is still not written after this is dropped, as its facts are getting old.
 const CHANGE_LIFETIME: Duration = Duration::from_secs(15);
 
@@ -140,10 +142,11 @@ impl Tickets {
     }
 
     async fn see_through(&self, write: u64) -> Result<(), ApiError> {
+        let gathered = Instant::now() + GATHER;
         let mut last = self.0.last_write.lock().await;
         match &*last {
             Some(last) if last.number >= write => return last.outcome.clone(),
-            Some(last) => sleep_until(last.began + BETWEEN_WRITES).await,
+            Some(last) => sleep_until(gathered.max(last.began + BETWEEN_WRITES)).await,
             None => {}
         }
         let (began, number) = (Instant::now(), {
