@@ -64,8 +64,6 @@ const WRITERS: usize = 32;
 const LABEL_WRITERS: usize = 4;
 /// Certificates that are put on record at once.
 const RECORDERS: usize = 8;
-/// First looks while the Nodes are still being listed. Each reads the Nodes that it needs by itself.
-const EARLY_LOOKS: usize = 16;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// A task that must never end has ended. Restart the process.
@@ -273,6 +271,8 @@ impl Controller {
         }
         if running.setup.watches_nodes() {
             background.spawn(running.clone().watch_nodes().in_current_span());
+        } else {
+            running.nodes.end_first_list();
         }
         if let Some(keeper) = &running.keeper {
             background.spawn(running.clone().watch_gate().in_current_span());
@@ -310,8 +310,6 @@ impl Controller {
         let [mut first, mut soon, mut again, mut retries, mut issued, mut looks] =
             std::array::from_fn(|_| JoinSet::new());
         loop {
-            let is_early = running.nodes.is_early();
-            let first_looks = if is_early { EARLY_LOOKS } else { FIRST_LOOKS };
             let may_look =
                 running.verification.is_some() && looks.len() < LOOKS_AT_ONCE.min(running.setup.looks_at_once);
             tokio::select! {
@@ -322,12 +320,11 @@ impl Controller {
                     let is_the_sources = running.setup.approver.changes().is_some_and(Changes::is_dead);
                     return Err(TaskDied(if is_the_sources { "it was the source's" } else { "it returned" }.to_owned()));
                 }
-                () = running.nodes.until_early_is(!is_early) => {}
                 step = running.serve(Lane::Background, &mut issued, RECORDERS) => step?,
                 step = running.serve(Lane::Soon, &mut soon, LOOKS_IN_A_ROUND) => step?,
                 step = running.serve(Lane::Revisit, &mut again, LOOKS_IN_A_ROUND) => step?,
                 step = running.serve(Lane::Retry, &mut retries, LOOKS_IN_A_ROUND) => step?,
-                step = running.serve(Lane::First, &mut first, first_looks) => step?,
+                step = running.serve(Lane::First, &mut first, FIRST_LOOKS) => step?,
                 Some(ended) = looks.join_next() => ended?,
                 work = running.next_look(), if may_look => {
                     looks.spawn(running.clone().look_at_node(work).in_current_span());
@@ -352,7 +349,7 @@ impl Running {
         self.setup.leadership.is_leading() && (!self.setup.watches_nodes() || self.setup.nodes.is_current())
     }
 
-    /// A verdict needs only its own Nodes, so it need not wait for a long first list of them all.
+    /// A verdict needs only its own Nodes, so it need not wait for the first list of them all.
     fn may_conclude(&self) -> bool {
         (self.nodes.is_early() && self.setup.leadership.is_leading()) || self.may_decide()
     }

@@ -2,15 +2,22 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
 use kube::Client;
 use parking_lot::RwLock;
-use tokio::sync::watch;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{SlimNode, WatchStatus};
 use crate::{NodeName, NodeState, Nodes, Unavailable};
+
+/// Once the first list has taken this long, the API server is asked about single Nodes, so many at once.
+const LONG_LIST: Duration = Duration::from_millis(250);
+const ASKED_AT_ONCE: usize = 4;
 
 /// The state of each Node, which is `None` if it cannot be read.
 pub(super) type States = HashMap<String, Option<NodeState>>;
@@ -19,30 +26,31 @@ pub(super) struct NodeCache {
     states: RwLock<States>,
     /// While this is not current, a Node that is missing may well exist.
     pub(super) status: WatchStatus,
-    /// True while the first list is under way and taking long. The API server is then asked about each Node.
-    is_early: watch::Sender<bool>,
+    began: Instant,
+    first_list: CancellationToken,
+    askers: Semaphore,
     client: Client,
 }
 
 impl NodeCache {
     pub(super) fn new(client: Client, status: WatchStatus) -> Self {
-        Self { states: RwLock::default(), status, is_early: watch::Sender::default(), client }
+        let (states, first_list) = Default::default();
+        Self { states, status, began: Instant::now(), first_list, askers: Semaphore::new(ASKED_AT_ONCE), client }
     }
 
+    /// Whether the first list is still under way.
     pub(super) fn is_early(&self) -> bool {
-        *self.is_early.borrow()
+        !self.first_list.is_cancelled()
     }
 
-    pub(super) fn set_early(&self, is_early: bool) {
-        self.is_early.send_if_modified(|was| std::mem::replace(was, is_early) != is_early);
-    }
-
-    pub(super) async fn until_early_is(&self, wanted: bool) {
-        _ = self.is_early.subscribe().wait_for(|it| *it == wanted).await;
+    pub(super) fn end_first_list(&self) {
+        self.first_list.cancel();
     }
 
     /// A list of one name, as the approver has no right to `get` Nodes.
     async fn is_known_to_be_absent(&self, name: &NodeName) -> bool {
+        sleep_until(self.began + LONG_LIST).await;
+        let _turn = self.askers.acquire().await;
         pin!(SlimNode::all(&self.client).fields(&format!("metadata.name={name}")).list()).next().await.is_none()
     }
 
@@ -86,8 +94,8 @@ impl Nodes for NodeCache {
             // A Node that exists, or cannot be read, is left to the list.
             tokio::select! {
                 biased;
-                () = self.until_early_is(false) => {}
-                true = self.is_known_to_be_absent(name) => return Ok(None),
+                () = self.first_list.cancelled() => {}
+                true = Box::pin(self.is_known_to_be_absent(name)) => return Ok(None),
             }
         }
         self.status.check().map_err(Unavailable::new)?;

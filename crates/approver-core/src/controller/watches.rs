@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::warn;
 
 use super::Running;
@@ -18,9 +18,6 @@ use crate::csr::{self, CertificateSigningRequest, State};
 use crate::source::Changes;
 use crate::text::{printable, quote};
 use crate::{NodeName, NodeState};
-
-/// A first list of Nodes that takes longer keeps no request waiting.
-const LONG_LIST: Duration = Duration::from_millis(250);
 
 /// How a CSR came to be seen.
 #[derive(Clone, Copy)]
@@ -189,10 +186,12 @@ impl Running {
     }
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {
-        let (mut listed, mut first_list) = (States::new(), Some(Instant::now()));
+        let mut listed = States::new();
         let source = self.setup.approver.source_of_nodes();
         let take = |event| {
-            first_list = first_list.filter(|_| matches!(event, Event::Listing | Event::Listed(_) | Event::ListEnded));
+            if !matches!(event, Event::Listing | Event::Listed(_) | Event::ListEnded) {
+                self.nodes.end_first_list();
+            }
             match event {
                 Event::Listing => {
                     listed.clear();
@@ -220,7 +219,6 @@ impl Running {
                 Event::Synced => self.queue.stir(),
                 Event::Failed(_) => {}
             }
-            self.nodes.set_early(first_list.is_some_and(|began| began.elapsed() > LONG_LIST));
         };
         match Watch::new(SlimNode::all(&self.setup.client), &self.nodes.status).forever(take).await {}
     }

@@ -69,7 +69,7 @@ async fn a_list_that_ends_early_is_not_a_shorter_list() {
     let replica = scene.run().await;
     pass(30.0).await;
     assert!(!replica.is_ready() && scene.logged("could not list nodes: the answer ended early") > 0);
-    assert_eq!(scene.looks_at("z"), [0; 0]);
+    assert_eq!(scene.api.store().writes.len(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,7 +177,7 @@ async fn a_long_first_list_keeps_no_new_node_waiting_and_hides_no_node_that_it_h
 }
 
 #[tokio::test(start_paused = true)]
-async fn few_requests_are_judged_during_a_long_first_list_and_none_once_it_has_failed() {
+async fn nothing_is_approved_once_a_long_first_list_has_failed() {
     for fault in [Fault::Status(500), Fault::Status(404), Fault::EndsEarly] {
         let scene = with_a_long_list_of_nodes();
         *scene.register.latency.lock() = 3.0;
@@ -188,8 +188,18 @@ async fn few_requests_are_judged_during_a_long_first_list_and_none_once_it_has_f
         pass(10.0).await;
         scene.api.fail("list", NODES, Fault::Slow(Duration::from_secs(1)));
         pass(10.0).await;
-        assert_eq!((scene.register.looks.lock().len(), scene.api.store().writes.len()), (16, 0));
+        assert_eq!((scene.register.looks.lock().len(), scene.api.store().writes.len()), (100, 0));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_needs_no_node_waits_for_no_list_and_few_nodes_are_asked_for_at_once() {
+    let scene = with_a_long_list_of_nodes();
+    scene.file("serving", Csr::serving("a", ["a"]));
+    (0..100).for_each(|n| scene.join(&format!("new-{n}")));
+    let _replica = scene.run().await;
+    pass(0.5).await;
+    assert_eq!((&*scene.state("serving"), scene.api.take_calls("list", NODES)), ("Approved", 1 + 4));
 }
 
 #[tokio::test(start_paused = true)]
