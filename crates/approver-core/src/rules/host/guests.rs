@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use super::Advice;
 use crate::source::{Gap, Host, SelfReported};
@@ -17,7 +18,7 @@ pub(crate) struct OnRecord {
 
 /// Those that the request asks for, and that no better word gives it.
 pub(crate) fn asked<'a>(request: &'a Request, host: &'a Host) -> impl Iterator<Item = &'a SelfReported> {
-    let asked = BTreeSet::from_iter(request.sans());
+    let asked = LazyLock::new(|| BTreeSet::from_iter(request.sans()));
     host.addresses
         .self_reported
         .iter()
