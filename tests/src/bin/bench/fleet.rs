@@ -26,7 +26,8 @@ const JOINED: u32 = 42;
 const HANGING: u32 = CLUSTERS / 4;
 /// The junk requests that are there at once, and those that follow in each second.
 const FLOOD: (u32, u32) = (5000, 300);
-const AT_REST: Duration = Duration::from_secs(40);
+/// The longest period of a cluster's recurring work.
+const AT_REST: Duration = Duration::from_secs(30);
 
 fn name(cluster: u32) -> String {
     format!("team-{}/c{cluster}", cluster / 10)

@@ -27,7 +27,7 @@ use crate::report::{ALONE, Report, median};
 
 const AWS_LATENCY: Duration = Duration::from_millis(50);
 
-/// Measures kube-approver against its targets.
+/// Measures kube-approver against its targets. LAB_BINARY is the absolute path of another binary to measure.
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
 struct Args {
