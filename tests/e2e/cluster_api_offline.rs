@@ -86,13 +86,13 @@ async fn a_bad_block_exits_2_with_its_line_and_cause() {
     for (from, to, line, cause) in [
         ("fleet", "a.b", "line 3", "a namespace's name"),
         ("prod", "Prod", "line 4", "is not a Node name"),
-        ("bm-{machine}", "bm-{name}", "line 5", "with {machine} in it"),
+        ("bm-{machine}", "bm-{name}", "line 5", "with {machine} or * in it"),
         ("machineDeployment: md-0", "machineDeployment:", "line 8", "needs a value"),
-        ("machineDeployment: md-0", "machineDeployment: ''", "line 8", "is not a pattern"),
+        ("machineDeployment: md-0", "machineDeployment: ''", "line 8", "is empty"),
         ("machineDeployment: md-0", "machineLabels: {}", "line 8", "is empty"),
         ("machineDeployment: md-0", "allowSharedToken: true", "line 8", "needs machineDeployment"),
         ("machineDeployment", "deployment", "line 8", "unknown field"),
-        ("  cluster: prod\n", "", "line", "missing field `cluster`"),
+        ("  cluster: prod\n", "", "line 3", "needs cluster beside it"),
         ("cloud: cluster-api", "cloud: static", "", "clusterApi has no effect"),
         ("cloud: cluster-api", "cloud: cluster-api\ndomains: [a.example]", "", "domains has no effect"),
     ] {

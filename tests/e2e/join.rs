@@ -115,6 +115,8 @@ async fn an_embedder_joins_and_runs_doctors_checks_through_the_library() {
 async fn it_explains_a_hold_signs_afresh_and_leaves_nothing_when_it_fails() {
     let setting = Setting::new(Options::default()).await;
     let (cluster, node, folder) = (&setting.cluster, &setting.node, setting.cluster.scratch.path("pki"));
+    // Before any look, as facts in a node's favour are good for 10 s.
+    setting.aws.put(Instance { lifecycle: "Warmed:Pending", ..node.clone() });
     setting.join("/dev/null/pki", &[]).finish().await.expect(1, "could not write to /dev/null/pki");
     assert_eq!(setting.requests().await, 0);
     setting
@@ -124,7 +126,6 @@ async fn it_explains_a_hold_signs_afresh_and_leaves_nothing_when_it_fails() {
         .expect(1, "is Denied: RequesterMismatch");
     Process::run(binary(&setting.sts.url).args(["join", "--cluster-id=lab"])).await.expect(2, "give --node-name");
 
-    setting.aws.put(Instance { lifecycle: "Warmed:Pending", ..node.clone() });
     setting.join(&folder, &["--timeout=6s"]).finish().await.expect(3, "`kube-approver check join-");
     assert_eq!(files(&folder), 0);
 

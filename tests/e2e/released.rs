@@ -31,18 +31,13 @@ async fn its_config_and_samples_give_the_same_json() {
     let then: Vec<Value> = serde_json::from_slice(&fs::read(repository(DATA).join("check.json")).unwrap()).unwrap();
     assert_eq!((now.len(), then.len()), (4, 4));
     for (now, then) in now.iter().zip(&then) {
-        // An approval's message is for people, and only its opening id is the same.
-        let is_prose = |key: &str| key == "message" && then["verdict"] == "approve";
-        for (key, value) in then.as_object().unwrap().iter().filter(|(key, _)| !is_prose(key)) {
+        for (key, value) in then.as_object().unwrap().iter().filter(|(key, _)| *key != "message") {
             assert_eq!(now[key], *value, "{key}");
         }
-        assert!(
-            then["verdict"] != "approve"
-                || now["message"]
-                    .as_str()
-                    .unwrap()
-                    .starts_with(then["message"].as_str().unwrap().split(' ').next().unwrap())
-        );
+        // A message is for people. An approval's keeps only its opening id, and any other may go on to its fix.
+        let [message, before] = [now, then].map(|it| it["message"].as_str().unwrap());
+        let kept = if then["verdict"] == "approve" { before.split(' ').next().unwrap() } else { before };
+        assert!(message.starts_with(kept), "{message}");
     }
 }
 

@@ -105,11 +105,10 @@ async fn validate_takes_a_config_or_helm_values_and_contacts_nothing() {
 async fn help_version_and_completions_need_nothing() {
     let ask = async |arguments: &str| Process::run(binary(NO_AWS).args(arguments.split(' '))).await;
     ask("--version").await.expect(0, env!("CARGO_PKG_VERSION"));
+    ask("--help").await.expect(0, "Gate a cluster:").expect(0, "KUBE_APPROVER_<FLAG>");
     for command in ["run", "check", "approve", "doctor"] {
-        ask(&format!("{command} --help"))
-            .await
-            .expect(0, &format!("  kube-approver {command} "))
-            .expect(0, "KUBE_APPROVER_ALLOWED_ASGS");
+        let help = ask(&format!("{command} --help")).await;
+        help.expect(0, &format!("  kube-approver {command} ")).expect(0, "--allowed-asgs <NAMES>");
     }
     for shell in ["bash", "zsh", "fish"] {
         ask(&format!("completions {shell}")).await.expect(0, "replace-denied");
