@@ -125,7 +125,7 @@ impl Running {
             }
             Some(machine) => records.change(&machine, approver.now(), add).await?,
             None => {
-                let decision = approver.judge(csr, Purpose::Attribution(&self.nodes, turn.look)).await;
+                let decision = approver.judge(csr, Purpose::Attribution(&self.nodes.asker(), turn.look)).await;
                 let age = self.age(turn);
                 // #[gamma::skip(relational.lt_to_le, reason = "one instant")]
                 match recording::attribute(csr, &decision.objections, decision.grant.as_deref(), age < YOUNG) {

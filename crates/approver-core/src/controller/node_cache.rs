@@ -8,16 +8,16 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use kube::Client;
 use parking_lot::RwLock;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{SlimNode, WatchStatus};
 use crate::{NodeName, NodeState, Nodes, Unavailable};
 
-/// Once the first list has taken this long, the API server is asked about single Nodes, so many at once.
+/// Once the first list has taken this long, the API server is asked about single Nodes, for so many requests at once.
 const LONG_LIST: Duration = Duration::from_millis(250);
-const ASKED_AT_ONCE: usize = 4;
+const ASKERS: usize = 16;
 
 /// The state of each Node, which is `None` if it cannot be read.
 pub(super) type States = HashMap<String, Option<NodeState>>;
@@ -35,7 +35,7 @@ pub(super) struct NodeCache {
 impl NodeCache {
     pub(super) fn new(client: Client, status: WatchStatus) -> Self {
         let (states, first_list) = Default::default();
-        Self { states, status, began: Instant::now(), first_list, askers: Semaphore::new(ASKED_AT_ONCE), client }
+        Self { states, status, began: Instant::now(), first_list, askers: Semaphore::new(ASKERS), client }
     }
 
     /// Whether the first list is still under way.
@@ -47,11 +47,9 @@ impl NodeCache {
         self.first_list.cancel();
     }
 
-    /// A list of one name, as the approver has no right to `get` Nodes.
-    async fn is_known_to_be_absent(&self, name: &NodeName) -> bool {
-        sleep_until(self.began + LONG_LIST).await;
-        let _turn = self.askers.acquire().await;
-        pin!(SlimNode::all(&self.client).fields(&format!("metadata.name={name}")).list()).next().await.is_none()
+    /// The Nodes for one judgement.
+    pub(super) fn asker(&self) -> Asker<'_> {
+        Asker { cache: self, turn: OnceCell::new() }
     }
 
     /// Returns the names of those that are gone.
@@ -87,18 +85,34 @@ impl NodeCache {
     }
 }
 
+pub(super) struct Asker<'a> {
+    cache: &'a NodeCache,
+    /// Kept for all its names. If each had to queue, no request of a backlog would get through before the last.
+    turn: OnceCell<Option<SemaphorePermit<'a>>>,
+}
+
+impl Asker<'_> {
+    /// A list of one name, as the approver has no right to `get` Nodes.
+    async fn is_known_to_be_absent(&self, name: &NodeName) -> bool {
+        let NodeCache { began, askers, client, .. } = self.cache;
+        sleep_until(*began + LONG_LIST).await;
+        self.turn.get_or_init(|| async { askers.acquire().await.ok() }).await;
+        pin!(SlimNode::all(client).fields(&format!("metadata.name={name}")).list()).next().await.is_none()
+    }
+}
+
 #[async_trait]
-impl Nodes for NodeCache {
+impl Nodes for Asker<'_> {
     async fn get(&self, name: &NodeName) -> Result<Option<NodeState>, Unavailable> {
-        if self.is_early() {
+        if self.cache.is_early() {
             // A Node that exists, or cannot be read, is left to the list.
             tokio::select! {
                 biased;
-                () = self.first_list.cancelled() => {}
+                () = self.cache.first_list.cancelled() => {}
                 true = Box::pin(self.is_known_to_be_absent(name)) => return Ok(None),
             }
         }
-        self.status.check().map_err(Unavailable::new)?;
-        Ok(self.peek(name.as_str()))
+        self.cache.status.check().map_err(Unavailable::new)?;
+        Ok(self.cache.peek(name.as_str()))
     }
 }

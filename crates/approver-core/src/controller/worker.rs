@@ -61,7 +61,7 @@ impl Running {
 
     async fn decide(&self, turn: &Turn, csr: &CertificateSigningRequest) -> (Next, WakeOn) {
         let started = Instant::now();
-        let decision = self.setup.approver.judge(csr, Purpose::Verdict(&self.nodes, turn.look)).await;
+        let decision = self.setup.approver.judge(csr, Purpose::Verdict(&self.nodes.asker(), turn.look)).await;
         self.keeper.iter().for_each(|keeper| keeper.hear_of_verdict(&decision, self.setup.approver.now()));
         if !self.setup.dry_run
             && let Err(next) = self.write(turn, csr, &decision).await
@@ -185,7 +185,7 @@ impl Running {
     }
 
     async fn audit(&self, turn: &Turn, csr: &CertificateSigningRequest) -> Next {
-        let decision = self.setup.approver.judge(csr, Purpose::Audit(&self.nodes, turn.look)).await;
+        let decision = self.setup.approver.judge(csr, Purpose::Audit(&self.nodes.asker(), turn.look)).await;
         let age = self.age(turn);
         // Another approver may be quicker than the source of identity, so facts get time to arrive.
         // #[gamma::skip(relational.lt_to_le, reason = "one instant")]

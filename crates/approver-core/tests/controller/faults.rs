@@ -199,7 +199,10 @@ async fn a_request_that_needs_no_node_waits_for_no_list_and_few_nodes_are_asked_
     (0..100).for_each(|n| scene.join(&format!("new-{n}")));
     let _replica = scene.run().await;
     pass(0.5).await;
-    assert_eq!((&*scene.state("serving"), scene.api.take_calls("list", NODES)), ("Approved", 1 + 4));
+    assert_eq!((&*scene.state("serving"), scene.api.take_calls("list", NODES)), ("Approved", 1 + 16));
+    // Each takes three calls, and those that began finish first.
+    pass(3.0).await;
+    assert_eq!(scene.api.store().writes.len(), 1 + 16);
 }
 
 #[tokio::test(start_paused = true)]
