@@ -13,10 +13,12 @@ use approver_ops::kubeconfig;
 use fakes::raw::*;
 use fastrand::Rng;
 use futures::{StreamExt, stream};
+use kube::ResourceExt;
 use lab::{Cluster, eventually};
 use x509_parser::extensions::GeneralName;
 
-/// The requests for one cluster. `LAB_REQUESTS` asks for more, which go to further clusters.
+/// The requests for one cluster. `LAB_REQUESTS` asks for more, which go to further clusters. It is a number, or a range
+/// such as `8000..12000`, which repeats one part of a long run.
 const BATCH: u64 = 4000;
 
 /// One of `usual`, or now and then one of `odd`.
@@ -152,8 +154,9 @@ fn assert_issued_as_verified(csr: &CertificateSigningRequest, verified: &Request
 
 #[tokio::test]
 async fn every_certificate_that_we_approve_is_issued_exactly_as_verified() {
-    let requests = std::env::var("LAB_REQUESTS").map_or(BATCH, |number| number.parse().unwrap());
-    for first in (0..requests).step_by(BATCH as usize) {
+    let requests = std::env::var("LAB_REQUESTS").unwrap_or(BATCH.to_string());
+    let (start, end) = requests.split_once("..").unwrap_or(("0", &requests));
+    for first in (start.parse::<u64>().unwrap()..end.parse().unwrap()).step_by(BATCH as usize) {
         compare_with_the_signer(first..first + BATCH).await;
     }
 }
@@ -165,19 +168,28 @@ async fn compare_with_the_signer(seeds: Range<u64>) {
         record.lock().unwrap().insert(request.node().to_string(), request.clone());
         Ok(Answer::proven("recorded"))
     }));
-    let filed = stream::iter(seeds.clone())
+    let mut undecided: Vec<String> = stream::iter(seeds.clone())
         .map(|seed| cluster.try_file(generate(seed)))
         .buffer_unordered(16)
-        .filter(|filed| std::future::ready(filed.is_ok()))
-        .count()
+        .filter_map(async |filed| Some(filed.ok()?.name_any()))
+        .collect()
         .await;
+    let filed = undecided.len();
 
     let mut csrs = Vec::new();
     let all_decided = async {
+        let is_decided = |csr: &_| !matches!(State::of(csr), State::Pending | State::Approved);
         csrs = eventually("every request to be decided", async || {
-            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+            // To list them all takes a second, so first wait for every hundredth of those that were undecided.
+            while let Some(name) = undecided.last() {
+                if !is_decided(&cluster.csrs().get(name).await.unwrap()) {
+                    return None;
+                }
+                undecided.truncate(undecided.len().saturating_sub(100));
+            }
             let csrs = cluster.all_csrs().await;
-            csrs.iter().all(|csr| !matches!(State::of(csr), State::Pending | State::Approved)).then_some(csrs)
+            undecided.extend(csrs.iter().filter(|csr| !is_decided(csr)).map(ResourceExt::name_any));
+            undecided.is_empty().then_some(csrs)
         })
         .await;
     };
