@@ -103,6 +103,26 @@ async fn a_leftover_request_does_not_keep_it_from_a_joined_node_and_a_successors
 }
 
 #[tokio::test]
+async fn a_request_from_an_earlier_try_does_not_keep_it_waiting_for_the_node_to_be_ready() {
+    let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
+    let (node, flags) = (Instance::worker(0), ["--allow-shared-token", "--timeout=10s"]);
+    let tries = cluster.file_all([Csr::bootstrap(&node.name), Csr::bootstrap(&node.name)]).await;
+    cluster.kubectl_ok(&format!("certificate approve {}", tries[1])).await;
+    cluster.issued(&tries[1]).await;
+    // Objects are dated to the second.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    cluster.add_node(&node.name, Cluster::readiness(false)).await;
+    let through = format!("has its certificate, from \"{}\"", tries[1]);
+    approve(&cluster, &aws, &node.name, &flags).finish().await.expect(0, &through);
+    assert_eq!(cluster.state(&tries[0]).await, State::Pending);
+
+    // One that is newer than the Node may be from the same machine, rebuilt.
+    let rebuilt = cluster.file(Csr::bootstrap(&node.name)).await;
+    let held = format!("\"{rebuilt}\" is Pending, and our verdict is hold NodeExists");
+    approve(&cluster, &aws, &node.name, &flags).finish().await.expect(3, &held);
+}
+
+#[tokio::test]
 async fn it_goes_on_to_the_serving_certificate_and_says_that_a_command_did_it() {
     let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start(1));
     let node = Instance::worker(0);

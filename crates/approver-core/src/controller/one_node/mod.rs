@@ -233,7 +233,7 @@ impl OneNode {
                 decision.verdict, decision.reason, decision.message
             );
             let may_be_its_own =
-                state == State::Pending && (decision.reason == Reason::UNAVAILABLE || awaits_old_node(&decision));
+                state == State::Pending && (decision.reason == Reason::UNAVAILABLE || awaits_old_node(csr, &decision));
             return Ok(if may_be_its_own { Progress::UnderWay(why) } else { Progress::Aside(why) });
         }
 
@@ -303,9 +303,11 @@ fn approved(decision: &Decision) -> Progress {
 }
 
 /// Whether a request is held by a Node that this machine has not been running. Behind one that it has,
-/// a request is someone's leftover.
-fn awaits_old_node(decision: &Decision) -> bool {
+/// a request is someone's leftover. A new Node is not Ready until it has a pod network, but it is newer than the request.
+fn awaits_old_node(csr: &CertificateSigningRequest, decision: &Decision) -> bool {
     let WakeOn::Node(name, Some(node)) = decision.wake_on() else { return false };
-    let is_running_it = node.ready && node.last_heartbeat.is_some_and(|heard| Some(heard) >= decision.started);
+    let is_new = csr.creation_timestamp().is_some_and(|filed| Some(filed.0) < node.created);
+    let is_running_it =
+        (node.ready || is_new) && node.last_heartbeat.is_some_and(|heard| Some(heard) >= decision.started);
     !is_running_it || decision.node.as_ref() != Some(name)
 }
