@@ -178,17 +178,17 @@ async fn compare_with_the_signer(seeds: Range<u64>) {
 
     let mut csrs = Vec::new();
     let all_decided = async {
-        let is_decided = |csr: &_| !matches!(State::of(csr), State::Pending | State::Approved);
+        let is_decided = |state| !matches!(state, State::Pending | State::Approved);
         csrs = eventually("every request to be decided", async || {
             // To list them all takes a second, so first wait for every hundredth of those that were undecided.
             while let Some(name) = undecided.last() {
-                if !is_decided(&cluster.csrs().get(name).await.unwrap()) {
+                if !is_decided(cluster.state(name).await) {
                     return None;
                 }
                 undecided.truncate(undecided.len().saturating_sub(100));
             }
             let csrs = cluster.all_csrs().await;
-            undecided.extend(csrs.iter().filter(|csr| !is_decided(csr)).map(ResourceExt::name_any));
+            undecided.extend(csrs.iter().filter(|csr| !is_decided(State::of(csr))).map(ResourceExt::name_any));
             undecided.is_empty().then_some(csrs)
         })
         .await;
